@@ -1,0 +1,1 @@
+"""The Netron plugin, its server and the editor. Internal: use `pzkm.view`."""

@@ -1,0 +1,81 @@
+"""PzkM: a compact model file, and the tools to convert, read, run, view and edit it."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from pzkm._errors import PzkmError, PzkmWarning
+
+if TYPE_CHECKING:
+    from pzkm._builder import Builder
+    from pzkm._edits.diff import diff
+    from pzkm._edits.edit import edit
+    from pzkm._edits.extract import extract
+    from pzkm._edits.split import split
+    from pzkm._info import info
+    from pzkm._model import Graph, Layer, Model, Quantization, Tensor, open
+    from pzkm._runtime import run, session
+    from pzkm._verify import Finding, verify
+    from pzkm.converters.convert import convert, dump, from_onnx, to_onnx
+    from pzkm.netron_plugin.view import view
+    from pzkm.passes._optimize import optimize
+
+__version__ = "1.0.0"
+
+# Each name is imported on first use: onnx alone takes longer to import than most commands to run.
+_HOMES = {
+    "_builder": ("Builder",),
+    "_edits.diff": ("diff",),
+    "_edits.edit": ("edit",),
+    "_edits.extract": ("extract",),
+    "_edits.split": ("split",),
+    "_info": ("info",),
+    "_model": ("Graph", "Layer", "Model", "Quantization", "Tensor", "open"),
+    "_runtime": ("run", "session"),
+    "_verify": ("Finding", "verify"),
+    "converters.convert": ("convert", "dump", "from_onnx", "to_onnx"),
+    "netron_plugin.view": ("view",),
+    "passes._optimize": ("optimize",),
+}
+
+__all__ = [
+    "Builder",
+    "Finding",
+    "Graph",
+    "Layer",
+    "Model",
+    "PzkmError",
+    "PzkmWarning",
+    "Quantization",
+    "Tensor",
+    "convert",
+    "diff",
+    "dump",
+    "edit",
+    "extract",
+    "from_onnx",
+    "info",
+    "open",
+    "optimize",
+    "run",
+    "session",
+    "split",
+    "to_onnx",
+    "verify",
+    "view",
+]
+
+
+def __dir__() -> list[str]:
+    return sorted(__all__)
+
+
+def _load(name: str) -> Any:
+    for home, names in _HOMES.items():
+        if name in names:
+            value = globals()[name] = getattr(import_module(f"pzkm.{home}"), name)
+            return value
+    raise AttributeError(f"module 'pzkm' has no attribute {name!r}")
+
+
+if not TYPE_CHECKING:  # hidden from type checkers, which would otherwise accept any name
+    __getattr__ = _load

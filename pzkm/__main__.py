@@ -1,0 +1,3 @@
+from pzkm._cli import main
+
+main()

@@ -1,0 +1,105 @@
+"""What the commands print: errors, warnings, progress, sizes and JSON."""
+
+from __future__ import annotations
+
+import io
+import os
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from pzkm import _progress
+from pzkm._errors import PzkmError, file_error, printable
+
+_SECONDS_BEFORE_BAR = 0.25
+
+
+def set_up() -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+    if sys.stderr.isatty():
+        _progress.display.set(_progress_bar)
+
+
+def note(message: str) -> None:
+    """Print to standard error, with control characters escaped."""
+    print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+@contextmanager
+def failures(status: int) -> Iterator[None]:
+    """Turn a failure into one message and an exit with `status`."""
+    try:
+        try:
+            yield
+        finally:
+            sys.stdout.flush()
+    except (PzkmError, OSError, MemoryError) as error:
+        if isinstance(error, OSError):
+            # Python flushes standard output again at exit, and would complain again.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+            if not isinstance(error, BrokenPipeError):
+                note(f"error: {file_error(error.filename or 'output', error)}")
+        else:
+            note(f"error: {'out of memory' if isinstance(error, MemoryError) else error}")
+        sys.exit(status)
+
+
+def size(count: float) -> str:
+    """Return a number of bytes for people to read."""
+    for unit in ("B", "kB", "MB", "GB"):
+        if abs(count) < 1000:
+            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
+        count /= 1000
+    return f"{count:.1f} TB"
+
+
+def print_rows(rows: Sequence[Sequence[object]], indent: str = "") -> None:
+    """Print rows in aligned columns, with control characters escaped."""
+    cells = [[printable(str(cell)) for cell in row] for row in rows]
+    widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
+    for row in cells:
+        print((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+
+def print_json(value: Any) -> None:
+    """Print strict JSON in ASCII, which every terminal and pipe carries unchanged."""
+    import json
+
+    print(json.dumps(value, indent=2, allow_nan=False).replace("\x7f", "\\u007f"))
+
+
+@contextmanager
+def _progress_bar(label: str, total: int) -> Iterator[_progress.Advance]:
+    """Show a bar once the work has proved to be slow, so that quick work does not import rich."""
+    start, done = time.monotonic(), 0
+    bar: Any = None
+
+    def advance(count: int) -> None:
+        nonlocal bar, done
+        done += count
+        if bar is None:
+            if time.monotonic() - start < _SECONDS_BEFORE_BAR:
+                return
+            from rich import console, progress
+
+            bar = progress.Progress(
+                progress.TextColumn("{task.description}", markup=False),
+                progress.BarColumn(),
+                progress.DownloadColumn(),
+                progress.TimeRemainingColumn(),
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+            )
+            bar.add_task(printable(label), total=total, completed=done)
+            stack.enter_context(bar)
+        bar.update(bar.task_ids[0], completed=done)
+
+    with ExitStack() as stack:
+        yield advance

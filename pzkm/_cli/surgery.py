@@ -1,0 +1,7 @@
+"""The commands extract, split, edit and diff."""
+
+import typer
+
+
+def register(app: typer.Typer) -> None:
+    pass

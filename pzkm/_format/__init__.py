@@ -1,0 +1,1 @@
+"""The PzkM file: header, tables, segments and compression."""

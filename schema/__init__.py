@@ -1,0 +1,1 @@
+"""The PzkM schema, the code generated from it, and the generator."""
