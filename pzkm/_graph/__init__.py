@@ -1,0 +1,1 @@
+"""What edits and passes need to know about an ONNX graph: who makes and reads what, types, and faults."""

@@ -1,0 +1,86 @@
+"""What ONNX's operator schemas say, looked up once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cache, lru_cache
+
+from onnx import defs
+
+from pzkm._graph.index import Node
+
+#: Domains whose operators ONNX defines. Any other is custom, and taken on trust.
+STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml", "ai.onnx.preview.training"})
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output of an operator."""
+
+    name: str
+    required: bool
+    variadic: bool
+    #: Ports with the same non-empty group must have the same type.
+    group: str
+    allowed: frozenset[str]
+
+
+@dataclass(frozen=True, eq=False)
+class Operator:
+    """A schema as plain Python; each access to `schema` crosses into C++ and copies."""
+
+    schema: defs.OpSchema
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    #: `AttributeProto` types by name.
+    attributes: dict[str, int]
+    required: frozenset[str]
+
+    def input(self, slot: int) -> Port | None:
+        return _port(self.inputs, slot)
+
+    def output(self, slot: int) -> Port | None:
+        return _port(self.outputs, slot)
+
+
+def _port(ports: tuple[Port, ...], slot: int) -> Port | None:
+    if slot < len(ports):
+        return ports[slot]
+    return ports[-1] if ports and ports[-1].variadic else None
+
+
+@lru_cache(maxsize=4096)
+def operator(op_type: str, domain: str, version: int | None) -> Operator | None:
+    """Return the operator as of that opset version, or `None` if ONNX does not define it there."""
+    if version is None or not isinstance(op_type, str) or not isinstance(domain, str):
+        return None
+    try:
+        schema = defs.get_schema(op_type, max(0, min(version, 2**31 - 1)), domain)
+    except defs.SchemaError:
+        return None
+    options = defs.OpSchema.FormalParameterOption
+
+    def port(formal: defs.OpSchema.FormalParameter) -> Port:
+        group = formal.type_str if formal.is_homogeneous else ""
+        required, variadic = formal.option == options.Single, formal.option == options.Variadic
+        return Port(formal.name, required, variadic, group, frozenset(formal.types))
+
+    attributes = schema.attributes
+    return Operator(
+        schema,
+        tuple(map(port, schema.inputs)),
+        tuple(map(port, schema.outputs)),
+        {name: int(attribute.type.value) for name, attribute in attributes.items()},
+        frozenset(name for name, attribute in attributes.items() if attribute.required),
+    )
+
+
+def operator_of(node: Node) -> Operator | None:
+    domain = node.domain
+    return operator(node.proto.op_type, domain, node.scope.opsets.get(domain))
+
+
+@cache
+def operator_names(domain: str) -> tuple[str, ...]:
+    """Return the operators that the domain has in any version."""
+    return tuple(sorted({schema.name for schema in defs.get_all_schemas() if schema.domain == domain}))

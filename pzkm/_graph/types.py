@@ -1,0 +1,98 @@
+"""Reading, wording and comparing ONNX types."""
+
+from __future__ import annotations
+
+from onnx import TensorProto, TypeProto
+
+from pzkm._errors import printable
+from pzkm._format import elements
+
+Shape = list[int | str | None]
+_SCHEMA_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}
+
+
+def element_name(code: int) -> str:
+    element = elements.BY_ONNX.get(code) if code else None
+    return element.name if element else "?"
+
+
+def shape_of(kind: TypeProto | None) -> Shape | None:
+    """Return a tensor's sizes (a number, a symbol or `None` each), or `None` if its rank is unknown."""
+    if kind is None or not kind.tensor_type.HasField("shape"):
+        return None
+    return [
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in kind.tensor_type.shape.dim
+    ]
+
+
+def set_shape(kind: TypeProto, shape: Shape) -> None:
+    """Give a tensor type these sizes. Denotations stay if the rank does."""
+    target = kind.tensor_type.shape
+    target.SetInParent()
+    if len(target.dim) != len(shape):
+        del target.dim[:]
+        for _ in shape:
+            target.dim.add()
+    for dim, size in zip(target.dim, shape, strict=True):
+        if size is None:
+            dim.ClearField("value")
+        elif isinstance(size, int):
+            dim.dim_value = size
+        elif dim.dim_param != size:
+            dim.dim_param = size
+
+
+def describe(kind: TypeProto | None) -> str:
+    """Return a type for people to read: `float32[batch,3]`, `sequence<int64>`, or `?`."""
+    if kind is None:
+        return "?"
+    match kind.WhichOneof("value"):
+        case "tensor_type":
+            shape = shape_of(kind)
+            sizes = ",".join("?" if size is None else printable(str(size)) for size in shape or ())
+            return element_name(kind.tensor_type.elem_type) + ("" if shape is None else f"[{sizes}]")
+        case "sparse_tensor_type":
+            return f"sparse<{element_name(kind.sparse_tensor_type.elem_type)}>"
+        case "sequence_type":
+            return f"sequence<{describe(kind.sequence_type.elem_type)}>"
+        case "optional_type":
+            return f"optional<{describe(kind.optional_type.elem_type)}>"
+        case "map_type":
+            return f"map<{element_name(kind.map_type.key_type)},{describe(kind.map_type.value_type)}>"
+        case "opaque_type":
+            return "opaque"
+    return "?"
+
+
+def schema_name(kind: TypeProto | None) -> str | None:
+    """Return a type as operator schemas spell it, `seq(tensor(float))`, or `None` if it is not known."""
+    if kind is None:
+        return None
+    match kind.WhichOneof("value"):
+        case "tensor_type":
+            code = kind.tensor_type.elem_type
+            return f"tensor({_SCHEMA_NAMES[code]})" if code and code in _SCHEMA_NAMES else None
+        case "sequence_type":
+            inner = schema_name(kind.sequence_type.elem_type)
+            return inner and f"seq({inner})"
+        case "optional_type":
+            inner = schema_name(kind.optional_type.elem_type)
+            return inner and f"optional({inner})"
+    return None
+
+
+def elements_differ(one: TypeProto | None, other: TypeProto | None) -> bool:
+    """Whether both types are known, and differ in more than shape."""
+    first, second = schema_name(one), schema_name(other)
+    return first is not None and second is not None and first != second
+
+
+def shapes_differ(one: TypeProto | None, other: TypeProto | None) -> bool:
+    """Whether no tensor can have both shapes. A symbol agrees with anything."""
+    first, second = shape_of(one), shape_of(other)
+    if first is None or second is None:
+        return False
+    return len(first) != len(second) or any(
+        isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(first, second, strict=True)
+    )
