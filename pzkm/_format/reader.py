@@ -1,0 +1,73 @@
+"""Reading a PzkM file's graph in full."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from pzkm._errors import PzkmError, about, quoted
+from pzkm._format import generation2021, header, segments
+from pzkm._format.contents import Contents, constants, reference_faults
+from pzkm._format.parallel import collector_paused
+from pzkm._format.source import FileSource
+from pzkm.schema import records
+from pzkm.schema.unpacker import Unpacker
+
+
+def read_header(source: FileSource) -> header.Header:
+    return header.parse(source.read(0, min(source.size, header.MAX_HEADER_LENGTH)), source.size)
+
+
+def check_generation(head: header.Header, model: records.PModel) -> None:
+    """Refuse a model that needs a newer reader, or that does not go with its header."""
+    if model.format_version != head.major or (model.graph is None) != (not head.major):
+        raise PzkmError("the header is damaged: it does not match the graph's format version")
+    if model.required_features:
+        names = ", ".join(map(quoted, model.required_features[:5]))
+        raise PzkmError(f"the file needs features that this pzkm lacks ({names}); upgrade pzkm")
+
+
+def owner_of(model: records.PModel, segment: records.Segment) -> str:
+    """Return the words that name the tensors stored in `segment`."""
+    indices = {index for index, other in enumerate(model.segments) if other == segment}
+    owners = [what for what, tensor in constants(model) if tensor.weights and tensor.weights.segment in indices]
+    if len(owners) > 1:
+        return f"{owners[0]} (and so {', '.join(owners[1:4])}{', ...' if owners[4:] else ''})"
+    return owners[0] if owners else f"the unused segment at byte {segment.offset}"
+
+
+def decode(source: FileSource, head: header.Header) -> Contents:
+    """Decode the graph, checking its checksum but not what its ids and segments refer to."""
+    if not head.major:
+        generation2021.check_start(source, head)
+    flatbuffer = source.read(0, head.flatbuffer_length)
+    header.check_graph(head, flatbuffer)
+    unpacker = Unpacker(flatbuffer)
+    try:
+        with collector_paused():
+            model = unpacker.checked(unpacker.PModel, head.root, 0)
+    except PzkmError as error:
+        raise error if head.major else PzkmError(f"{error}; the file may be truncated") from None
+    check_generation(head, model)
+    if not head.major:
+        generation2021.tidy(model)
+    contents = Contents(model, source.path)
+    contents.files.append(source)
+    contents.blobs = [segments.open_segment(source, s, lambda s: owner_of(model, s)) for s in model.segments]
+    contents.compressed = any(segment.codec != records.Codec.STORED for segment in model.segments)
+    return contents
+
+
+def structure_faults(model: records.PModel, head: header.Header, file_size: int) -> Iterator[str]:
+    yield from reference_faults(model, len(model.segments))
+    for segment, fault in segments.table_faults(model.segments, head, file_size):
+        yield f"the segment of {owner_of(model, segment)} {fault}"
+
+
+def read(source: FileSource) -> Contents:
+    """Return the file's contents with every reference checked. No weight is read."""
+    with about(source.path):
+        head = read_header(source)
+        contents = decode(source, head)
+        for fault in structure_faults(contents.model, head, source.size):
+            raise PzkmError(f"the file is damaged: {fault}")
+        return contents

@@ -1,0 +1,168 @@
+"""Writing a PzkM file: reserve room for the graph, stream the weights, then fill in the start."""
+
+from __future__ import annotations
+
+import struct
+from bisect import bisect_right
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import BinaryIO
+
+from zlib_ng.zlib_ng import crc32
+
+from pzkm import _progress
+from pzkm._errors import PzkmError, StrPath, about
+from pzkm._format import elements, header
+from pzkm._format.atomic import replacing
+from pzkm._format.blobs import CHUNK, Blob, first_equal, whole_units
+from pzkm._format.contents import Contents, constants
+from pzkm._format.parallel import collector_paused, ordered_map
+from pzkm.schema import limits, records
+from pzkm.schema.packer import Packer
+from pzkm.schema.records import Codec, Segment
+
+_SEGMENT = struct.Struct(records.SEGMENT_FORMAT)
+
+
+class _Head:
+    """The header and the FlatBuffer, whose last bytes are the segment table."""
+
+    def __init__(self, model: records.PModel, segment_count: int) -> None:
+        names = [(tensor.name or "").encode("utf-8", "surrogateescape") for tensor in model.tensor_buffer]
+        complete = records.PModel(*[getattr(model, name) for name in records.PModel.__slots__])
+        complete.format_version = header.MAJOR
+        complete.name_index = sorted(range(len(names)), key=names.__getitem__)
+        complete.segments = [Segment(0, 0, 0, 0, 0)] * segment_count
+        # A graph that shares so much that readers would refuse it is written out in full.
+        for share in (True, False):
+            packer = Packer(share=share)
+            try:
+                with collector_paused():
+                    root = packer.PModel(complete)
+            except struct.error:
+                if packer.size <= limits.MAX_LENGTH:
+                    raise
+            if header.LENGTH + packer.size + 8 > limits.MAX_LENGTH:
+                raise PzkmError("the graph is larger than 2 GiB even without its weights")
+            if packer.expanded <= limits.max_expanded(packer.size):
+                break
+        self._graph = bytearray(packer.finish())
+        self.length = header.LENGTH + len(self._graph)
+        self._root = self.length - root
+
+    def finish(self, segments: Sequence[Segment], file_length: int) -> bytes:
+        table = b"".join([_SEGMENT.pack(*segment) for segment in segments])
+        self._graph[len(self._graph) - len(table) :] = table
+        return header.pack(self._root, self._graph, file_length) + self._graph
+
+
+def _aligned(offset: int) -> int:
+    return offset + -offset % header.ALIGNMENT
+
+
+def _write_segment(file: BinaryIO, chunks: Iterator[bytes], raw_length: int, codec: int) -> Segment:
+    file.write(bytes(-file.tell() % header.ALIGNMENT))
+    offset, crc = file.tell(), 0
+    for chunk in chunks:
+        crc = crc32(chunk, crc)
+        file.write(chunk)
+    return Segment(offset, file.tell() - offset, raw_length, codec, crc)
+
+
+def _counted(blob: Blob, advance: _progress.Advance) -> Iterator[bytes]:
+    for chunk in blob.chunks():
+        yield chunk
+        advance(len(chunk))
+
+
+def _write_compressed(
+    file: BinaryIO, contents: Contents, indices: Sequence[int], advance: _progress.Advance
+) -> dict[int, Segment]:
+    from pzkm._format import planes
+
+    methods = {}
+    for _, tensor in constants(contents.model):
+        element = elements.BY_PZKM.get(tensor.data_type)
+        if tensor.weights and element and element.bits >= 8:
+            width = element.bits // (16 if "complex" in element.name else 8)
+            methods[tensor.weights.segment] = width, element.is_float and width > 1
+
+    def jobs() -> Iterator[tuple[int, bytes]]:
+        for index in indices:
+            for chunk in whole_units(_counted(contents.blobs[index], advance), CHUNK):
+                for start in range(0, len(chunk), planes.MAX_CHUNK):
+                    yield index, chunk[start : start + planes.MAX_CHUNK]
+
+    def encode(index: int, chunk: bytes) -> tuple[int, bytes]:
+        return index, planes.encode(chunk, *methods.get(index, (1, False)))
+
+    written = {}
+    for index, encoded in groupby(ordered_map(encode, jobs()), key=lambda result: result[0]):
+        blob = contents.blobs[index]
+        segment = _write_segment(file, (chunk for _, chunk in encoded), blob.size, Codec.PLANES)
+        if segment.stored_length >= blob.size:
+            file.seek(segment.offset)
+            segment = _write_segment(file, blob.chunks(), blob.size, Codec.STORED)
+            file.truncate()
+        written[index] = segment
+    return written
+
+
+def write(contents: Contents, path: StrPath, *, compress: bool = False) -> None:
+    blobs = contents.blobs
+    with about(contents.path), replacing(path) as file:
+        for blob in blobs:
+            blob.check()
+        head = _Head(contents.model, len(blobs))
+        first = first_equal(blobs)
+        distinct = list(dict.fromkeys(first))
+        file.seek(head.length)
+        with _progress.task("Writing", sum(blobs[index].size for index in distinct)) as advance:
+            written = _write_compressed(file, contents, distinct, advance) if compress else {}
+            for index in distinct:
+                if index not in written:
+                    chunks = _counted(blobs[index], advance)
+                    written[index] = _write_segment(file, chunks, blobs[index].size, Codec.STORED)
+        start = head.finish([written[index] for index in first], file.tell())
+        file.seek(0)
+        file.write(start)
+
+
+class Image:
+    """A model as an uncompressed PzkM file that exists only as it is read. Its segment CRCs are 0."""
+
+    def __init__(self, contents: Contents) -> None:
+        self._contents = contents
+        head = _Head(contents.model, len(contents.blobs))
+        self.size = head.length
+        self._offsets = []
+        segments = []
+        for blob in contents.blobs:
+            offset = _aligned(self.size)
+            self._offsets.append(offset)
+            segments.append(Segment(offset, blob.size, blob.size, Codec.STORED, 0))
+            self.size = offset + blob.size
+        if self.size >= 2**53:
+            raise PzkmError("its weights claim an impossible size")
+        self.head = head.finish(segments, self.size)
+
+    def read(self, offset: int, length: int) -> Iterator[bytes]:
+        """Yield a range of the file, cut short at its end. Only the weights in the range are read."""
+        end = min(offset + length, self.size)
+        for at, chunk in self._pieces(offset):
+            if part := chunk[max(offset - at, 0) : end - at]:
+                yield part
+            if at + len(chunk) >= end:
+                return
+
+    def _pieces(self, offset: int) -> Iterator[tuple[int, bytes]]:
+        yield 0, self.head
+        blobs = self._contents.blobs
+        first = max(bisect_right(self._offsets, offset) - 1, 0)
+        at = self._offsets[first] if first else len(self.head)
+        for index in range(first, len(blobs)):
+            yield at, bytes(self._offsets[index] - at)
+            at = self._offsets[index]
+            for chunk in blobs[index].chunks():
+                yield at, chunk
+                at += len(chunk)

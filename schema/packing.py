@@ -1,0 +1,151 @@
+"""The part of the packer that does not depend on the schema.
+
+FlatBuffers' offsets point forwards, so the buffer is built from its end: a position is a distance from
+the end, and always a multiple of four.
+"""
+
+from __future__ import annotations
+
+import builtins
+import struct
+from collections.abc import Sequence
+
+from pzkm.schema.limits import TABLE_SIZE
+
+_u32 = struct.Struct("<I").pack
+_one_offset = struct.Struct("<II").pack
+_PADDING = tuple(bytes(count) for count in range(8))
+
+
+class Layout:
+    """Where the fields go in tables that have the same ones present."""
+
+    __slots__ = ("pack", "size", "vtable", "wide_at")
+
+    def __init__(self, fields: Sequence[tuple[int, str]]) -> None:
+        """Take each field's slot and `struct` letter; an offset has no letter."""
+        places, at = {}, 4
+        self.wide_at = 0
+        for slot, code in fields:
+            width = struct.calcsize(f"<{code or 'I'}")
+            if width == 8 and not self.wide_at:
+                self.wide_at = at
+            places[slot] = at
+            at += width
+        self.size = at + -at % 4
+        self.pack = struct.Struct(f"<i{''.join(code or 'I' for _, code in fields)}{-at % 4}x").pack
+        slots = [places.get(slot, 0) for slot in range(max(places, default=-1) + 1)]
+        self.vtable = struct.pack(f"<{len(slots) + 2}H{len(slots) % 2 * 2}x", 4 + 2 * len(slots), at, *slots)
+
+
+class Layouts(dict[int, Layout]):
+    """One table's layouts, by the bit mask of the fields present."""
+
+    def __init__(self, *fields: tuple[int, str]) -> None:
+        self._fields = fields
+
+    def __missing__(self, mask: int) -> Layout:
+        layout = self[mask] = Layout([field for bit, field in enumerate(self._fields) if mask >> bit & 1])
+        return layout
+
+
+class _Forgetful(dict):  # type: ignore[type-arg]
+    def __setitem__(self, key: object, value: object) -> None:
+        pass
+
+
+class Packing:
+    def __init__(self, *, share: bool = True) -> None:
+        memo = dict if share else _Forgetful
+        self.size = 0
+        self.expanded = 0  # as the reader will count it
+        self.records: dict[object, tuple[int, int]] = memo()
+        self._strings: dict[str, int] = memo()
+        self._equal: dict[object, int] = memo()
+        self._vtables: dict[Layout, int] = {}
+        self._parts: list[builtins.bytes] = []
+
+    def finish(self) -> builtins.bytes:
+        """Return all that was packed. It must be placed at a multiple of eight."""
+        self._add(_PADDING[self.size % 8])
+        return b"".join(reversed(self._parts))
+
+    def _add(self, part: builtins.bytes) -> int:
+        self._parts.append(part)
+        self.size += len(part)
+        return self.size
+
+    def string(self, text: str) -> int:
+        self.expanded += len(text)
+        position = self._strings.get(text)
+        if position is None:
+            data = text.encode("utf-8", "surrogateescape")
+            part = _u32(len(data)) + data + _PADDING[4 - len(data) % 4]
+            self._parts.append(part)
+            self._strings[text] = self.size = position = self.size + len(part)
+        return position
+
+    def _vector(self, data: builtins.bytes, count: int, alignment: int) -> int:
+        self._add(_PADDING[-(self.size + len(data)) % alignment])
+        self._add(data)
+        return self._add(_u32(count))
+
+    def bytes(self, data: builtins.bytes, width: int, alignment: int = 8) -> int:
+        """Pack a vector of scalars. Even bytes are aligned to eight, since they may hold any element."""
+        self.expanded += len(data)
+        key = data, width, alignment
+        position = self._equal.get(key)
+        if position is None:
+            self._equal[key] = position = self._vector(data, len(data) // width, alignment)
+        return position
+
+    def numbers(self, values: Sequence[int], code: str) -> int:
+        width = struct.calcsize(f"<{code}")
+        return self.bytes(struct.pack(f"<{len(values)}{code}", *values), width, width)
+
+    def structs(self, values: Sequence[tuple[int, ...]], layout: str) -> int:
+        data = b"".join([struct.pack(layout, *value) for value in values])
+        self.expanded += len(data)
+        return self._vector(data, len(values), 8)
+
+    def offsets(self, children: list[int]) -> int:
+        count = len(children)
+        self.expanded += 4 * count
+        self.size = position = self.size + 4 + 4 * count
+        if count == 1:
+            self._parts.append(_one_offset(1, position - 4 - children[0]))
+        else:
+            at = position
+            self._parts.append(struct.pack(f"<{count + 1}I", count, *[(at := at - 4) - c for c in children]))
+        return position
+
+    def table(self, layout: Layout, children: list[int], scalars: list[int | builtins.bytes]) -> int:
+        self.expanded += TABLE_SIZE
+        vtable = self._vtables.get(layout)
+        if vtable is None:
+            vtable = self._vtables[layout] = self._add(layout.vtable)
+        if layout.wide_at and (self.size + layout.size - layout.wide_at) % 8:
+            self._add(_PADDING[4])
+        self.size = at = position = self.size + layout.size
+        for index, child in enumerate(children):
+            at -= 4
+            children[index] = at - child
+        self._parts.append(layout.pack(vtable - position, *children, *scalars))
+        return position
+
+    def shared_table(
+        self,
+        record: object,
+        expanded_before: int,
+        layout: Layout,
+        children: list[int],
+        scalars: list[int | builtins.bytes],
+    ) -> int:
+        key = (layout, *children, *scalars)
+        position = self._equal.get(key)
+        if position is None:
+            self._equal[key] = position = self.table(layout, children, scalars)
+        else:
+            self.expanded += TABLE_SIZE
+        self.records[record] = position, self.expanded - expanded_before
+        return position
