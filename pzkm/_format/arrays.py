@@ -12,7 +12,6 @@ from pzkm._errors import PzkmError
 from pzkm._format import elements
 from pzkm._format.blobs import Blob, whole_units
 from pzkm._format.elements import Element
-from pzkm.schema import records
 
 Array = NDArray[Any]
 
@@ -89,12 +88,13 @@ def from_bytes(data: Any, element: Element | None, dims: Sequence[Any], what: st
     return _shaped(np.frombuffer(data, element.dtype()), dims, what)
 
 
-def from_fields(weights: records.Weights, element: Element | None, dims: Sequence[Any], what: str) -> Array:
-    """Return the values that a record with the encoding NONE holds in one of ONNX's typed fields."""
+def from_entries(entries: Any, element: Element | None, dims: Sequence[Any], what: str) -> Array:
+    """Return the values in one of ONNX's typed fields, given as a sequence or as little-endian bytes."""
     element, _ = _count(element, dims, what)
     if not element.bits:
-        return _shaped(np.array(weights.string_data, object), dims, what)
-    values = np.frombuffer(getattr(weights, element.field), _FIELD_DTYPES[element.field])
+        return _shaped(np.array(entries, object), dims, what)
+    dtype = _FIELD_DTYPES[element.field]
+    values = np.frombuffer(entries, dtype) if isinstance(entries, bytes) else np.array(entries, dtype)
     narrowed = values.astype(f"<{element.code}")
     if element.bits == 6:
         return _shaped(narrowed.view(element.dtype()), dims, what)

@@ -28,6 +28,7 @@ class Contents:
         self.blobs: list[Blob] = []
         self.files: list[Closable] = []
         self.compressed = False
+        self.graph_length = 0  # of the FlatBuffer, if it came from one
 
     @property
     def is_2021(self) -> bool:

@@ -52,6 +52,7 @@ def decode(source: FileSource, head: header.Header) -> Contents:
         generation2021.tidy(model)
     contents = Contents(model, source.path)
     contents.files.append(source)
+    contents.graph_length = head.flatbuffer_length
     contents.blobs = [segments.open_segment(source, s, lambda s: owner_of(model, s)) for s in model.segments]
     contents.compressed = any(segment.codec != records.Codec.STORED for segment in model.segments)
     return contents

@@ -1,0 +1,89 @@
+"""The public conversions."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, TextIO
+
+from pzkm._errors import PzkmError, StrPath, about, file_error
+from pzkm._format.writer import Image
+from pzkm.converters import onnx_write
+from pzkm.converters.formats import check_target, open_any
+from pzkm.converters.protobuf import MAX_MESSAGE, size_of
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def _check_author(dst: StrPath, format: str, author: str | None) -> None:
+    if author is not None and format not in ("pzkm", "json"):
+        raise file_error(dst, "only a .pzkm or .json file has an author")
+
+
+def convert(
+    src: StrPath, dst: StrPath, compress: bool = False, *, external_data: bool = False, author: str | None = None
+) -> None:
+    """Convert a PzkM, ONNX or JSON file to the format that the extension of `dst` names.
+
+    The weights are streamed and checked. `dst` appears whole or not at all, and may be `src`.
+    `compress` and `author` apply to PzkM; `external_data` puts an ONNX file's weights in `dst` + ".data".
+    """
+    _check_author(dst, check_target(dst, compress=compress, external_data=external_data), author)
+    with open_any(src) as opened:
+        if author is not None:
+            opened.header.author = author
+        opened.save(dst, compress=compress, external_data=external_data)
+
+
+def from_onnx(
+    model_proto: onnx.ModelProto,
+    dst: StrPath,
+    compress: bool = False,
+    *,
+    author: str | None = None,
+    base_dir: StrPath | None = None,
+) -> None:
+    """Write a model in memory to `dst`. External data that it has not loaded is read from `base_dir`."""
+    from pzkm.converters.document import Document
+
+    _check_author(dst, check_target(dst, compress=compress), author)
+    with Document.from_proto(model_proto, base_dir) as document:
+        document.header.author = author
+        document.save(dst, compress=compress)
+
+
+def to_onnx(path: StrPath) -> onnx.ModelProto:
+    """Return a model file as a `ModelProto` that holds all its weights, as `onnx.load` would."""
+    from pzkm.converters.document import parse
+
+    with open_any(path) as opened, about(path):
+        parts = onnx_write.assemble(opened.skeleton(), lambda reference, loadable: None)
+        if size_of(parts) > MAX_MESSAGE:
+            raise PzkmError(
+                "a ModelProto cannot hold more than 2 GiB; use pzkm.session to run the model, "
+                "or pzkm.convert to write it with external data"
+            )
+        return parse(onnx_write.joined(parts))
+
+
+def dump(path: StrPath, output: StrPath | TextIO | None = None, *, weights: bool = False) -> None:
+    """Write a model as JSON to a file, a text stream or, by default, standard output.
+
+    Without `weights`, large tensors are summarised and not read; with it, `convert` can restore the model.
+    """
+    from pzkm.converters import json_export
+
+    with open_any(path) as opened:
+        contents = opened.contents(read_weights=weights)
+        if not isinstance(output, str | os.PathLike):
+            json_export.write_stream(contents, output, weights=weights)
+        elif not weights and os.path.exists(output) and os.path.samefile(path, output):
+            raise file_error(output, "refusing to replace the model with a dump that lacks its weights")
+        else:
+            json_export.write_file(contents, output, weights=weights)
+
+
+def open_image(path: StrPath) -> Image:
+    """Return a model file of any format as a virtual PzkM file. Its files stay open while it lives."""
+    with about(path):
+        return Image(open_any(path).current().contents(read_weights=False))

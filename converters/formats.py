@@ -1,0 +1,110 @@
+"""Reading and writing a model in any format, as records or as an ONNX skeleton.
+
+Each format's module is imported when it is met, because most runs need only two.
+"""
+
+from __future__ import annotations
+
+from pzkm._errors import PzkmError, StrPath, about, file_error, printable, warn
+from pzkm._format import reader, writer
+from pzkm._format.contents import Contents
+from pzkm._format.source import FileSource
+from pzkm.converters import onnx_export, onnx_import, onnx_read, onnx_write
+from pzkm.converters.skeleton import Skeleton
+from pzkm.converters.sniff import output_format, source_format
+from pzkm.schema import records
+
+
+class Header:
+    """What a PzkM file says of itself and ONNX has no field for. None leaves the choice to the writer."""
+
+    def __init__(self, model: records.PModel | None = None) -> None:
+        self.author = model.author if model else None
+        self.version = model.version if model else None
+        self.created = model.create_time if model else None
+
+    def apply(self, model: records.PModel) -> None:
+        model.author = model.author if self.author is None else self.author
+        model.version = model.version if self.version is None else self.version
+        model.create_time = self.created or model.create_time
+
+
+class Opened:
+    """A model in the form that its source gave, which turns into the other form on request."""
+
+    def __init__(self, model: Contents | Skeleton, format: str, header: Header | None = None) -> None:
+        self._model = model
+        self.format = format
+        self.path = model.path
+        self.compressed = isinstance(model, Contents) and model.compressed
+        self.header = header or Header(model.model if isinstance(model, Contents) else None)
+        self._files = model.files if isinstance(model, Contents) else model.store.files
+
+    def contents(self, *, read_weights: bool = True) -> Contents:
+        """Return the records. Without `read_weights` they are for looking at, not for saving."""
+        contents = self._model
+        if isinstance(contents, Skeleton):
+            contents, rearranged = onnx_import.to_contents(contents, read_weights=read_weights)
+            if rearranged and read_weights and self.path:
+                warn(
+                    f"{printable(self.path)} is not in protobuf's canonical form, "
+                    "so it will return to ONNX as an equal model but not as the same bytes"
+                )
+        self.header.apply(contents.model)
+        return contents
+
+    def skeleton(self) -> Skeleton:
+        return self._model if isinstance(self._model, Skeleton) else onnx_export.to_skeleton(self._model)
+
+    def current(self) -> Opened:
+        """Return the model in today's format: that of 2021 has its layers lowered to ONNX's operators."""
+        old = isinstance(self._model, Contents) and self._model.is_2021
+        return Opened(self.skeleton(), self.format, self.header) if old else self
+
+    def save(self, dst: StrPath, *, compress: bool = False, external_data: bool = False) -> None:
+        format = check_target(dst, compress=compress, external_data=external_data)
+        if format == "onnx":
+            onnx_write.write(self.skeleton(), dst, external_data=external_data)
+        elif format == "pzkm":
+            writer.write(self.current().contents(), dst, compress=compress)
+        elif format == "json":
+            from pzkm.converters import json_export
+
+            json_export.write_file(self.contents(), dst, weights=True)
+        else:
+            from pzkm.converters import weight_files
+
+            weight_files.write(self.contents(), dst, format)
+
+    def __enter__(self) -> Opened:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        for file in self._files:
+            file.close()
+
+
+def check_target(dst: StrPath, *, compress: bool = False, external_data: bool = False) -> str:
+    """Return the format of `dst`, if the options apply to it."""
+    format = output_format(dst)
+    if compress and format != "pzkm":
+        raise file_error(dst, "only a .pzkm file can be compressed")
+    if external_data and format != "onnx":
+        raise file_error(dst, "only an .onnx file can have external data")
+    return format
+
+
+def open_any(path: StrPath) -> Opened:
+    """Open a PzkM, ONNX or JSON file, told apart by content. No weight is held in memory."""
+    source = FileSource(path)
+    try:
+        with about(path):
+            format = source_format(source)
+            if format == "json":
+                from pzkm.converters import json_import
+
+                return Opened(json_import.read(source), format)
+            return Opened(reader.read(source) if format == "pzkm" else onnx_read.read(source), format)
+    except PzkmError:
+        source.close()
+        raise

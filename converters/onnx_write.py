@@ -1,0 +1,212 @@
+"""From a skeleton to an ONNX file, with a data file beside it where one is needed."""
+
+from __future__ import annotations
+
+import os
+import shutil
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack, suppress
+from typing import BinaryIO
+
+from pzkm import _progress
+from pzkm._errors import PzkmError, StrPath, about, file_error, warn
+from pzkm._format import elements
+from pzkm._format.atomic import Draft, replacing, writing
+from pzkm._format.blobs import CHUNK, Blob, first_equal
+from pzkm._format.source import Source
+from pzkm.converters import varints
+from pzkm.converters.external import DataFiles
+from pzkm.converters.onnx_messages import ENTRY, TENSOR
+from pzkm.converters.onnx_walk import Piece, inline, rewrite_tensors
+from pzkm.converters.protobuf import MAX_MESSAGE, Part, Values, size_of
+from pzkm.converters.skeleton import Reference, Skeleton
+from pzkm.schema.records import DataLocation, Encoding
+
+# ONNX asks for offsets at page boundaries, so that weights can be mapped.
+_PAGE = 4096
+
+# Gives the external_data entries that place a reference, or None to have its values in the tensor.
+Placer = Callable[[Reference, bool], dict[str, bytes] | None]
+
+
+def embed(tensor: Values, reference: Reference) -> None:
+    """Put the values into the fields of a `TensorProto`, in their original encoding if that is inline."""
+    if reference.encoding == Encoding.TYPED:
+        element = elements.BY_ONNX.get(tensor.get("onnx_data_type", 0))
+        field, packed = varints.typed_field(reference.blob, element)
+        if reference.blob.size:
+            tensor[field] = packed
+        return
+    tensor["raw_data"] = reference.blob
+    if reference.encoding == Encoding.EXTERNAL:  # as onnx.load leaves it
+        tensor["external_data"], tensor["data_location"] = [], DataLocation.DEFAULT
+
+
+def _point(tensor: Values, place: dict[str, bytes], was_external: bool) -> None:
+    """Make a tensor external, keeping the order of its entries and any that are not ours."""
+    entries = [ENTRY.read(entry) for entry in tensor["external_data"]] if was_external else []
+    present = {entry.get("key") for entry in entries}
+    entries += [{"key": key.encode()} for key in ("location", "offset", "length") if key.encode() not in present]
+    for entry in entries:
+        key = entry.get("key", b"").decode("latin-1")
+        if key in place:
+            entry["value"] = place[key]
+    stale = {b"checksum", b"basepath"} - {key.encode() for key in place}
+    tensor["external_data"] = [ENTRY.write(entry) for entry in entries if entry.get("key") not in stale]
+    tensor["data_location"] = DataLocation.EXTERNAL
+
+
+def assemble(skeleton: Skeleton, placer: Placer) -> list[Part]:
+    """Return the ONNX model in pieces, with each reference embedded or placed as `placer` says."""
+
+    def visit(pieces: list[Piece], loadable: bool) -> list[Part]:
+        data = b"".join(map(inline, pieces))
+        tensor = TENSOR.read(data) if b"location" in data else {}
+        reference = skeleton.store.resolve(tensor)
+        if reference is None:
+            return [data]
+        place = placer(reference, loadable)
+        if place is None:
+            embed(tensor, reference)
+        else:
+            _point(tensor, place, reference.encoding == Encoding.EXTERNAL)
+        return TENSOR.parts(tensor)
+
+    return rewrite_tensors(Source(skeleton.data), visit)
+
+
+def joined(parts: list[Part]) -> bytes:
+    return b"".join([part if isinstance(part, bytes) else part.read() for part in parts])
+
+
+def _copy(parts: Iterable[Part], file: BinaryIO, advance: _progress.Advance) -> None:
+    for part in parts:
+        if isinstance(part, bytes):
+            file.write(part)
+        else:
+            for chunk in part.chunks():
+                file.write(chunk)
+                advance(len(chunk))
+
+
+class _DataFile:
+    """Decides which tensors go to the data file, and where."""
+
+    def __init__(self, everything: bool) -> None:
+        self._everything = everything
+        self.blobs: dict[Blob, int] = {}  # to offsets
+        self.parts: list[Part] = []
+        self.has_checksums = False
+        self.sha1 = b"0" * 40
+
+    def placer(self, name: str) -> Placer:
+        def place(reference: Reference, loadable: bool) -> dict[str, bytes] | None:
+            blob = reference.blob
+            if reference.encoding == Encoding.EXTERNAL:
+                self.has_checksums |= any(b"checksum" in entry for entry in reference.external_data)
+            elif not (self._everything and loadable) or not getattr(blob, "is_lossless", True):
+                return None
+            offset = self.blobs.setdefault(blob, 0)
+            numbers = {"offset": b"%d" % offset, "length": b"%d" % blob.size}
+            return {"location": os.fsencode(name), **numbers, "checksum": self.sha1}
+
+        return place
+
+    def lay_out(self, most: int | None) -> None:
+        """Give each blob an offset, aligned less widely if the file would be larger than `most`."""
+        blobs = list(self.blobs)
+        first = first_equal(blobs)
+        for alignment in (_PAGE, 64):
+            self.parts, size = [], 0
+            for index, blob in enumerate(blobs):
+                if first[index] == index and blob.size:
+                    padding = bytes(-size % alignment)
+                    self.parts += padding, blob
+                    self.blobs[blob] = size + len(padding)
+                    size += len(padding) + blob.size
+                self.blobs[blob] = self.blobs[blobs[first[index]]]
+            if most is None or size <= most:
+                break
+
+
+def _rewrites_own_data(skeleton: Skeleton, path: str, data_path: str) -> bool:
+    """Whether `data_path` holds the source's weights, which may be replaced only along with the source."""
+    if not any(isinstance(files, DataFiles) and files.includes(data_path) for files in skeleton.store.files):
+        return False
+    if skeleton.path is None or (os.path.exists(path) and os.path.samefile(skeleton.path, path)):
+        return True
+    raise file_error(data_path, "refusing to replace it: it holds the source's weights; choose another name")
+
+
+def _write_pair(skeleton: Skeleton, path: str, data: _DataFile) -> None:
+    """Write the model and its data file so that, at every moment, the model at `path` is whole.
+
+    Two files cannot be replaced in one step. So an existing model is first replaced by one that points
+    to a copy of the data under a name of its own; then nothing uses the old data file, and it can go.
+    The copy is not a hard link because onnx refuses data files that have several.
+    """
+    data_path = f"{path}.data"
+    interim_path = os.path.join(os.path.dirname(path), f"pzkm-{os.urandom(8).hex()}.data")
+    with ExitStack() as stack, writing(path):
+        model, weights = stack.enter_context(Draft(path)), stack.enter_context(Draft(data_path))
+        for blob in data.blobs:
+            blob.check()
+        data.lay_out(os.path.getsize(data_path) if _rewrites_own_data(skeleton, path, data_path) else None)
+        advance = stack.enter_context(_progress.task("Writing", size_of(data.parts)))
+        _copy(data.parts, weights.file, advance)
+        if data.has_checksums:
+            import hashlib
+
+            weights.file.seek(0)
+            data.sha1 = hashlib.file_digest(weights.file, "sha1").hexdigest().encode()  # type: ignore[arg-type]
+
+        def write_model(draft: Draft, data_name: str) -> None:
+            _copy(assemble(skeleton, data.placer(os.path.basename(data_name))), draft.file, lambda done: None)
+
+        write_model(model, data_path)
+        steps = [weights, model]
+        if model.replaces:
+            interim_weights = stack.enter_context(Draft(interim_path))
+            interim_model = stack.enter_context(Draft(path))
+            weights.file.seek(0)
+            shutil.copyfileobj(weights.file, interim_weights.file, CHUNK)
+            write_model(interim_model, interim_path)
+            steps = [interim_weights, interim_model, *steps]
+        _publish_in_order(steps, sync=model.replaces)
+    with suppress(OSError):
+        os.unlink(interim_path)
+
+
+def _publish_in_order(drafts: list[Draft], sync: bool) -> None:
+    """Publish drafts that alternate between a data file and the model that uses it."""
+    for draft in drafts:
+        draft.finish(sync=sync)
+    for weights, model in zip(drafts[::2], drafts[1::2], strict=True):
+        weights.publish(sync=sync)
+        try:
+            model.publish(sync=sync)
+        except PzkmError:
+            if not weights.replaces:
+                with suppress(OSError):
+                    os.unlink(weights.path)
+            raise
+
+
+def write(skeleton: Skeleton, path: StrPath, *, external_data: bool = False) -> None:
+    path = os.fspath(path)
+    with about(skeleton.path):
+        for everything in (external_data, True):
+            data = _DataFile(everything)
+            parts = assemble(skeleton, data.placer(os.path.basename(path) + ".data"))
+            # Offsets are not laid out yet, and each may lengthen its tensor and the messages around it.
+            if size_of(parts) + 32 * len(data.blobs) <= MAX_MESSAGE:
+                break
+        else:
+            raise PzkmError("ONNX cannot hold this model: even with external data it is larger than 2 GiB")
+        if data.blobs:
+            _write_pair(skeleton, path, data)
+        else:
+            with replacing(path) as file, _progress.task("Writing", size_of(parts)) as advance:
+                _copy(parts, file, advance)
+        if everything and not external_data:
+            warn(f"ONNX cannot hold more than 2 GiB, so the weights are in {os.path.basename(path)}.data")

@@ -1,0 +1,83 @@
+"""Playwright fixtures. Import all three into a test module: `from browser import chromium, page, serve`."""
+
+from contextlib import ExitStack
+from urllib.parse import urlsplit
+
+import pytest
+from tools import missing, need
+
+import pzkm
+
+
+def is_local(url):
+    parts = urlsplit(url)
+    return parts.scheme in ("blob", "data") or parts.hostname in ("127.0.0.1", "localhost")
+
+
+@pytest.fixture(scope="module")
+def chromium():
+    program = need("chromium")
+    try:
+        from playwright.sync_api import sync_playwright
+    except ImportError:
+        missing("Playwright", "pip install playwright")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+def new_page(chromium, **options):
+    """Return a page in a context of its own. `page.faults` lists uncaught errors and blocked outside requests."""
+    context = chromium.new_context(**{"viewport": {"width": 1280, "height": 900}, **options})
+    context.set_default_timeout(20_000)
+    faults = []
+    context.route(lambda url: not is_local(url), lambda route: (faults.append(route.request.url), route.abort()))
+    context.on("weberror", lambda error: faults.append(error.error))
+    page = context.new_page()
+    page.faults = faults
+    return page
+
+
+@pytest.fixture
+def page(chromium):
+    page = new_page(chromium)
+    yield page
+    page.context.close()
+    assert not page.faults
+
+
+@pytest.fixture
+def serve():
+    """A function that starts the viewer in this process, for the length of the test, and returns its URL."""
+    with ExitStack() as stack:
+        yield lambda path=None, **options: (
+            stack.enter_context(pzkm.view(path, port=0, browser=False, block=False, **options)).url
+        )
+
+
+def drawn(page):
+    """Wait until a graph is on show and nothing is being drawn. Fails with Netron's message, if it shows one."""
+    page.locator("body.default #target:not([aria-busy]) #canvas, body.alert #message").wait_for()
+    assert not page.locator("body.alert").count(), page.locator("#message-text").inner_text()
+
+
+def open_model(page, url):
+    page.goto(url)
+    drawn(page)
+
+
+def by_id(page, id):
+    return page.locator('[id="{}"]'.format(id.replace("\\", "\\\\").replace('"', '\\"')))
+
+
+def node(page, name):
+    """The title of the node with this name: a click on it opens the node's sidebar."""
+    return by_id(page, f"node-name-{name}").locator(".node-item").first
+
+
+def evaluate(page, expression):
+    """Run JavaScript in the page. Netron disables `eval`, on which Playwright's own method depends."""
+    session = page.context.new_cdp_session(page)
+    reply = session.send("Runtime.evaluate", {"expression": expression, "awaitPromise": True, "returnByValue": True})
+    session.detach()
+    assert "exceptionDetails" not in reply, reply["exceptionDetails"]
+    return reply["result"].get("value")

@@ -1,0 +1,65 @@
+"""Models that many tests use."""
+
+import functools
+import runpy
+import warnings
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+ROOT = Path(__file__).parents[2]
+CASES = ROOT / "tests" / "cases"
+
+small_cnn = runpy.run_path(str(ROOT / "examples" / "small_cnn.py"))["small_cnn"]
+
+
+@functools.cache
+def node_cases():
+    from onnx.backend.test.loader import load_model_tests
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return [case for case in load_model_tests(kind="node") if case.model is not None]
+
+
+def model_of(nodes=(), inputs=(), outputs=(), initializers=(), **graph_fields):
+    """Return a model; an input or output given as (name, shape) is a float tensor."""
+
+    def declared(items):
+        return [
+            helper.make_tensor_value_info(item[0], TensorProto.FLOAT, item[1]) if isinstance(item, tuple) else item
+            for item in items
+        ]
+
+    graph = helper.make_graph(nodes, "test", declared(inputs), declared(outputs), initializers, **graph_fields)
+    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
+
+
+def weights_only(**arrays):
+    return model_of(initializers=[numpy_helper.from_array(np.asarray(a), name) for name, a in arrays.items()])
+
+
+def saved(model, path):
+    path.write_bytes(model.SerializeToString())
+    return path
+
+
+def big_model(path, count, mebibytes):
+    """Write x + sum(w0) + sum(w1) + ..., whose weights are mostly holes in a sparse data file."""
+    length = mebibytes * 2**20
+    nodes, weights = [], []
+    with open(f"{path}.data", "wb") as data:
+        for index in range(count):
+            data.seek(index * length)
+            data.write(np.float32(index + 1).tobytes())
+            weight = TensorProto(name=f"w{index}", data_type=1, dims=[length // 4], data_location=1)
+            for key, value in {"location": f"{path.name}.data", "offset": index * length, "length": length}.items():
+                weight.external_data.add(key=key, value=str(value))
+            weights.append(weight)
+            nodes.append(helper.make_node("ReduceSum", [f"w{index}"], [f"s{index}"]))
+            nodes.append(helper.make_node("Add", [f"x{index}", f"s{index}"], [f"x{index + 1}"]))
+        data.truncate(count * length)
+    onnx.save(model_of(nodes, [("x0", [1])], [(f"x{count}", [1])], weights), path)
+    return path
