@@ -1,0 +1,90 @@
+"""The files of the viewer: the installed Netron's, and ours, which are laid over them."""
+
+from __future__ import annotations
+
+import html
+import importlib.util
+import re
+from pathlib import Path
+
+from pzkm._errors import PzkmError, file_error, printable, warn
+
+STATIC = Path(__file__).with_name("static")
+TEMPLATES = Path(__file__).with_name("templates")
+EXTENSIONS = (".pzkm", ".pmodelmeta")
+MODEL_URL = "model.pzkm"
+
+# The same range as in pyproject.toml.
+OLDEST, NEWEST = "9.2.1", "9.3.8"
+
+# Browsers refuse a module of another type, and Python's own table follows the Windows registry.
+MEDIA_TYPES = {
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".css": "text/css",
+    ".png": "image/png",
+    ".ico": "image/x-icon",
+}
+
+# No request may leave the page's own server. Netron styles its elements inline.
+_POLICY = (
+    "default-src 'self'; style-src 'self' 'unsafe-inline'; img-src 'self' blob: data:; "
+    "connect-src 'self' blob: data:; frame-src 'none'; object-src 'none'; base-uri 'none'; form-action 'none'"
+)
+_POLICY_TAG = re.compile(r'<meta http-equiv="Content-Security-Policy"[^>]*>')
+_VERSION_TAG = re.compile(r'<meta name="version" content="([^"]*)">')
+
+
+def is_supported(version: str) -> bool:
+    def numbers(text: str) -> list[int]:
+        return [int(part) for part in text.split(".")]
+
+    return bool(re.fullmatch(r"\d+\.\d+\.\d+", version)) and numbers(OLDEST) <= numbers(version) <= numbers(NEWEST)
+
+
+def version_of(page: str) -> str:
+    """Return the version that Netron's index.html declares."""
+    match = _VERSION_TAG.search(page)
+    return match[1] if match else "unknown"
+
+
+def netron_folder() -> Path:
+    # Importing netron would start its own server's machinery, which is not needed.
+    spec = importlib.util.find_spec("netron")
+    if spec is None or spec.origin is None:
+        raise PzkmError(f'the viewer needs Netron; run `pip install "netron>={OLDEST},<={NEWEST}"`')
+    return Path(spec.origin).parent
+
+
+def plugin_files() -> list[Path]:
+    """Return the modules that any Netron needs to read PzkM."""
+    return sorted(STATIC.glob("pzkm*.js"))
+
+
+def site_files(*, editor: bool = False) -> dict[str, Path]:
+    """Return every file of the viewer but its page, by relative URL."""
+    ours = [*plugin_files(), *STATIC.glob("overlay/*"), *(STATIC.glob("editor/**/*") if editor else ())]
+    files = {path.name: path for path in netron_folder().iterdir()}
+    files.update({path.relative_to(STATIC).as_posix(): path for path in ours})
+    return {url: path for url, path in files.items() if path.suffix in MEDIA_TYPES}
+
+
+def page(model_name: str | None, *, editor: bool = False) -> str:
+    """Return Netron's page with the overlay added. Given a name, it opens `MODEL_URL` under that title."""
+    path = netron_folder() / "index.html"
+    text = path.read_text(encoding="utf-8")
+    remedy = f'run `pip install "netron>={OLDEST},<={NEWEST}"`'
+    policy = _POLICY_TAG.search(text)
+    if not policy or "</head>" not in text:
+        hook = "</head>" if policy else "Content-Security-Policy"
+        raise file_error(path, f"pzkm cannot use this version of Netron: its page has no {hook}; {remedy}")
+    if not is_supported(version_of(text)):
+        warn(f"pzkm is not tested with Netron {printable(version_of(text))}; if the viewer fails, {remedy}")
+    tags = ['<link rel="stylesheet" href="overlay/overlay.css">', '<script type="module" src="overlay/main.js"></script>']
+    if model_name is not None:
+        tags.append(f'<meta name="pzkm-model" content="{MODEL_URL}">')
+        tags.append(f'<meta name="pzkm-name" content="{html.escape(printable(model_name))}">')
+    if editor:
+        tags += ['<meta name="pzkm-editor" content="on">', '<script type="module" src="editor/editor.js"></script>']
+    text = text.replace(policy[0], f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">')
+    return text.replace("</head>", "\n".join([*tags, "</head>"]), 1)

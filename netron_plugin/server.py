@@ -1,0 +1,102 @@
+"""The Flask application: the viewer's files and one model, for this machine only."""
+
+from __future__ import annotations
+
+import os
+import re
+from collections.abc import Callable, Iterator
+from importlib import import_module
+from itertools import chain
+
+import flask
+from werkzeug.exceptions import RequestedRangeNotSatisfiable
+
+from pzkm._errors import PzkmError, warn
+from pzkm.netron_plugin import assets
+from pzkm.netron_plugin.served import Served, follow_file, follow_images
+
+# Any port will do, so that a tunnel may forward another one.
+_LOOPBACK_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE)
+# This much of a response is read before it starts, so that a fault in it can still be told to the page.
+_READ_AHEAD = 16 * 2**20
+
+
+def _refuse_foreign_host() -> flask.Response | None:
+    """Stop a web page that has pointed its own name at this machine from reading the model."""
+    if _LOOPBACK_HOST.fullmatch(flask.request.headers.get("Host", "")):
+        return None
+    return flask.Response("This server answers only as localhost or 127.0.0.1.", 403, mimetype="text/plain")
+
+
+def _add_headers(response: flask.Response) -> flask.Response:
+    response.headers["X-Content-Type-Options"] = "nosniff"
+    response.headers.setdefault("Cache-Control", "no-store")
+    return response
+
+
+def _reported(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    try:
+        yield from chunks
+    except PzkmError as error:
+        warn(str(error))
+        # The status has been sent. The server drops the connection, quietly, on this.
+        raise ConnectionAbortedError from error
+
+
+def _send_model(model: Served) -> flask.Response:
+    headers = {"Accept-Ranges": "bytes", "ETag": f'"{model.tag}"', "PzkM-Checksums": model.checksums}
+    start, stop, status = 0, model.size, 200
+    wanted = flask.request.range
+    if wanted and wanted.units == "bytes" and len(wanted.ranges) == 1:
+        span = wanted.range_for_length(model.size)
+        if span is None:
+            raise RequestedRangeNotSatisfiable(model.size)
+        (start, stop), status = span, 206
+        headers["Content-Range"] = f"bytes {start}-{stop - 1}/{model.size}"
+    headers["Content-Length"] = str(stop - start)
+    chunks = map(bytes, model.read(start, stop - start))
+    ready: list[bytes] = []
+    ready_length = 0
+    while ready_length < _READ_AHEAD and (chunk := next(chunks, None)) is not None:
+        ready.append(chunk)
+        ready_length += len(chunk)
+    body = chain(ready, _reported(chunks))
+    return flask.Response(body, status, headers, mimetype="application/octet-stream")
+
+
+def _add_model(app: flask.Flask, current: Callable[[], Served]) -> None:
+    @app.get(f"/{assets.MODEL_URL}")
+    def model() -> flask.Response:
+        try:
+            return _send_model(current())
+        except PzkmError as error:
+            text = str(error).encode("utf-8", "backslashreplace")
+            return flask.Response(text, 500, {"PzkM-Checksums": "none"}, mimetype="text/plain")
+
+
+def create_app(path: str | None, *, edit: bool = False) -> flask.Flask:
+    """Return the application for the model at `path`, which is opened now, or for the file picker."""
+    if edit and path is None:
+        raise PzkmError("there is nothing to edit: name a model")
+    app = flask.Flask(__name__, static_folder=None)
+    app.before_request(_refuse_foreign_host)
+    app.after_request(_add_headers)
+    page = assets.page(None if path is None else os.path.basename(path), editor=edit)
+    files = assets.site_files(editor=edit)
+
+    @app.get("/")
+    @app.get("/index.html")
+    def index() -> str:
+        return page
+
+    @app.get("/<path:url>")
+    def file(url: str) -> flask.Response:
+        if url not in files:
+            flask.abort(404)
+        return flask.send_file(files[url], assets.MEDIA_TYPES[files[url].suffix])
+
+    if path is not None and edit:
+        _add_model(app, follow_images(import_module("pzkm.netron_plugin.editor").install(app, path)))
+    elif path is not None:
+        _add_model(app, follow_file(path))
+    return app

@@ -1,0 +1,51 @@
+// The overlay's entry point: what turns a stock Netron page into pzkm's viewer.
+
+import { Documentation, ModelFactoryService, View } from '../view.js';
+import { installBlocks } from './block-drawing.js';
+import { installFind } from './find.js';
+import { need, wrap } from './hooks.js';
+import { installLoading } from './loading.js';
+import { viewer } from './viewer.js';
+
+/** Netron's own start-up looks up the location, asks for consent, sends telemetry, and locks after 180 days. */
+const stayOffline = (host) => {
+    need(host, '_environment');
+    host._environment.packaged = false;
+    wrap(host, 'view', (original, view) => {
+        host._view = view;
+    });
+};
+
+/** A function's documentation comes from the model, and Netron treats documentation as HTML. */
+const keepMarkupAsText = () => {
+    const escape = (text) => text?.replaceAll('<', '&lt;');
+    wrap(Documentation, 'open', (original, type) => {
+        const isFunction = type?.type === 'function';
+        const documentation = original(isFunction ? { ...type, description: escape(type.description) } : type);
+        return documentation && { ...documentation, name: escape(documentation.name) };
+    });
+};
+
+const install = async (view) => {
+    stayOffline(view.host);
+    keepMarkupAsText();
+    await viewer.attach(view);
+    installBlocks(viewer);
+    installFind(viewer);
+    installLoading(viewer);
+};
+
+// Netron would fetch and compile several other formats now. They still load when they are needed.
+wrap(ModelFactoryService.prototype, 'import', function () {
+    this._host.asset('onnx-metadata.json').catch(() => {});
+});
+
+wrap(View.prototype, 'start', async function (start) {
+    try {
+        await install(this);
+    } catch (error) {
+        await this.host.message(error.message, true);
+        return;
+    }
+    await start();
+});

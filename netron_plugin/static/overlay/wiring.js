@@ -1,0 +1,70 @@
+// What a node of any of Netron's formats reads and writes.
+
+/** The values in a node's inputs or outputs. Ports with a type hold plain attributes. */
+export const valuesIn = (ports) => (ports ?? [])
+    .filter(({ type, value }) => (!type || type.endsWith('*')) && Array.isArray(value))
+    .flatMap(({ value }) => value.filter((item) => item && (item.name || item.initializer)));
+
+export const subgraphsOf = (node) => [...node.attributes ?? [], ...node.blocks ?? []]
+    .flatMap(({ type, value }) => value && (type === 'graph' || type === 'graph[]') ? value : []);
+
+export const writesOf = (node) => valuesIn(node.chain?.at(-1)?.outputs?.length ? node.chain.at(-1).outputs : node.outputs);
+
+/** The values that a node reads, weights included. Its subgraphs may read values of the node's own graph too. */
+export const readsOf = (node) => {
+    const reads = [...valuesIn(node.inputs), ...node.controlDependencies ?? []];
+    return reads.concat(subgraphsOf(node).flatMap((graph) => {
+        const own = new Set([...valuesIn(graph.inputs), ...graph.nodes.flatMap(writesOf)].map(({ name }) => name));
+        return [...graph.nodes.flatMap(readsOf), ...valuesIn(graph.outputs)].filter(({ name }) => !own.has(name));
+    }));
+};
+
+/** Who writes and who reads each value of a graph. */
+export class Wiring {
+
+    constructor(graph) {
+        this.reads = new Map();
+        this.writes = new Map();
+        this.producers = new Map();
+        this.consumers = new Map();
+        for (const node of graph.nodes) {
+            this.reads.set(node, readsOf(node));
+            this.writes.set(node, writesOf(node));
+            for (const { name } of this.writes.get(node)) {
+                this.producers.set(name, node);
+            }
+            for (const { name } of this.reads.get(node)) {
+                (this.consumers.get(name) ?? this.consumers.set(name, new Set()).get(name)).add(node);
+            }
+        }
+    }
+
+    predecessors(node) {
+        return this.reads.get(node).flatMap(({ name, initializer }) => (!initializer && this.producers.get(name)) || []);
+    }
+
+    successors(node) {
+        return this.writes.get(node).flatMap(({ name }) => [...this.consumers.get(name) ?? []]);
+    }
+
+    /** The nodes in running order. A graph that is in that order keeps it, and a cycle is cut anywhere. */
+    sorted() {
+        const order = [];
+        const seen = new Set();
+        const enter = (node) => seen.add(node) && [node, this.predecessors(node).values()];
+        for (const start of this.reads.keys()) {
+            const stack = seen.has(start) ? [] : [enter(start)];
+            while (stack.length > 0) {
+                const [node, waiting] = stack.at(-1);
+                const { done, value } = waiting.next();
+                if (done) {
+                    order.push(node);
+                    stack.pop();
+                } else if (!seen.has(value)) {
+                    stack.push(enter(value));
+                }
+            }
+        }
+        return order;
+    }
+}

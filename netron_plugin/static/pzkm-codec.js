@@ -1,0 +1,120 @@
+// CRC-32 and the PLANES codec, as docs/format.md defines them.
+
+import { PzkmError } from './pzkm-error.js';
+
+const MAX_CHUNK = 1 << 20;
+// No deflate stream inflates to more than this many times its length.
+const MAX_RATIO = 1032;
+
+// Four tables, for four bytes a step.
+const CRC = new Int32Array(1024);
+for (let byte = 0; byte < 256; byte++) {
+    let crc = byte;
+    for (let bit = 0; bit < 8; bit++) {
+        crc = crc & 1 ? 0xEDB88320 ^ (crc >>> 1) : crc >>> 1;
+    }
+    CRC[byte] = crc;
+}
+for (let i = 256; i < CRC.length; i++) {
+    CRC[i] = CRC[CRC[i - 256] & 255] ^ (CRC[i - 256] >>> 8);
+}
+
+export const crc32 = (bytes) => {
+    const view = new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
+    let crc = -1;
+    let i = 0;
+    for (; i + 4 <= bytes.length; i += 4) {
+        crc ^= view.getInt32(i, true);
+        crc = CRC[768 + (crc & 255)] ^ CRC[512 + ((crc >>> 8) & 255)] ^ CRC[256 + ((crc >>> 16) & 255)] ^ CRC[crc >>> 24];
+    }
+    for (; i < bytes.length; i++) {
+        crc = CRC[(crc ^ bytes[i]) & 255] ^ (crc >>> 8);
+    }
+    return ~crc >>> 0;
+};
+
+const malformed = (cause) => new PzkmError(`a compressed chunk ${cause}`);
+
+/** Inflate to exactly `length` bytes, and stop as soon as there are more. */
+const inflate = async (stored, length) => {
+    const plane = new Uint8Array(length);
+    const reader = new Response(stored).body.pipeThrough(new DecompressionStream('deflate-raw')).getReader();
+    let filled = 0;
+    for (;;) {
+        const { done, value } = await reader.read().catch(() => {
+            throw malformed('is not valid deflate data');
+        });
+        if (done) {
+            break;
+        }
+        if (filled + value.length > length) {
+            reader.cancel().catch(() => {});
+            throw malformed('inflates past its stated size');
+        }
+        plane.set(value, filled);
+        filled += value.length;
+    }
+    if (filled < length) {
+        throw malformed('inflates to less than its stated size');
+    }
+    return plane;
+};
+
+/** The chunks that lie whole in `stored`, up to the one that brings the raw length to `wanted`. */
+const readChunks = (stored, wanted) => {
+    const view = new DataView(stored.buffer, stored.byteOffset, stored.length);
+    const chunks = [];
+    let at = 0;
+    let total = 0;
+    const take = (count) => {
+        if (at + count > stored.length) {
+            throw malformed('is cut short');
+        }
+        return (at += count) - count;
+    };
+    while (total < wanted) {
+        const start = take(8);
+        const [length, width, rotated] = [view.getUint32(start, true), stored[start + 4], stored[start + 5]];
+        if (![1, 2, 4, 8].includes(width) || rotated > 1 || length === 0 || length > MAX_CHUNK || length % width) {
+            throw malformed('has an invalid header');
+        }
+        const table = take(4 * width);
+        const planes = Array.from({ length: width }, (_, k) => {
+            const size = view.getUint32(table + 4 * k, true);
+            if (size > length / width || size * MAX_RATIO < length / width) {
+                throw malformed('has a plane of an impossible size');
+            }
+            return stored.subarray(take(size), at);
+        });
+        chunks.push({ offset: total, length, rotated, planes });
+        total += length;
+    }
+    return { chunks, total, rest: stored.length - at };
+};
+
+const decodeChunk = async ({ offset, length, rotated, planes: stored }, output) => {
+    const width = stored.length;
+    const count = length / width;
+    const planes = await Promise.all(stored.map((plane) => plane.length === count ? plane : inflate(plane, count)));
+    planes.forEach((plane, k) => {
+        // Rotating right moves the lowest bit of each byte to the top of the byte below it.
+        const above = planes[(k + 1) % width];
+        for (let i = 0, at = offset + k; i < count; i++, at += width) {
+            output[at] = rotated ? (plane[i] >>> 1) | (above[i] << 7) : plane[i];
+        }
+    });
+};
+
+/** Decode a segment to `length` bytes. With `partial`, `stored` is its start, and at least `length` are returned. */
+export const decodePlanes = async (stored, length, partial = false) => {
+    // All headers are checked first, so that a false length allocates nothing.
+    const { chunks, total, rest } = readChunks(stored, length);
+    if (!partial && (total !== length || rest > 0)) {
+        throw malformed('does not fit the length of its segment');
+    }
+    const output = new Uint8Array(total);
+    for (const chunk of chunks) {
+        await decodeChunk(chunk, output);
+    }
+    return output;
+};

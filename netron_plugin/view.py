@@ -1,0 +1,123 @@
+"""Running the viewer: in a browser, or inline in a notebook."""
+
+from __future__ import annotations
+
+import errno
+import os
+import socket
+import sys
+import threading
+import time
+import webbrowser
+from contextlib import suppress
+from typing import Any
+
+from werkzeug.serving import WSGIRequestHandler, make_server
+
+from pzkm._errors import PzkmError, StrPath, warn
+from pzkm.netron_plugin.server import create_app
+
+_HOST = "127.0.0.1"
+# A browser keeps Netron's settings for each port, so the same one is tried first.
+_USUAL_PORT = 8080
+
+
+class _QuietHandler(WSGIRequestHandler):
+    def log(self, type: str, message: str, *args: Any) -> None:
+        pass
+
+
+def _listen(port: int | None) -> socket.socket:
+    if port is None:
+        with suppress(PzkmError):
+            return _listen(_USUAL_PORT)
+    if not 0 <= (port or 0) <= 65535:
+        raise PzkmError(f"there is no port {port}: ports go from 1 to 65535")
+    try:
+        return socket.create_server((_HOST, port or 0))
+    except OSError as error:
+        cause = "it is already in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0).lower()
+        raise PzkmError(f"cannot listen on port {port}: {cause}; choose another, or none to get a free one") from None
+
+
+class Viewer:
+    """A running viewer, at `url`. It stops on `close`, at the end of a `with` block, or with the program."""
+
+    def __init__(self, path: StrPath | None, *, port: int | None, edit: bool) -> None:
+        app = create_app(None if path is None else os.fspath(path), edit=edit)
+        # Given only a port, Werkzeug would end the process if that were busy.
+        with _listen(port) as listener:
+            port = listener.getsockname()[1]
+            self._server = make_server(_HOST, port, app, True, request_handler=_QuietHandler, fd=listener.fileno())
+        self.url = f"http://{_HOST}:{port}/"
+        self._thread = threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True)
+        self._thread.start()
+
+    def wait(self) -> None:
+        """Serve until Ctrl-C, then stop."""
+        with self, suppress(KeyboardInterrupt):
+            # Windows does not interrupt a thread that is joining another.
+            while self._thread.is_alive():
+                time.sleep(0.2)
+
+    def close(self) -> None:
+        self._server.shutdown()
+        self._thread.join()
+
+    def __enter__(self) -> Viewer:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<pzkm viewer at {self.url}>"
+
+
+def _in_notebook() -> bool:
+    ipython = sys.modules.get("IPython")
+    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+
+
+def open_browser(url: str) -> None:
+    """Show `url` in the user's browser, or warn that there is none. Returns at once."""
+
+    def run() -> None:
+        # Without a display, Python would start a text browser, which takes over the terminal and cannot draw.
+        desktop = sys.platform in ("win32", "darwin") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+        with suppress(webbrowser.Error, OSError):
+            if desktop and webbrowser.open(url):
+                return
+        warn(f"found no browser to start; open {url} yourself (from another machine, through `ssh -L`)")
+
+    threading.Thread(target=run, daemon=True).start()
+
+
+def view(
+    path: StrPath | None = None,
+    *,
+    port: int | None = None,
+    browser: bool = True,
+    edit: bool = False,
+    block: bool | None = None,
+    height: int = 600,
+) -> Viewer:
+    """Show a PzkM, ONNX or JSON model in Netron, or with no `path` the file picker.
+
+    In a notebook the viewer appears in the cell, `height` pixels high. Elsewhere its URL is printed and,
+    with `browser`, opened. A script then waits for Ctrl-C, and a notebook or prompt goes on; `block`
+    overrides that. The result has the `url` and `close()`. With `edit`, the page can edit the model.
+    """
+    viewer = Viewer(path, port=port, edit=edit)
+    notebook = _in_notebook()
+    if notebook:
+        from IPython.display import IFrame, display
+
+        display(IFrame(viewer.url, width="100%", height=height))
+    else:
+        print(viewer.url, flush=True)
+        if browser:
+            open_browser(viewer.url)
+    if not (notebook or hasattr(sys, "ps1")) if block is None else block:
+        viewer.wait()
+    return viewer
