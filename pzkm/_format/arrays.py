@@ -52,7 +52,7 @@ def to_bytes(array: Array) -> bytes:
     return np.packbits(spread.reshape(-1), bitorder="little").tobytes()
 
 
-def _count(element: Element | None, dims: Sequence[Any], what: str) -> tuple[Element, int]:
+def counted(element: Element | None, dims: Sequence[Any], what: str) -> tuple[Element, int]:
     count = elements.count(dims)
     if element is None:
         raise PzkmError(f"{what} has no element type that pzkm knows")
@@ -63,7 +63,7 @@ def _count(element: Element | None, dims: Sequence[Any], what: str) -> tuple[Ele
 
 def check_size(element: Element | None, dims: Sequence[Any], size: int, what: str) -> tuple[Element, int]:
     """Return the element type and count, if `size` bytes are what they call for."""
-    element, count = _count(element, dims, what)
+    element, count = counted(element, dims, what)
     if not element.bits:
         raise PzkmError(f"{what} holds strings as raw bytes, which ONNX does not define")
     if element.nbytes(count) != size:
@@ -90,7 +90,7 @@ def from_bytes(data: Any, element: Element | None, dims: Sequence[Any], what: st
 
 def from_entries(entries: Any, element: Element | None, dims: Sequence[Any], what: str) -> Array:
     """Return the values in one of ONNX's typed fields, given as a sequence or as little-endian bytes."""
-    element, _ = _count(element, dims, what)
+    element, _ = counted(element, dims, what)
     if not element.bits:
         return _shaped(np.array(entries, object), dims, what)
     dtype = _FIELD_DTYPES[element.field]
@@ -111,7 +111,7 @@ def pieces(blob: Blob, element: Element | None, dims: Sequence[Any], what: str) 
 
 
 def densify(values: Array, indices: Array, dims: Sequence[int], what: str) -> Array:
-    _, count = _count(element_of(values), dims, what)
+    _, count = counted(element_of(values), dims, what)
     if count * values.itemsize > MAX_DENSE_BYTES:
         raise PzkmError(f"{what} is sparse, and would take more than 1 GiB as a dense array")
     try:

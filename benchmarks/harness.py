@@ -1,0 +1,117 @@
+"""Measuring a piece of work beside its peer, and printing the ratio."""
+
+from __future__ import annotations
+
+import statistics
+import subprocess
+import sys
+from collections.abc import Callable
+from pathlib import Path
+from typing import NamedTuple
+
+from benchmarks.models import Models
+
+# A child starts with its parent's peak memory, so a small process in between does the measuring.
+_MEASURE = """
+import resource, subprocess, sys, time
+start = time.perf_counter()
+code = subprocess.call(sys.argv[2:], stdout=subprocess.DEVNULL if sys.argv[1] == "quiet" else None)
+seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss
+print(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10))
+sys.exit(code)
+"""
+
+
+class Measure(NamedTuple):
+    seconds: float
+    mebibytes: float | None = None
+
+
+Work = Callable[[], Measure]
+
+
+def _run(mode: str, arguments: tuple[object, ...]) -> list[float]:
+    command = [sys.executable, "-S", "-c", _MEASURE, mode, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{' '.join(command[5:])} failed:\n{result.stderr}")
+    return [float(word) for word in result.stdout.split()]
+
+
+def process(*arguments: object) -> Work:
+    """A whole process, from its start to its exit."""
+    return lambda: Measure(*_run("quiet", arguments))
+
+
+def pzkm(*arguments: object) -> Work:
+    return process(sys.executable, "-m", "pzkm", *arguments)
+
+
+def script(code: str, *arguments: object) -> Work:
+    return process(sys.executable, "-c", code, *arguments)
+
+
+def self_timed(code: str, *arguments: object) -> Work:
+    """A script that prints the seconds that count, and nothing else."""
+
+    def work() -> Measure:
+        seconds, _, peak = _run("loud", (sys.executable, "-c", code, *arguments))
+        return Measure(seconds, peak)
+
+    return work
+
+
+def _median(measures: list[Measure]) -> Measure:
+    peaks = [measure.mebibytes for measure in measures if measure.mebibytes is not None]
+    return Measure(statistics.median(measure.seconds for measure in measures), max(peaks, default=None))
+
+
+def _duration(seconds: float) -> str:
+    if seconds >= 1:
+        return f"{seconds:.3g} s"
+    return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} µs"
+
+
+def _cell(measure: Measure) -> str:
+    return _duration(measure.seconds) + (f", {measure.mebibytes:,.0f} MiB" if measure.mebibytes else "")
+
+
+class Report:
+    """Prints the rows of a Markdown table as they are measured."""
+
+    def __init__(self, models: Models, folder: Path, runs: int) -> None:
+        self.models = models
+        #: For outputs. What is named `out*` is removed before each run.
+        self.folder = folder
+        self.runs = runs
+
+    def section(self, title: str) -> None:
+        print(f"\n## {title}\n\n| work | pzkm | peer | peer's figure | ratio | limit |\n{'|---' * 6}|", flush=True)
+
+    def row(self, work: str, ours: str, peer: str, theirs: str, ratio: float, limit: float | None = None) -> None:
+        verdict = "" if limit is None else f"{limit:g}{'' if ratio <= limit else ', missed'}"
+        print(f"| {work} | {ours} | {peer} | {theirs} | {ratio:#.3g} | {verdict} |", flush=True)
+
+    def measure(self, *works: Work, runs: int | None = None) -> list[Measure]:
+        """Run the works in turn, so that a busy moment hits them alike. Return median times and top peaks."""
+        results: list[list[Measure]] = [[] for _ in works]
+        for _ in range(min(runs or self.runs, self.runs)):
+            for work, measures in zip(works, results, strict=True):
+                for path in self.folder.glob("out*"):
+                    path.unlink()
+                measures.append(work())
+        return [_median(measures) for measures in results]
+
+    def compare(
+        self, work: str, ours: Work, peer: str, theirs: Work, limit: float | None = None, runs: int | None = None
+    ) -> tuple[Measure, Measure]:
+        """Print the ratio of the times. `runs` lowers the number of runs, for slow work."""
+        one, other = self.measure(ours, theirs, runs=runs)
+        self.row(work, _cell(one), peer, _cell(other), one.seconds / other.seconds, limit)
+        return one, other
+
+    def memory(self, work: str, ours: Measure, peer: str, theirs: Measure, limit: float | None = None) -> None:
+        """Print the ratio of the peaks."""
+        assert ours.mebibytes and theirs.mebibytes
+        cells = f"{ours.mebibytes:,.0f} MiB", peer, f"{theirs.mebibytes:,.0f} MiB"
+        self.row(work, *cells, ours.mebibytes / theirs.mebibytes, limit)

@@ -1,0 +1,78 @@
+"""numpy's .npz archives, without pickles."""
+
+from __future__ import annotations
+
+import math
+import zipfile
+import zlib
+from collections.abc import Iterable, Mapping
+from typing import IO, Any, NamedTuple
+
+import numpy as np
+
+from pzkm._errors import PzkmError, StrPath, about, printable, quoted
+from pzkm._format.arrays import Array
+from pzkm._format.atomic import replacing
+from pzkm._format.blobs import CHUNK
+from pzkm._format.source import open_regular
+
+
+class Member(NamedTuple):
+    name: str
+    dtype: np.dtype[Any]
+    shape: tuple[int, ...]
+    chunks: Iterable[bytes]
+
+
+def member(name: str, array: Array) -> Member:
+    if array.dtype == object:
+        array = array.astype(str)
+    return Member(name, array.dtype, array.shape, [array.tobytes()])
+
+
+def write(path: StrPath, members: Iterable[Member]) -> None:
+    """Stream arrays into an archive. numpy's own writer needs them whole, and refuses the name "file"."""
+    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
+        for name, dtype, shape, chunks in members:
+            # An unzip tool takes these names for paths.
+            parts = name.replace("\\", "/").split("/")
+            if printable(name) != name or ".." in parts or len(name.encode()) > 2**16 - 5:
+                raise PzkmError(f"{quoted(name)} cannot be a name in an .npz archive; rename the tensor")
+            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+                header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
+                np.lib.format.write_array_header_1_0(entry, header)  # type: ignore[no-untyped-call]
+                for chunk in chunks:
+                    entry.write(chunk)
+
+
+def write_arrays(path: StrPath, arrays: Mapping[str, Array]) -> None:
+    with about(path):
+        write(path, (member(name, array) for name, array in arrays.items()))
+
+
+def _read_array(entry: IO[bytes], name: str) -> Array:
+    """Read an .npy stream, taking memory as the bytes arrive rather than on the header's word."""
+    form: Any = np.lib.format
+    read_header = form.read_array_header_1_0 if form.read_magic(entry) == (1, 0) else form.read_array_header_2_0
+    shape, fortran_order, dtype = read_header(entry)
+    if dtype.hasobject:
+        raise PzkmError(f"array {quoted(name)} holds pickled objects; save strings with dtype=str")
+    data = bytearray()
+    while len(data) < math.prod(shape) * dtype.itemsize and (chunk := entry.read(CHUNK)):
+        data += chunk
+    return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
+
+
+def read(path: StrPath) -> dict[str, Array]:
+    arrays = {}
+    with about(path), open(open_regular(str(path))[0], "rb") as file:
+        try:
+            with zipfile.ZipFile(file) as archive:
+                for info in archive.infolist():
+                    name = info.filename.removesuffix(".npy")
+                    with archive.open(info) as entry:
+                        arrays[name] = _read_array(entry, name)
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
+            cause = printable(str(error)[:200])
+            raise PzkmError(f"this is not a readable .npz archive ({cause}); write it with numpy.savez") from None
+    return arrays

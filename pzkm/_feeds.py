@@ -1,0 +1,89 @@
+"""The arrays that go into a run and come out of it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+
+from pzkm._errors import PzkmError, StrPath, file_error, printable, quoted, suggest
+from pzkm._format.arrays import Array
+
+_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+
+
+class Port(Protocol):
+    """What ONNX Runtime says of an input."""
+
+    name: str
+    type: str
+    shape: Sequence[int | str | None]
+
+
+def _element(port: Port) -> str | None:
+    name = port.type.removeprefix("tensor(").removesuffix(")")
+    return _NUMPY_NAMES.get(name, name) if port.type.startswith("tensor(") else None
+
+
+def _sizes(shape: Sequence[int | str | None]) -> str:
+    return printable(f"[{','.join('?' if size is None else str(size) for size in shape)}]")
+
+
+def _describe(port: Port) -> str:
+    return f"{quoted(port.name)} ({_element(port) or port.type}{_sizes(port.shape) if port.shape else ''})"
+
+
+def _fitted(given: Any, port: Port) -> Any:
+    element = _element(port)
+    if element is None:
+        return given
+    array = np.asarray(given)
+    # ONNX Runtime reports an unknown rank as it does a scalar's, and checks those itself.
+    if port.shape and (
+        array.ndim != len(port.shape)
+        or any(isinstance(size, int) and 0 <= size != n for size, n in zip(port.shape, array.shape, strict=True))
+    ):
+        raise PzkmError(
+            f"input {quoted(port.name)} has shape {_sizes(array.shape)}, but the model takes {_sizes(port.shape)}"
+        )
+    if element == "string" and array.dtype.kind in "OSUT":
+        return np.char.decode(array) if array.dtype.kind == "S" else array.astype(object)
+    if array.dtype.name != element:
+        raise PzkmError(f"input {quoted(port.name)} is {array.dtype.name}, but the model takes {element}")
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def checked(arrays: Mapping[str, Any], inputs: Sequence[Port], overridable: Sequence[Port]) -> dict[str, Any]:
+    """Return the arrays as feeds, or name each one that is missing, unknown or misshapen."""
+    ports = {port.name: port for port in (*inputs, *overridable)}
+    missing = [port for port in inputs if port.name not in arrays and not port.type.startswith("optional")]
+    faults = [f"input {_describe(port)} is missing" for port in missing]
+    feeds = {}
+    for name, given in arrays.items():
+        try:
+            if name not in ports:
+                raise PzkmError(f"the model has no input {quoted(name)}{suggest(name, ports)}")
+            feeds[name] = _fitted(given, ports[name])
+        except PzkmError as error:
+            faults.append(str(error))
+    if faults:
+        raise PzkmError("; ".join(faults[:8]) + (f"; and {len(faults) - 8} more" if faults[8:] else ""))
+    return feeds
+
+
+def check_output(output: StrPath, model: StrPath) -> None:
+    if not os.fspath(output).lower().endswith(".npz"):
+        raise file_error(output, "the outputs are written as a numpy archive; end the name in .npz")
+    if os.path.exists(output) and os.path.exists(model) and os.path.samefile(output, model):
+        raise file_error(output, "refusing to replace the model with its outputs")
+
+
+def flattened(results: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Array]]:
+    """Yield outputs as arrays: item `k` of a sequence or map `y` as `y/k`, an empty optional not at all."""
+    for key, value in results.items():
+        if isinstance(value, list | dict):
+            yield from flattened(value if isinstance(value, dict) else dict(enumerate(value)), f"{prefix}{key}/")
+        elif value is not None:
+            yield f"{prefix}{key}", np.asarray(value)

@@ -1,0 +1,168 @@
+"""Running a model in ONNX Runtime, with its weights mapped from where they lie."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any
+
+from pzkm._errors import PzkmError, StrPath, about, import_extra, printable
+from pzkm._format.atomic import writing
+from pzkm._format.blobs import SMALL, Blob
+from pzkm._format.header import ALIGNMENT
+from pzkm.converters import onnx_write
+from pzkm.converters.formats import open_any
+from pzkm.converters.protobuf import MAX_MESSAGE, size_of
+from pzkm.converters.skeleton import Reference, Skeleton
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession, SessionOptions
+
+    from pzkm._format.arrays import Array
+    from pzkm.converters.document import Document
+
+Providers = Sequence[str | tuple[str, dict[Any, Any]]]
+
+_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+# ONNX Runtime's shape inference cannot read external data, and sizes, axes and pads are never this long.
+_INLINE_BELOW = 16 * SMALL
+
+
+@contextmanager
+def _runtime_errors(doing: str) -> Iterator[None]:
+    """ONNX Runtime's exceptions share no base class of their own."""
+    try:
+        yield
+    except (PzkmError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split()).removeprefix("[ONNXRuntimeError] : ")
+        raise PzkmError(f"ONNX Runtime cannot {doing}: {printable(cause[:1000])}") from error
+
+
+def _place(path: str, offset: int, size: int) -> dict[str, bytes]:
+    return {"location": os.fsencode(path), "offset": b"%d" % offset, "length": b"%d" % size}
+
+
+def _is_large(reference: Reference, loadable: bool) -> bool:
+    return loadable and reference.blob.size >= _INLINE_BELOW and getattr(reference.blob, "is_lossless", True)
+
+
+def _mapped(skeleton: Skeleton, verify: bool) -> tuple[bytes, str | None] | None:
+    """Return a model that points into the files where its weights lie, and their folder, if it can be had."""
+    folder = None if skeleton.path is None else os.path.dirname(os.path.realpath(skeleton.path))
+    pointed: dict[object, Blob] = {}
+
+    def point(reference: Reference, loadable: bool) -> dict[str, bytes] | None:
+        blob = reference.blob
+        place = blob.place if _is_large(reference, loadable) else None
+        # Kernels may assume that elements are aligned, and inside an ONNX file they are not.
+        if folder is None or place is None or place[1] % 16:
+            return None
+        path = os.path.realpath(place[0])
+        if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
+            return None
+        pointed[blob.identity] = blob
+        return _place(os.path.relpath(path, folder), place[1], blob.size)
+
+    parts = onnx_write.assemble(skeleton, point)
+    if size_of(parts) > MAX_MESSAGE:
+        return None
+    for blob in pointed.values() if verify else ():
+        for _ in blob.chunks():
+            pass
+    return onnx_write.joined(parts), folder if pointed else None
+
+
+def _unpacked(skeleton: Skeleton, folder: str) -> bytes:
+    """Write the large weights to a file in `folder`, and return a model that points there."""
+    with writing(folder), open(os.path.join(folder, "weights"), "wb") as file:
+
+        def copy(reference: Reference, loadable: bool) -> dict[str, bytes] | None:
+            if not _is_large(reference, loadable):
+                return None
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            place = _place("weights", file.tell(), reference.blob.size)
+            file.writelines(reference.blob.chunks())
+            return place
+
+        parts = onnx_write.assemble(skeleton, copy)
+    if size_of(parts) > MAX_MESSAGE:
+        raise PzkmError("ONNX Runtime cannot load it: its small and sparse weights take more than 2 GiB")
+    return onnx_write.joined(parts)
+
+
+def _start(
+    skeleton: Skeleton, providers: Providers | None, options: SessionOptions | None, verify: bool = True
+) -> InferenceSession:
+    runtime = import_extra("onnxruntime", "onnxruntime")
+    if options is None:
+        options = runtime.SessionOptions()
+    with about(skeleton.path), ExitStack() as stack:
+        if mapped := _mapped(skeleton, verify):
+            model, folder = mapped
+        else:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True))
+            model = _unpacked(skeleton, folder)
+        with _runtime_errors("load the model"):
+            if folder is not None:
+                options.add_session_config_entry(_FOLDER_KEY, folder)
+            started = runtime.InferenceSession(model, options, providers=providers)
+        # `set_providers` loads the model again, so a temporary file lives as long as the session.
+        weakref.finalize(started, stack.pop_all().close)
+    return started
+
+
+def session(
+    path: StrPath,
+    providers: Providers | None = None,
+    *,
+    sess_options: SessionOptions | None = None,
+    verify: bool = True,
+) -> InferenceSession:
+    """Return an ONNX Runtime session for a model file, which maps uncompressed weights straight from it.
+
+    Checksums are checked first, unless `verify` is false. Compressed weights are unpacked into memory, or
+    above 2 GiB into a temporary file. `sess_options` gains the entry that names the weights' folder.
+    """
+    import_extra("onnxruntime", "onnxruntime")
+    with open_any(path) as opened:
+        return _start(opened.skeleton(), providers, sess_options, verify)
+
+
+def document_session(
+    doc: Document, providers: Providers | None = None, sess_options: SessionOptions | None = None
+) -> InferenceSession:
+    return _start(doc.skeleton(), providers, sess_options)
+
+
+def run(
+    path: StrPath,
+    inputs: Mapping[str, Any] | StrPath,
+    output: StrPath | None = None,
+    *,
+    providers: Providers | None = None,
+) -> dict[str, Array]:
+    """Run a model once on arrays, given by name or as an .npz file, and return its outputs by name.
+
+    They are also written to `output`, an .npz file, if that is given.
+    """
+    from pzkm import _feeds
+    from pzkm.converters import npz
+
+    if output is not None:
+        _feeds.check_output(output, path)
+    arrays = inputs if isinstance(inputs, Mapping) else npz.read(inputs)
+    options = import_extra("onnxruntime", "onnxruntime").SessionOptions()
+    options.log_severity_level = 4  # errors arrive as exceptions, and its log would print names raw
+    started = session(path, providers, sess_options=options)
+    with about(path if isinstance(inputs, Mapping) else inputs):
+        feeds = _feeds.checked(arrays, started.get_inputs(), started.get_overridable_initializers())
+    with about(path), _runtime_errors("run the model"):
+        results = dict(zip([port.name for port in started.get_outputs()], started.run(None, feeds), strict=True))
+    if output is not None:
+        npz.write_arrays(output, dict(_feeds.flattened(results)))
+    return results
