@@ -1,0 +1,5 @@
+"""Write a pass: a class that takes an `onnx.ModelProto` and returns one. `pzkm.optimize` runs passes."""
+
+from pzkm.passes._registry import Pass, register
+
+__all__ = ["Pass", "register"]

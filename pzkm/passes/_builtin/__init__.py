@@ -1,0 +1,1 @@
+"""The built-in passes, one family a file. `pzkm.passes._catalog` names them."""

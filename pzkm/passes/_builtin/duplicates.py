@@ -1,0 +1,139 @@
+"""Computing and storing equal things once."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Hashable
+
+from onnx import TensorProto
+
+from pzkm._graph.index import Node, Scope, Value
+from pzkm._graph.operators import operator_of
+from pzkm.passes._engine.nodes import inherit_notes
+from pzkm.passes._engine.randomness import is_random
+from pzkm.passes._engine.sweep import Rewrite, Sweep
+
+# Runtimes fuse each of these with its one neighbour into an integer kernel, so copies are deliberate.
+_QUANTIZING = frozenset({"QuantizeLinear", "DequantizeLinear"})
+_COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
+_LARGE = 1024
+
+
+def _is_repeatable(work: Sweep, node: Node) -> bool:
+    """Whether the node is known to give equal outputs for equal inputs. A custom operator is not."""
+    callee = work.index.callee(node)
+    if callee is None:
+        return operator_of(node) is not None and not is_random(work, node)
+    key = ("repeatable", callee)
+    if key not in work.known:
+        # Calls may nest deeper than Python recurses, or even form a cycle.
+        met, repeatable = {callee}, True
+        pending: list[Scope] = [callee]
+        while pending and repeatable:
+            for member in (member for scope in pending.pop().inward() for member in scope.nodes):
+                if (other := work.index.callee(member)) is None:
+                    repeatable &= operator_of(member) is not None and not is_random(work, member)
+                elif other not in met:
+                    met.add(other)
+                    pending.append(other)
+        work.known[key] = repeatable
+    return bool(work.known[key])
+
+
+def _merge_nodes(work: Sweep, node: Node) -> None:
+    op = node.proto.op_type
+    if node in work.protection.nodes or node.subgraphs or op in _QUANTIZING or not any(node.outputs):
+        return
+    if op == "Constant" and any(map(work.is_kept, node.writes)):
+        return
+    inputs = tuple(node.inputs)
+    either_way = op in _COMMUTATIVE and not node.domain and work.opset() >= 7
+    key = (node.scope, work.signature(node), frozenset(inputs) if either_way else inputs)
+    twin = work.seen.get(key)
+    if twin is None or twin is node or twin in work.gone:
+        work.seen[key] = node
+        _merge_items(work, node)
+    elif _is_repeatable(work, node):
+        inherit_notes(twin.proto, node.proto)
+        if len(node.outputs) == 1:
+            work.bypass(node, twin.outputs[0])
+        elif not any(map(work.is_kept, node.writes)):
+            for old, new in zip(node.writes, twin.writes, strict=True):
+                work.redirect(old, new)
+            work.remove(node)
+
+
+def _merge_items(work: Sweep, node: Node) -> None:
+    """Merge sizes that are reached by different routes, such as the shapes of two equally large tensors."""
+    output = node.outputs[0]
+    if len(node.outputs) != 1 or work.op(node) in ("", "Constant") or work.facts[output].items is None:
+        return
+    key = (node.scope, work.facts[output])
+    twin = work.seen.get(key)
+    if twin is None or twin is output or twin in work.gone:
+        work.seen[key] = output
+    else:
+        work.bypass(node, twin)
+
+
+def _merge_weights(work: Sweep, node: Node) -> None:
+    for value in node.inputs:
+        if value is None or value.initializer is None or value in work.gone or value in work.known:
+            continue
+        work.known[value] = True
+        if work.constant(value) is None or work.is_kept(value):
+            continue
+        twin = _file(work, value)
+        if twin is not value:
+            if twin.scope not in value.scope.outward():
+                work.move(twin, work.main)
+            work.redirect(value, twin)
+            work.collect([value])
+
+
+def _file(work: Sweep, value: Value) -> Value:
+    """Return the first weight that equals `value`, which may be itself.
+
+    Weights are told apart by type and shape, then by their first bytes, and only then read in full.
+    """
+    tensor = _tensor(value)
+    notes = tuple(
+        (holder.doc_string, *(entry.SerializeToString() for entry in holder.metadata_props))
+        for holder in (tensor, *value.infos)
+        if holder.doc_string or holder.metadata_props  # type: ignore[attr-defined]
+    )
+    # Small constants stay in their own graph, where shape inference can see them.
+    place = value.scope if work.doc.nbytes(tensor) < _LARGE else None
+    key: Hashable = ("weight", place, tensor.data_type, tuple(tensor.dims), notes)
+    for depth in range(3):
+        other = work.known.get(key)
+        if other is None or other in work.gone:
+            work.known[key] = value
+            return value
+        if depth == 2:
+            return other  # type: ignore[no-any-return]
+        if isinstance(other, Value):
+            work.known[key, _digest(work, _tensor(other), whole=depth == 1)] = other
+            work.known[key] = "divided"
+        key = (key, _digest(work, tensor, whole=depth == 1))
+    raise AssertionError
+
+
+def _tensor(value: Value) -> TensorProto:
+    assert value.initializer is not None
+    return value.initializer
+
+
+def _digest(work: Sweep, tensor: TensorProto, whole: bool) -> Hashable:
+    if tensor.data_type == TensorProto.STRING:
+        return tuple(work.doc.array(tensor).flat) if whole else None
+    digest = hashlib.sha256()
+    for chunk in work.doc.chunks(tensor):
+        if not whole:
+            return bytes(memoryview(chunk)[:_LARGE])
+        digest.update(chunk)
+    return digest.digest()
+
+
+MERGE_COMMON_SUBEXPRESSIONS = Rewrite("Compute equal nodes once. Random and custom ones stay.", _merge_nodes)
+MERGE_EQUAL_WEIGHTS = Rewrite("Store equal initializers once.", _merge_weights, needs_facts=False)

@@ -1,0 +1,201 @@
+"""Constant folding, of whole tensors and of the known parts of shapes."""
+
+from __future__ import annotations
+
+import numpy as np
+from onnx import TensorProto
+
+from pzkm._format import elements
+from pzkm._format.arrays import Array
+from pzkm._graph.index import Node, Value
+from pzkm._graph.operators import operator
+from pzkm._graph.types import schema_name
+from pzkm.passes._builtin.chains import fixed_target
+from pzkm.passes._engine.facts import Fact, numbers
+from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
+from pzkm.passes._engine.sweep import Rewrite, Sweep
+
+# Operators that are repeatable, and that the reference evaluator computes as runtimes do, in any opset.
+# Missing on purpose: random ones, quantization, and those with ties or rounding rules, such as Resize.
+_FOLDED = frozenset(
+    """
+    Abs Acos Acosh Add And ArgMax ArgMin Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr
+    BitwiseXor Cast Ceil Clip Compress Concat ConstantOfShape Cos Cosh CumSum DepthToSpace Div Einsum Elu
+    Equal Erf Exp Expand EyeLike Flatten Floor Gather GatherElements GatherND Gelu Gemm Greater
+    GreaterOrEqual HardSigmoid HardSwish Identity IsInf IsNaN LeakyRelu Less LessOrEqual Log LogSoftmax
+    MatMul Max Mean Min Mod Mul Neg NonZero Not OneHot Or Pad Pow Range Reciprocal ReduceL1 ReduceL2
+    ReduceLogSum ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare Relu Reshape Round
+    ScatterElements ScatterND Shape Sigmoid Sign Sin Sinh Size Slice Softmax Softplus Softsign SpaceToDepth
+    Split Sqrt Squeeze Sub Sum Tan Tanh Tile Transpose Trilu Unsqueeze Where Xor
+    """.split()  # noqa: SIM905
+)
+_HALVES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
+_PLAIN_ELEMENTS = _HALVES | {
+    elements.BY_NAME[name].onnx
+    for name in ("bool", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
+}
+# The output of these has no size before they have run, but at most a few times that of their input.
+_SIZED_BY_VALUES = frozenset({"NonZero", "Compress"})
+_NAN_DEPENDENT = frozenset(
+    {"ArgMax", "ArgMin", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign"}
+)
+
+
+def _fold(work: Sweep, node: Node) -> None:
+    op = work.op(node)
+    if not op or node.subgraphs:
+        return
+    outputs = node.writes
+    if op == "Constant":
+        if not work.is_kept(outputs[0]) and (tensor := work.constant(outputs[0])) is not None:
+            _replace(work, node, [tensor])
+        return
+    facts = [work.facts[value] for value in outputs]
+    if op == "Identity" and work.is_kept(outputs[0]) and work.constant(node.inputs[0]) is not None:
+        return
+    if not outputs or not all(map(_can_hold, (work,) * len(facts), outputs, facts)):
+        return
+    arrays = _from_items(facts)
+    if arrays is None and op in _FOLDED and _is_constant(work, node):
+        arrays = _evaluate(work, node, facts)
+    if arrays is not None:
+        tensors = [work.doc.tensor("", array) for array in arrays]
+        # A weight that was only transposed or cast is still the weight that its notes describe.
+        if (source := work.constant(operand(node, 0))) is not None:
+            inherit_notes(tensors[0], source)
+        _replace(work, node, tensors)
+    elif op == "Reshape":
+        _fix_target(work, node)
+    elif op == "CastLike" and work.constant(node.inputs[0]) is not None:
+        options = {entry.name: attribute(node, entry.name) for entry in node.proto.attribute}
+        work.become(node, "Cast", node.inputs[:1], to=facts[0].element, **options)
+
+
+def _is_constant(work: Sweep, node: Node) -> bool:
+    return all(value is None or work.constant(value) is not None for value in node.inputs)
+
+
+def _can_hold(work: Sweep, value: Value, fact: Fact) -> bool:
+    """Whether the value can be stored. An output needs a Constant node, which once took only floats."""
+    if fact.element not in _PLAIN_ELEMENTS:
+        return False
+    if not work.is_kept(value):
+        return True
+    constant = operator("Constant", "", work.opset())
+    return constant is not None and schema_name(fact.type_proto()) in constant.outputs[0].allowed
+
+
+def _from_items(facts: list[Fact]) -> list[Array] | None:
+    arrays = []
+    for fact in facts:
+        if (items := numbers(fact.items)) is None:
+            return None
+        arrays.append(np.array(items, _dtype(fact)).reshape(numbers(fact.dims) or ()))
+    return arrays
+
+
+def _dtype(fact: Fact) -> np.dtype[np.generic]:
+    return np.dtype(elements.BY_ONNX[fact.element].dtype())
+
+
+def _bytes(facts: list[Fact]) -> int | None:
+    if not all(fact.size is not None and fact.element in _PLAIN_ELEMENTS for fact in facts):
+        return None
+    return sum((fact.size or 0) * _dtype(fact).itemsize for fact in facts)
+
+
+def _evaluate(work: Sweep, node: Node, facts: list[Fact]) -> list[Array] | None:
+    op, given = node.proto.op_type, [work.facts[value] for value in filter(None, node.inputs)]
+    size, read = _bytes(facts), _bytes(given)
+    if read is None or not _is_portable(work, node, given):
+        return None
+    if size is None:
+        if op not in _SIZED_BY_VALUES or read > 4096:
+            return None
+    elif not (work.affords(size, node) or _affords_together(work, node)):
+        return None
+    inputs = [work.array(value) for value in node.inputs]
+    if op in _NAN_DEPENDENT and any(array is not None and (array != array).any() for array in inputs):
+        return None
+    # Runtimes calculate with 16-bit floats in float32, and round once.
+    widen = given[0].element in _HALVES and op not in ("Transpose", "Reshape", "Concat", "Slice", "Gather")
+    if widen:
+        half = _dtype(given[0])
+        inputs = [a.astype(np.float32) if a is not None and a.dtype == half else a for a in inputs]
+    arrays = work.facts.evaluator.run(node, inputs)
+    if arrays is None or len(arrays) != len(facts):
+        return None
+    for place, (array, fact) in enumerate(zip(arrays, facts, strict=True)):
+        if widen and fact.element in _HALVES:
+            with np.errstate(over="ignore"):
+                arrays[place] = array = array.astype(_dtype(fact))
+        if array.dtype != _dtype(fact) or numbers(fact.dims) not in (None, array.shape):
+            return None
+    return arrays if size is not None or work.affords(sum(a.nbytes for a in arrays), node) else None
+
+
+def _is_portable(work: Sweep, node: Node, given: list[Fact]) -> bool:
+    """Whether the reference evaluator follows the specification, and runtimes, for this use."""
+    op, first = node.proto.op_type, given[0]
+    rank, is_float = len(first.dims or ()), _dtype(first).kind not in "iub"
+    if op in ("Softmax", "LogSoftmax") and work.opset() < 13:  # these flattened from `axis` on
+        return attribute(node, "axis", 1 if rank == 2 else None) in (-1, rank - 1)
+    if op.startswith("Reduce") and first.size == 0:
+        return False
+    if op in ("ReduceMean", "ReduceL2", "ReduceLogSum", "Mean", "Gemm", "Erf"):
+        return is_float
+    if op == "Pow":
+        return is_float or given[1].element == first.element
+    if op == "Pad":
+        pads = work.facts.integers(node, 1, "pads")
+        return (
+            pads is not None and min(pads, default=0) >= 0 and attribute(node, "mode") in (None, b"constant")
+        )
+    if op == "NonZero":
+        return rank > 0
+    return True
+
+
+def _affords_together(work: Sweep, node: Node) -> bool:
+    """Whether the node is one of a few that cut up a weight, and their parts are no larger than it."""
+    readers = work.readers[node.inputs[0]] if node.inputs[0] is not None else {}
+    if not 1 < len(readers) <= 16:
+        return False
+    if not all(work.op(reader) in ("Slice", "Gather") and _is_constant(work, reader) for reader in readers):
+        return False
+    for reader in readers:
+        work.facts.visit(reader)
+    size = _bytes([work.facts[reader.outputs[0]] for reader in readers])
+    return size is not None and work.affords(size, *readers)
+
+
+def _replace(work: Sweep, node: Node, tensors: list[TensorProto]) -> None:
+    """Make the node's outputs the given constants."""
+    for value, tensor in zip(node.writes, tensors, strict=True):
+        inherit_notes(tensor, node.proto)
+        if work.is_kept(value):
+            # Not every runtime accepts an initializer as the output of a graph.
+            work.new_node(node.scope, "Constant", [], value, value=tensor)
+        else:
+            value.producer = None
+            work.store(value, tensor)
+        work.facts.forget(value)
+    outputs = node.writes
+    work.remove(node)
+    work.collect(outputs)
+
+
+def _fix_target(work: Sweep, node: Node) -> None:
+    """Give a Reshape whose target is computed from its input's shape a constant one."""
+    data, target = node.inputs[0], operand(node, 1)
+    if target is None or work.constant(target) is not None:
+        return
+    terms, dims = work.facts[target].items, work.facts[data].dims
+    if terms is None or (attribute(node, "allowzero") and 0 in terms):
+        return
+    if (fixed := fixed_target(terms, dims)) is not None:
+        shape = work.new_constant(node.scope, f"{target.name}_fixed", np.array(fixed, np.int64))
+        work.become(node, "Reshape", [data, shape])
+
+
+FOLD_CONSTANTS = Rewrite("Compute what is known before the model runs, partly known shapes included.", _fold)

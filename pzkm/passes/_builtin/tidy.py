@@ -1,0 +1,95 @@
+"""Opt-in passes that change names, order, notes or structure, but no computation."""
+
+from __future__ import annotations
+
+from google.protobuf.message import Message
+from onnx import ModelProto, inliner
+
+from pzkm._errors import PzkmError, printable, warn
+from pzkm._graph.index import Index
+from pzkm._graph.infer import ONNX_ERRORS
+from pzkm._graph.order import sort_nodes as sort_index
+from pzkm._graph.rewire import Names
+from pzkm.converters.document import Document
+from pzkm.passes._builtin.shapes import INFER_SHAPES
+from pzkm.passes._engine.sweep import run_rewrites
+from pzkm.passes._engine.workspace import Workspace
+
+
+def unique_node_names(doc: Document) -> Document:
+    """Give every node a name of its own. The first node with a name keeps it."""
+    index = Index(doc.proto)
+    names, seen = Names.of_nodes(index), {""}
+    for node in index.nodes():
+        proto = node.proto
+        if proto.name in seen:
+            proto.name = names.fresh(proto.name or proto.op_type)
+        seen.add(proto.name)
+    return doc
+
+
+def sort_nodes(doc: Document) -> Document:
+    """Put nodes in running order. Those that are in order stay where they are."""
+    work = Workspace(doc)  # sorts the graphs, and renames what would then be shadowed
+    sort_index(work.index)
+    return doc
+
+
+def inline_functions(doc: Document) -> Document:
+    """Replace each call of one of the model's own functions by its body."""
+    if not doc.proto.functions:
+        return doc
+    sort_nodes(doc)
+    try:
+        model = inliner.inline_local_functions(doc.proto)
+        if _calls(model):  # of functions written for another opset
+            model = inliner.inline_local_functions(_typed(doc.with_proto(model)), convert_version=True)
+    except ONNX_ERRORS as error:
+        raise PzkmError(f"ONNX cannot inline the functions: {printable(str(error)[:300])}") from error
+    if calls := _calls(model):
+        warn(f"{calls} function calls were not inlined, since ONNX cannot convert them to the model's opsets")
+    return doc.with_proto(model)
+
+
+def _calls(model: ModelProto) -> int:
+    index = Index(model)
+    return sum(index.callee(node) is not None for scope in index.main.inward() for node in scope.nodes)
+
+
+def _typed(doc: Document) -> ModelProto:
+    """Return the model with the types that ONNX's version converter needs."""
+    run_rewrites(doc, {"infer_shapes": INFER_SHAPES})
+    return doc.proto
+
+
+def strip_docs(doc: Document) -> Document:
+    """Remove doc strings everywhere, and the metadata of nodes and tensors. The model's metadata stays."""
+    pending: list[Message] = [doc.proto]
+    while pending:
+        message = pending.pop()
+        for field in message.DESCRIPTOR.fields:
+            if field.name == "doc_string" or (field.name == "metadata_props" and message is not doc.proto):
+                message.ClearField(field.name)
+            elif field.message_type is not None and field.message_type.name in _ANNOTATED:
+                inner = getattr(message, field.name)
+                if not isinstance(inner, Message):
+                    pending += inner
+                elif message.HasField(field.name):
+                    pending.append(inner)
+    return doc
+
+
+# The messages that hold notes, or lead to one that does.
+_ANNOTATED = frozenset(
+    f"{name}Proto"
+    for name in (
+        "Graph",
+        "Function",
+        "TrainingInfo",
+        "Node",
+        "Attribute",
+        "Tensor",
+        "SparseTensor",
+        "ValueInfo",
+    )
+)

@@ -1,0 +1,121 @@
+"""The passes that can be asked for by name: built in, registered by imported code, or installed."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import partial
+from importlib import metadata
+
+from pzkm._errors import PzkmError, quoted, suggest
+from pzkm.converters.document import Document
+from pzkm.passes._builtin import branches, chains, duplicates, fold, fuse, no_ops, shapes, tidy, unused
+from pzkm.passes._builtin.float16 import TO_FLOAT16
+from pzkm.passes._builtin.onnxscript import Onnxscript
+from pzkm.passes._custom import custom_step, summary
+from pzkm.passes._engine.sweep import Rewrite, run_rewrites
+from pzkm.passes._loading import installed_step
+from pzkm.passes._registry import REGISTERED
+from pzkm.passes._step import Group, Outcome, Step, simple_step
+
+ENTRY_POINTS = "pzkm.passes"
+
+#: The default pipeline. At each node they are tried in this order, until none changes anything.
+DEFAULT = {
+    "infer_shapes": shapes.INFER_SHAPES,
+    "remove_unused": unused.REMOVE_UNUSED,
+    "fold_constants": fold.FOLD_CONSTANTS,
+    "inline_constant_ifs": branches.INLINE_CONSTANT_IFS,
+    "remove_no_ops": no_ops.REMOVE_NO_OPS,
+    "merge_equal_weights": duplicates.MERGE_EQUAL_WEIGHTS,
+    "merge_common_subexpressions": duplicates.MERGE_COMMON_SUBEXPRESSIONS,
+    "merge_transposes": chains.MERGE_TRANSPOSES,
+    "merge_reshapes": chains.MERGE_RESHAPES,
+    "merge_slices": chains.MERGE_SLICES,
+    "fuse_conv_batchnorm": fuse.FUSE_CONV_BATCHNORM,
+    "fuse_matmul_add": fuse.FUSE_MATMUL_ADD,
+    "fuse_pad_conv": fuse.FUSE_PAD_CONV,
+}
+
+
+def _together(name: str, description: str, rewrites: dict[str, Rewrite]) -> Step:
+    return Step(name, description, partial(_rewrite, rewrites))
+
+
+def _rewrite(rewrites: dict[str, Rewrite], doc: Document) -> Outcome:
+    return doc, run_rewrites(doc, rewrites)
+
+
+def _alone(name: str, rewrite: Rewrite) -> Step:
+    return _together(name, rewrite.description, {name: rewrite})
+
+
+_BUILT_IN: dict[str, list[Step | Group]] = {
+    "Pipelines": [
+        _together("default", "Run the passes of the default pipeline until nothing changes.", DEFAULT),
+        _together("simplify", "The same as default.", DEFAULT),
+        _together(
+            "clean_up",
+            "Run remove_unused and remove_no_ops.",
+            {name: DEFAULT[name] for name in ("remove_unused", "remove_no_ops")},
+        ),
+        Group("none", "Change nothing.", ()),
+    ],
+    "Default pipeline": [_alone(name, rewrite) for name, rewrite in DEFAULT.items()],
+    "Opt-in": [
+        _alone("to_float16", TO_FLOAT16),
+        *(
+            simple_step(function.__name__, summary(function), function)
+            for function in (tidy.unique_node_names, tidy.sort_nodes, tidy.inline_functions, tidy.strip_docs)
+        ),
+        custom_step("onnxscript", Onnxscript, located=False),
+    ],
+}
+_BY_NAME = {step.name: step for steps in _BUILT_IN.values() for step in steps}
+
+
+def is_built_in(name: str) -> bool:
+    return name in _BY_NAME
+
+
+def find(name: str, also: Iterable[str] = ()) -> Step | Group:
+    """Return the pass of that name. Of installed packages, only the one that offers it is imported.
+
+    `also` are further names to suggest.
+    """
+    if name in _BY_NAME:
+        return _BY_NAME[name]
+    if name in REGISTERED:
+        return custom_step(name, REGISTERED[name])
+    entries = metadata.entry_points(group=ENTRY_POINTS)
+    if name in entries.names:
+        return installed_step(entries[name])
+    # A package may register more passes than it has entry points.
+    for step in _others():
+        if step.name == name:
+            return step
+    if name.lower().endswith(".py"):
+        raise PzkmError(f"there is no pass {quoted(name)}; give a file with --custom-pass")
+    hint = suggest(name, [*_BY_NAME, *REGISTERED, *entries.names, *also])
+    raise PzkmError(f"there is no pass {quoted(name)}{hint or '; `pzkm passes` lists them'}")
+
+
+def _others() -> list[Step | Group]:
+    """Return the installed and the registered passes. One that cannot be loaded says so."""
+    steps: dict[str, Step | Group] = {}
+    for entry in metadata.entry_points(group=ENTRY_POINTS):
+        try:
+            steps[entry.name] = installed_step(entry)
+        except PzkmError as error:
+            steps[entry.name] = Group(entry.name, f"Unusable: {error}", ())
+    steps |= {name: custom_step(name, cls) for name, cls in REGISTERED.items()}
+    return [step for name, step in steps.items() if name not in _BY_NAME]
+
+
+def sections() -> dict[str, list[Step | Group]]:
+    """Return every pass under a heading. Imports the installed ones."""
+    return {**_BUILT_IN, "Installed": _others()}
+
+
+def available() -> dict[str, str]:
+    """Return the description of every name that `find` knows."""
+    return {step.name: step.description for steps in sections().values() for step in steps}

@@ -1,0 +1,25 @@
+"""Which nodes give another result on every run."""
+
+from __future__ import annotations
+
+from pzkm._graph.index import Node
+from pzkm._graph.operators import operator_of
+from pzkm.passes._engine.nodes import attribute, operand
+from pzkm.passes._engine.workspace import Workspace
+
+
+def takes_seed(node: Node) -> bool:
+    """Whether the operator can draw random numbers. ONNX gives each that can a `seed` attribute."""
+    operator = operator_of(node)
+    return operator is not None and "seed" in operator.attributes
+
+
+def is_random(work: Workspace, node: Node) -> bool:
+    if not node.is_op("Dropout"):
+        return takes_seed(node)
+    if node.scope.opsets.get("", 0) < 7:
+        return not attribute(node, "is_test")
+    if operand(node, 2) is None:
+        return False
+    training = work.array(operand(node, 2), 1)
+    return training is None or bool(training.any())

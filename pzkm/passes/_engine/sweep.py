@@ -1,0 +1,147 @@
+"""Running rewrites over a graph until none applies."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Collection, Hashable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from time import perf_counter
+from typing import Any
+
+from pzkm._graph.index import Node, Scope, collector_paused
+from pzkm.converters.document import Document
+from pzkm.passes._engine.analysis import Analysis
+from pzkm.passes._engine.commit import commit
+from pzkm.passes._engine.workspace import Workspace
+from pzkm.passes._measure import count_nodes, model_bytes
+from pzkm.passes._report import PassReport
+
+# Every rewrite simplifies, and one round follows a chain of them to its end, so real models need three.
+_MOST_ROUNDS = 50
+
+
+class Sweep(Workspace):
+    """What a rewrite works with: the graph, the facts about it, and the round's memory."""
+
+    def __init__(self, doc: Document, alone: bool) -> None:
+        super().__init__(doc)
+        #: Whether the one pass was asked for by name, rather than as a part of a pipeline.
+        self.alone = alone
+        #: Where rewrites keep what they have met in this round. It may have been removed since.
+        self.seen: dict[Hashable, Any] = {}
+        #: The same, for all rounds.
+        self.known: dict[Hashable, Any] = {}
+
+    @cached_property
+    def facts(self) -> Analysis:
+        return Analysis(self)
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """A built-in pass that can share its walks over the graph with others."""
+
+    description: str
+    #: Called on each node of `ops` (on every node if that is empty), in running order.
+    at_node: Callable[[Sweep, Node], None] | None = None
+    ops: Collection[str] = ()
+    before: Callable[[Sweep], None] | None = None
+    after: Callable[[Sweep], None] | None = None
+    needs_facts: bool = True
+
+
+def run_rewrites(doc: Document, rewrites: dict[str, Rewrite]) -> list[PassReport]:
+    """Apply `rewrites` to `doc` in place, together, to a fixed point. Returns each one's share."""
+    with collector_paused():
+        return _Run(doc, rewrites).finish()
+
+
+@dataclass
+class _Account:
+    rewrite: Rewrite
+    nodes: int = 0
+    bytes: int = 0
+    seconds: float = 0.0
+
+
+class _Run:
+    def __init__(self, doc: Document, rewrites: dict[str, Rewrite]) -> None:
+        self._start = perf_counter()
+        self._work = work = Sweep(doc, alone=len(rewrites) == 1)
+        self._nodes, self._bytes = work.nodes, work.bytes
+        self._accounts = {name: _Account(rewrite) for name, rewrite in rewrites.items()}
+        self._facts = work.facts if any(rewrite.needs_facts for rewrite in rewrites.values()) else None
+        self._by_op: dict[str, Sequence[_Account]] = {}
+
+    def finish(self) -> list[PassReport]:
+        work, accounts = self._work, list(self._accounts.values())
+        for account in accounts:
+            if account.rewrite.before:
+                self._charge(account, account.rewrite.before)
+        for _ in range(_MOST_ROUNDS):
+            changes = work.changes
+            work.seen.clear()
+            self._walk(work.main)
+            if work.changes == changes:
+                break
+        for account in reversed(accounts):
+            if account.rewrite.after:
+                self._charge(account, account.rewrite.after)
+        commit(work)
+        return self._reports(accounts)
+
+    def _reports(self, accounts: list[_Account]) -> list[PassReport]:
+        # The first pass bears the walks and the inference; the busiest, the bytes of changed names.
+        accounts[0].seconds += perf_counter() - self._start - sum(account.seconds for account in accounts)
+        busiest = max(accounts, key=lambda account: abs(account.bytes))
+        busiest.nodes += count_nodes(self._work.doc.proto) - self._work.nodes
+        busiest.bytes += model_bytes(self._work.doc) - self._work.bytes
+        reports, nodes, size = [], self._nodes, self._bytes
+        for name, account in self._accounts.items():
+            after = nodes + account.nodes, size + account.bytes
+            reports.append(PassReport(name, nodes, after[0], size, after[1], account.seconds))
+            nodes, size = after
+        return reports
+
+    def _charge(self, account: _Account, action: Callable[..., None], *arguments: Node) -> None:
+        work = self._work
+        nodes, size, start = work.nodes, work.bytes, perf_counter()
+        action(work, *arguments)
+        account.seconds += perf_counter() - start
+        account.nodes += work.nodes - nodes
+        account.bytes += work.bytes - size
+
+    def _walk(self, scope: Scope) -> None:
+        work = self._work
+        pending, done = scope.nodes[::-1], []
+        while pending:
+            node = pending.pop()
+            if node in work.gone:
+                continue
+            for inner in node.subgraphs:
+                self._walk(inner)
+            if self._rewrite(node):
+                # What has changed is looked at again, so that the next node meets its final form.
+                pending += (node, *reversed(work.inserted))
+                work.inserted.clear()
+            else:
+                done.append(node)
+        scope.nodes = done
+
+    def _rewrite(self, node: Node) -> bool:
+        work = self._work
+        if self._facts is not None:
+            self._facts.visit(node)
+        op, changes = work.op(node), work.changes
+        if op not in self._by_op:
+            self._by_op[op] = [
+                account
+                for account in self._accounts.values()
+                if account.rewrite.at_node and (not account.rewrite.ops or op in account.rewrite.ops)
+            ]
+        for account in self._by_op[op]:
+            assert account.rewrite.at_node is not None
+            self._charge(account, account.rewrite.at_node, node)
+            if work.changes != changes:
+                return True
+        return False

@@ -1,0 +1,48 @@
+"""A pass as the pipeline sees it, whether it is built in or a user's."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from time import perf_counter
+
+from pzkm.converters.document import Document
+from pzkm.passes._measure import count_nodes, model_bytes
+from pzkm.passes._report import PassReport
+
+Outcome = tuple[Document, list[PassReport]]
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    description: str
+    #: May change the document that it is given.
+    run: Callable[[Document], Outcome]
+    #: For a user's pass, where it is written: "my_pass.py:12".
+    place: str | None = None
+    #: How to word a fault that it leaves, if the pass itself is not the cause.
+    blame: str | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """A name for steps that run in turn."""
+
+    name: str
+    description: str
+    steps: tuple[Step, ...]
+
+
+def simple_step(
+    name: str, description: str, change: Callable[[Document], Document], place: str | None = None
+) -> Step:
+    """Return a step that calls `change`, and measures the model before and after."""
+
+    def run(doc: Document) -> Outcome:
+        nodes, size, start = count_nodes(doc.proto), model_bytes(doc), perf_counter()
+        doc = change(doc)
+        seconds = perf_counter() - start
+        return doc, [PassReport(name, nodes, count_nodes(doc.proto), size, model_bytes(doc), seconds)]
+
+    return Step(name, description, run, place)
