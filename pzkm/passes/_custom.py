@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
@@ -18,6 +19,9 @@ from pzkm._graph.order import running_order, sort_nodes
 from pzkm.converters.document import Document, all_tensors
 from pzkm.passes._blame import blamed, definition, failure
 from pzkm.passes._step import Step, simple_step
+
+#: By name. Tensors in attributes often have none, so those of one name are kept in order.
+_References = dict[str, deque[TensorProto]]
 
 _NO_WEIGHTS = " (it has needs_weights = False, so large tensors hold no data)"
 
@@ -44,7 +48,7 @@ def custom_step(
 
     def change(doc: Document) -> Document:
         with context(), blamed(what, file, place):
-            call = code() if inspect.isclass(code) else code
+            call: Any = code() if inspect.isclass(code) else code
         needs_weights = getattr(call, "needs_weights", True)
         was_sorted = all(running_order(scope) == scope.nodes for scope in Index(doc.proto).scopes)
         references = _load_weights(doc, everything=needs_weights)
@@ -66,28 +70,26 @@ def custom_step(
     return simple_step(name, summary(code), change, place)
 
 
-def _load_weights(doc: Document, everything: bool) -> dict[str, list[TensorProto]]:
+def _load_weights(doc: Document, everything: bool) -> _References:
     """Give references their data: all, or only the small ones. Returns what they were, by name."""
-    references: dict[str, list[TensorProto]] = {}
+    references: _References = defaultdict(deque)
     for tensor in all_tensors(doc.proto):
         if doc.is_reference(tensor) and (everything or doc.nbytes(tensor) < SMALL):
             reference = TensorProto()
             reference.CopyFrom(tensor)
-            references.setdefault(tensor.name, []).append(reference)
+            references[tensor.name].append(reference)
             doc.materialize(tensor)
     return references
 
 
-def _unload_weights(doc: Document, model: ModelProto, references: dict[str, list[TensorProto]]) -> Document:
+def _unload_weights(doc: Document, model: ModelProto, references: _References) -> Document:
     """Return a document for a pass's result that holds no weights.
 
     A weight that is as it was becomes its old reference again, and so stays in external data if it was there.
     """
-    for olds in references.values():
-        olds.reverse()
     for tensor in all_tensors(model):
         olds = references.get(tensor.name)
-        old = olds.pop() if olds else None
+        old = olds.popleft() if olds else None
         if doc.is_reference(tensor):
             _check_size(tensor, doc.nbytes(tensor))
         elif tensor.data_location == TensorProto.EXTERNAL:

@@ -4,23 +4,20 @@ from __future__ import annotations
 
 import copy
 import os
-from collections import Counter
 from collections.abc import Iterable, Sequence
+from functools import partial
 
-from onnx import checker
-
-from pzkm._errors import PzkmError, StrPath, about, printable, quoted
-from pzkm._graph.check import Problem, new_problems, problems
-from pzkm._graph.infer import ONNX_ERRORS
+from pzkm._errors import PzkmError, StrPath, about, quoted
 from pzkm.converters.document import Document
 from pzkm.passes import _catalog
 from pzkm.passes._blame import failure
+from pzkm.passes._builtin.shapes import InputShapes, fix_input_shapes
 from pzkm.passes._custom import custom_step
+from pzkm.passes._faults import forget_inherited_shapes, new_fault
 from pzkm.passes._loading import load_file, name_of
-from pzkm.passes._measure import bodies
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport
-from pzkm.passes._step import Group, Outcome, Step
+from pzkm.passes._step import Group, Outcome, Step, simple_step
 
 
 def plan(passes: Iterable[str | Pass], custom: Iterable[StrPath | Pass] = ()) -> list[Step]:
@@ -57,47 +54,36 @@ def run_passes(doc: Document, names: Iterable[str]) -> Document:
     return run_steps(doc, plan(names))[0]
 
 
-def run_steps(doc: Document, steps: Sequence[Step]) -> Outcome:
+def run_steps(doc: Document, steps: Sequence[Step], input_shapes: InputShapes | None = None) -> Outcome:
     """Return the model after `steps`, and what each did. Raises if one adds a fault to the graph."""
     reports: list[PassReport] = []
     with about(doc.path):
+        if input_shapes:
+            # A branch that these shapes never take may not fit them, so a simplifier gets to remove it first.
+            first = [step for step in steps[:1] if step.place is None]
+            doc, reports = _run_checked(doc, [_shape_step(input_shapes), *first], shaped=True)
+            steps = steps[len(first) :]
         for step in steps:
-            before = doc
-            doc, done = step.run(doc.with_proto(copy.deepcopy(doc.proto)))
+            doc, done = _run_checked(doc, [step])
             reports += done
-            if fault := _new_fault(before, doc, strict=step.place is not None):
-                raise failure(
-                    step.place, f"{step.blame or f'pass {quoted(step.name)} broke the graph'}: {fault}"
-                )
     return doc, reports
 
 
-def _new_fault(before: Document, after: Document, strict: bool) -> str | None:
-    """Describe what is wrong with `after` and was not with `before`, which is examined only if need be."""
-    found: list[Problem] = problems(after)
-    if found := found and new_problems(problems(before), found):
-        return found[0].message + (f" (and {len(found) - 1} more)" if found[1:] else "")
-    for objection in (_no_outputs, _repeated_node_name, _checker_objection) if strict else ():
-        if (fault := objection(after)) and not objection(before):
-            return fault
-    return None
+def _shape_step(shapes: InputShapes) -> Step:
+    return simple_step("input_shapes", "", partial(fix_input_shapes, shapes=shapes))
 
 
-def _no_outputs(doc: Document) -> str | None:
-    return None if doc.proto.graph.output else "the model has no outputs"
-
-
-def _repeated_node_name(doc: Document) -> str | None:
-    for body in bodies(doc.proto):
-        for name, count in Counter(node.name for node in body.node if node.name).most_common(1):
-            if count > 1:
-                return f"{count} nodes are named {quoted(name)}, which ONNX Runtime refuses"
-    return None
-
-
-def _checker_objection(doc: Document) -> str | None:
-    try:
-        checker.check_model(doc.proto)
-    except ONNX_ERRORS as error:
-        return f"ONNX's checker says: {printable(' '.join(str(error).split())[:300])}"
-    return None
+def _run_checked(before: Document, steps: list[Step], shaped: bool = False) -> Outcome:
+    doc, reports = before.with_proto(copy.deepcopy(before.proto)), []
+    for step in steps:
+        doc, done = step.run(doc)
+        reports += done
+    fault = new_fault(before, doc, strict=step.place is not None)
+    # A pass that changes a shape cannot be expected to update what was inferred from it.
+    if fault and not shaped and forget_inherited_shapes(before, doc):
+        fault = new_fault(before, doc, strict=step.place is not None)
+    if fault and shaped:
+        raise PzkmError(f"the model does not work with the given input shapes: {fault}")
+    if fault:
+        raise failure(step.place, f"pass {quoted(step.name)} broke the graph: {fault}")
+    return doc, reports

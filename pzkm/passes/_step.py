@@ -21,8 +21,6 @@ class Step:
     run: Callable[[Document], Outcome]
     #: For a user's pass, where it is written: "my_pass.py:12".
     place: str | None = None
-    #: How to word a fault that it leaves, if the pass itself is not the cause.
-    blame: str | None = None
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Hashable
 
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto
 
+from pzkm._format.blobs import SMALL
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import operator_of
+from pzkm.converters.document import Document
 from pzkm.passes._engine.nodes import inherit_notes
 from pzkm.passes._engine.randomness import is_random
 from pzkm.passes._engine.sweep import Rewrite, Sweep
@@ -16,7 +18,7 @@ from pzkm.passes._engine.sweep import Rewrite, Sweep
 # Runtimes fuse each of these with its one neighbour into an integer kernel, so copies are deliberate.
 _QUANTIZING = frozenset({"QuantizeLinear", "DequantizeLinear"})
 _COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
-_LARGE = 1024
+_HEAD = 128
 
 
 def _is_repeatable(work: Sweep, node: Node) -> bool:
@@ -83,7 +85,7 @@ def _merge_weights(work: Sweep, node: Node) -> None:
         work.known[value] = True
         if work.constant(value) is None or work.is_kept(value):
             continue
-        twin = _file(work, value)
+        twin = _first_equal(work, value)
         if twin is not value:
             if twin.scope not in value.scope.outward():
                 work.move(twin, work.main)
@@ -91,32 +93,33 @@ def _merge_weights(work: Sweep, node: Node) -> None:
             work.collect([value])
 
 
-def _file(work: Sweep, value: Value) -> Value:
+def _first_equal(work: Sweep, value: Value) -> Value:
     """Return the first weight that equals `value`, which may be itself.
 
     Weights are told apart by type and shape, then by their first bytes, and only then read in full.
     """
     tensor = _tensor(value)
+    holders: list[TensorProto | ValueInfoProto] = [tensor, *value.infos]
     notes = tuple(
         (holder.doc_string, *(entry.SerializeToString() for entry in holder.metadata_props))
-        for holder in (tensor, *value.infos)
-        if holder.doc_string or holder.metadata_props  # type: ignore[attr-defined]
+        for holder in holders
+        if holder.doc_string or holder.metadata_props
     )
     # Small constants stay in their own graph, where shape inference can see them.
-    place = value.scope if work.doc.nbytes(tensor) < _LARGE else None
+    place = value.scope if work.doc.nbytes(tensor) < SMALL else None
     key: Hashable = ("weight", place, tensor.data_type, tuple(tensor.dims), notes)
-    for depth in range(3):
+    for examine in (_head, _digest):
         other = work.known.get(key)
         if other is None or other in work.gone:
-            work.known[key] = value
-            return value
-        if depth == 2:
-            return other  # type: ignore[no-any-return]
+            break
         if isinstance(other, Value):
-            work.known[key, _digest(work, _tensor(other), whole=depth == 1)] = other
+            work.known[key, examine(work.doc, _tensor(other))] = other
             work.known[key] = "divided"
-        key = (key, _digest(work, tensor, whole=depth == 1))
-    raise AssertionError
+        key = (key, examine(work.doc, tensor))
+    first: Value | None = work.known.get(key)
+    if first is None or first in work.gone:
+        first = work.known[key] = value
+    return first
 
 
 def _tensor(value: Value) -> TensorProto:
@@ -124,13 +127,16 @@ def _tensor(value: Value) -> TensorProto:
     return value.initializer
 
 
-def _digest(work: Sweep, tensor: TensorProto, whole: bool) -> Hashable:
-    if tensor.data_type == TensorProto.STRING:
-        return tuple(work.doc.array(tensor).flat) if whole else None
+def _head(doc: Document, tensor: TensorProto) -> bytes:
+    reference = doc.reference(tensor)
+    # Where the bytes lie in a file as they are, a sample starts with them and spares reading a chunk.
+    sample = reference.blob.sample() if reference else None
+    return bytes((sample if isinstance(sample, bytes) else next(doc.chunks(tensor), b""))[:_HEAD])
+
+
+def _digest(doc: Document, tensor: TensorProto) -> bytes:
     digest = hashlib.sha256()
-    for chunk in work.doc.chunks(tensor):
-        if not whole:
-            return bytes(memoryview(chunk)[:_LARGE])
+    for chunk in doc.chunks(tensor):
         digest.update(chunk)
     return digest.digest()
 

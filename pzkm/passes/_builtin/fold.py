@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import copy
+import math
+
 import numpy as np
 from onnx import TensorProto
 
@@ -12,8 +15,10 @@ from pzkm._graph.operators import operator
 from pzkm._graph.types import schema_name
 from pzkm.passes._builtin.chains import fixed_target
 from pzkm.passes._engine.facts import Fact, numbers
+from pzkm.passes._engine.items import KEEP_ORDER
 from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
 from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.workspace import MOST_BYTES_READ
 
 # Operators that are repeatable, and that the reference evaluator computes as runtimes do, in any opset.
 # Missing on purpose: random ones, quantization, and those with ties or rounding rules, such as Resize.
@@ -53,7 +58,10 @@ def _fold(work: Sweep, node: Node) -> None:
     facts = [work.facts[value] for value in outputs]
     if op == "Identity" and work.is_kept(outputs[0]) and work.constant(node.inputs[0]) is not None:
         return
-    if not outputs or not all(map(_can_hold, (work,) * len(facts), outputs, facts)):
+    if not outputs or not all(_can_hold(work, *pair) for pair in zip(outputs, facts, strict=True)):
+        return
+    if op in KEEP_ORDER and (reshaped := _reshaped_reference(work, node, facts[0])) is not None:
+        _replace(work, node, [reshaped])
         return
     arrays = _from_items(facts)
     if arrays is None and op in _FOLDED and _is_constant(work, node):
@@ -69,6 +77,18 @@ def _fold(work: Sweep, node: Node) -> None:
     elif op == "CastLike" and work.constant(node.inputs[0]) is not None:
         options = {entry.name: attribute(node, entry.name) for entry in node.proto.attribute}
         work.become(node, "Cast", node.inputs[:1], to=facts[0].element, **options)
+
+
+def _reshaped_reference(work: Sweep, node: Node, fact: Fact) -> TensorProto | None:
+    """Return a weight under the node's output shape, without reading it."""
+    source, dims = work.constant(node.inputs[0]), numbers(fact.dims)
+    if source is None or dims is None or not work.doc.is_reference(source):
+        return None
+    if fact.size != math.prod(source.dims) or not work.affords(work.doc.nbytes(source), node):
+        return None
+    tensor = copy.deepcopy(source)
+    tensor.dims[:] = dims
+    return tensor
 
 
 def _is_constant(work: Sweep, node: Node) -> bool:
@@ -107,7 +127,7 @@ def _bytes(facts: list[Fact]) -> int | None:
 def _evaluate(work: Sweep, node: Node, facts: list[Fact]) -> list[Array] | None:
     op, given = node.proto.op_type, [work.facts[value] for value in filter(None, node.inputs)]
     size, read = _bytes(facts), _bytes(given)
-    if read is None or not _is_portable(work, node, given):
+    if read is None or read > MOST_BYTES_READ or not _is_portable(work, node, given):
         return None
     if size is None:
         if op not in _SIZED_BY_VALUES or read > 4096:
@@ -142,8 +162,10 @@ def _is_portable(work: Sweep, node: Node, given: list[Fact]) -> bool:
         return attribute(node, "axis", 1 if rank == 2 else None) in (-1, rank - 1)
     if op.startswith("Reduce") and first.size == 0:
         return False
-    if op in ("ReduceMean", "ReduceL2", "ReduceLogSum", "Mean", "Gemm", "Erf"):
+    if op in ("ReduceMean", "ReduceL2", "ReduceLogSum", "Mean", "Gemm"):
         return is_float
+    if op in ("Erf", "Gelu"):  # the evaluator works in float32
+        return is_float and first.element != TensorProto.DOUBLE
     if op == "Pow":
         return is_float or given[1].element == first.element
     if op == "Pad":

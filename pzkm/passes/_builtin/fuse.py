@@ -10,6 +10,7 @@ from onnx import TensorProto
 from pzkm._graph.index import Node
 from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
 from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.workspace import MOST_BYTES_READ
 
 # Runtimes have no Gemm for integers, though they have MatMul.
 _FLOATS = frozenset({TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16})
@@ -38,7 +39,8 @@ def _conv_batchnorm(work: Sweep, norm: Node) -> None:
     vectors = [*norm.inputs[1:], *filter(None, [bias])]
     if any(work.constant(value) is None or work.facts[value].dims != (channels,) for value in vectors):
         return
-    if not work.affords(work.doc.nbytes(tensor), conv, norm):
+    size = work.doc.nbytes(tensor)
+    if size > MOST_BYTES_READ or not work.affords(size, conv, norm):
         return
     scale, shift, mean, variance, *offset = (np.asarray(work.array(value), np.float64) for value in vectors)
     kernel = work.doc.array(tensor)

@@ -115,7 +115,7 @@ def _drop_empty_parts(work: Sweep, node: Node) -> None:
 
     def is_empty(value: Value | None) -> bool:
         dims = work.facts[value].dims or ()
-        return -len(dims) <= axis < len(dims) and dims[axis] == 0
+        return bool(-len(dims) <= axis < len(dims) and dims[axis] == 0)
 
     parts = [value for value in node.inputs if not is_empty(value)]
     if 0 < len(parts) < len(node.inputs):

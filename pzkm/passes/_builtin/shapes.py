@@ -14,7 +14,9 @@ from pzkm._graph.types import Shape, describe, set_shape, shape_of
 from pzkm.converters.document import Document
 from pzkm.passes._engine.facts import Term
 from pzkm.passes._engine.nodes import graph_of
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, Sweep, run_rewrites
+
+InputShapes = Mapping[str, Sequence[int | str]]
 
 _NOTE_BYTES = 4096
 
@@ -78,7 +80,7 @@ def _merge(declared: TypeProto, found: TypeProto, keep_names: bool) -> None:
         set_shape(declared, new)
 
 
-def fix_input_shapes(doc: Document, shapes: Mapping[str, Sequence[int | str]]) -> None:
+def fix_input_shapes(doc: Document, shapes: InputShapes) -> Document:
     """Give inputs these shapes, in place. Other inputs follow where they have a size of the same name."""
     graph = doc.proto.graph
     inputs = {info.name: info for info in graph.input}
@@ -110,6 +112,8 @@ def fix_input_shapes(doc: Document, shapes: Mapping[str, Sequence[int | str]]) -
         old = shape_of(info.type)
         if name not in shapes and name not in defaults and old and not agreed.keys().isdisjoint(old):
             set_shape(info.type, [agreed.get(size, size) if isinstance(size, str) else size for size in old])
+    run_rewrites(doc, {"": Rewrite("", after=partial(_record, inputs_changed=True))})
+    return doc
 
 
 def _checked(name: str, sizes: Sequence[int | str]) -> Shape:
@@ -126,5 +130,3 @@ def _checked(name: str, sizes: Sequence[int | str]) -> Shape:
 
 
 INFER_SHAPES = Rewrite("Record the type and shape of every tensor.", after=_record)
-#: Brings the declarations that a model has into line with its inputs' new shapes.
-UPDATE_SHAPES = Rewrite("", after=partial(_record, inputs_changed=True))

@@ -73,8 +73,11 @@ class Analysis:
             return UNKNOWN
         declared = fact_of(value.declared)
         owner = value.scope.owner
-        if value.is_input and owner is not None and not owner.is_op("Scan"):
-            return declared._replace(dims=None)  # what a loop carries may change shape on the way
+        if value.is_input and owner is not None:
+            # What a Loop carries may change its shape on the way, and even its rank.
+            return self._unnamed(
+                _rank_only(declared) if owner.is_op("Scan") else declared._replace(dims=None)
+            )
         fact = self._unnamed(declared)
         if owner is None:
             for symbol, name in zip(fact.dims or (), declared.dims or (), strict=True):
@@ -121,11 +124,11 @@ class Analysis:
         return fact._replace(dims=tuple(self.symbols.fresh() if size == "" else size for size in fact.dims))
 
     def _stated(self, node: Node, value: Value | None) -> Fact:
-        """Return the type of a function's or a custom operator's output, as runtimes would take it."""
+        """Return the type of a function's or a custom operator's output."""
         if value is None:
             return UNKNOWN
         if self._work.index.callee(node) is None:
-            return fact_of(value.declared)
+            return _rank_only(fact_of(value.declared))
         return fact_of(self._call_types.get(value))
 
     def _control_flow(self, node: Node) -> list[Fact]:
@@ -203,6 +206,11 @@ class Analysis:
         except ONNX_ERRORS:
             return []
         return [fact_of(found.get(name)) for name in proto.output]
+
+
+def _rank_only(fact: Fact) -> Fact:
+    """Doubt declared sizes: they outlive a change to the model's inputs, which a rank seldom does."""
+    return fact._replace(dims=fact.dims and ("",) * len(fact.dims))
 
 
 def _is_computed(value: Value | None) -> bool:

@@ -16,7 +16,8 @@ from pzkm.passes._engine.facts import Fact, Symbols, Term, Terms, is_size, numbe
 from pzkm.passes._engine.nodes import attribute
 from pzkm.passes._engine.workspace import Workspace
 
-_IN_ORDER = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
+#: These change a shape and leave the items as they lie.
+KEEP_ORDER = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
 _MOVING = frozenset({"Concat", "Gather", "Slice", "Split", "Transpose", "Expand", "Tile"})
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
@@ -78,7 +79,7 @@ class ItemTracker:
         return [tuple(pool[place] for place in places.flat) for places in self._moves[key] or ()]
 
     def _computed(self, op: str, node: Node, inputs: list[Fact], output: Fact) -> Terms | None:
-        if op in _IN_ORDER:
+        if op in KEEP_ORDER:
             return inputs[0].items
         if op == "Shape" and (dims := inputs[0].dims) is not None:
             return dims[attribute(node, "start", 0) : attribute(node, "end")]

@@ -21,6 +21,8 @@ from pzkm.passes._measure import count_nodes, model_bytes, node_bytes, tensor_by
 # Bytes by which one rewrite, and all of them together, may grow a model.
 _GROWTH_EACH = 4096
 _GROWTH_IN_ALL = 16384
+#: A rewrite that would need more of the weights in memory than this is left to the runtime.
+MOST_BYTES_READ = 2**27
 
 
 class Workspace:

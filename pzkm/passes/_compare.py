@@ -1,0 +1,138 @@
+"""Running a model before and after its passes in ONNX Runtime, and comparing the outputs."""
+
+from __future__ import annotations
+
+import copy
+import zlib
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+from onnx import AttributeProto, TensorProto, ValueInfoProto, helper
+
+from pzkm import _feeds
+from pzkm._errors import PzkmError, import_extra, quoted
+from pzkm._graph.index import Index, Node
+from pzkm._graph.operators import operator_of
+from pzkm._graph.types import shape_of
+from pzkm._runtime import _runtime_errors, document_session
+from pzkm.converters.document import Document, all_tensors
+from pzkm.passes._builtin.tidy import unique_node_names
+from pzkm.passes._difference import difference
+from pzkm.passes._engine.randomness import takes_seed
+from pzkm.passes._measure import bodies
+from pzkm.passes._samples import samples
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+Values = dict[str, Any]
+
+TOLERANCE, HALF_TOLERANCE = 1e-4, 2e-2
+_HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_TRIALS = 3
+
+
+def compare(
+    before: Document, after: Document, inputs: Mapping[str, Any] | None, tolerance: float | None
+) -> dict[str, float]:
+    """Return the largest difference in each output of `before`, or raise if one is beyond the tolerance."""
+    if tolerance is None:
+        tolerance = HALF_TOLERANCE if _has_halves(before) or _has_halves(after) else TOLERANCE
+    before, after = _repeatable(before, after)
+    trials = _expected(before, after, inputs)
+    session = _session(after, "the optimised model, though it runs the original")
+    accepted = {port.name for port in (*session.get_inputs(), *session.get_overridable_initializers())}
+    largest: dict[str, float] = {}
+    for feeds, expected in trials:
+        feeds = {name: value for name, value in feeds.items() if name in accepted}
+        found = _run(session, feeds, "the optimised model, though it runs the original")
+        for name, value in expected.items():
+            if name not in found:
+                raise PzkmError(f"the check failed: output {quoted(name)} is gone")
+            gap, mismatch = difference(value, found[name], tolerance)
+            if mismatch:
+                raise PzkmError(f"the check failed: output {quoted(name)} {mismatch}; nothing was written")
+            largest[name] = max(gap, largest.get(name, 0.0))
+    return largest
+
+
+def _expected(
+    before: Document, after: Document, inputs: Mapping[str, Any] | None
+) -> list[tuple[Values, Values]]:
+    """Return inputs with the original's outputs. Its session ends here, to leave memory for the next."""
+    session = _session(before, "the original model, so there is nothing to check against")
+    if inputs is not None:
+        feeds = _feeds.checked(inputs, session.get_inputs(), session.get_overridable_initializers())
+        return [(feeds, _run(session, feeds, "the original model on the given inputs"))]
+    trials, refusals = [], []
+    for feeds in samples(list(_inputs(before, after, {port.name for port in session.get_inputs()}))):
+        try:
+            trials.append((feeds, _run(session, feeds, "the original model on made-up inputs")))
+        except PzkmError as error:
+            refusals.append(error)
+        if len(trials) == _TRIALS:
+            break
+    if not trials:
+        raise PzkmError(f"{refusals[0]}\nGive inputs that it accepts with --inputs.")
+    return trials
+
+
+def _inputs(before: Document, after: Document, required: set[str]) -> Iterator[ValueInfoProto]:
+    """Yield the declarations of the required inputs, with the sizes that have been fixed since."""
+    later = {info.name: info for info in after.proto.graph.input}
+    for info in before.proto.graph.input:
+        if info.name in required:
+            other = later.get(info.name, info)
+            same_element = other.type.tensor_type.elem_type == info.type.tensor_type.elem_type
+            yield other if same_element and shape_of(other.type) is not None else info
+
+
+def _has_halves(doc: Document) -> bool:
+    """Whether the model calculates in 16 bits, where the order of two roundings already shows."""
+    casts = (
+        entry.i
+        for body in bodies(doc.proto)
+        for node in body.node
+        if node.op_type == "Cast"
+        for entry in node.attribute
+        if entry.name == "to"
+    )
+    inputs = (info.type.tensor_type.elem_type for info in doc.proto.graph.input)
+    return any(code in _HALVES for code in (*inputs, *casts, *(t.data_type for t in all_tensors(doc.proto))))
+
+
+def _repeatable(before: Document, after: Document) -> tuple[Document, Document]:
+    """Return copies whose random operators draw the same numbers, and whose nodes have unique names."""
+    one, other = (unique_node_names(doc.with_proto(copy.deepcopy(doc.proto))) for doc in (before, after))
+    nodes = [list(filter(_lacks_seed, Index(doc.proto).nodes())) for doc in (one, other)]
+    names = [{name for node in side for name in node.proto.output[:1]} for side in nodes]
+    for node in (*nodes[0], *nodes[1]):
+        name, operator = node.proto.output[0], operator_of(node)
+        assert operator is not None
+        # A node whose output was renamed cannot be matched with its old self, so all those share a seed.
+        seed = zlib.crc32(repr(name).encode()) % 2**20 if all(name in side for side in names) else 0
+        is_float = operator.attributes["seed"] == AttributeProto.FLOAT
+        node.proto.attribute.append(helper.make_attribute("seed", float(seed) if is_float else seed))
+    return one, other
+
+
+def _lacks_seed(node: Node) -> bool:
+    return takes_seed(node) and bool(node.outputs) and all(a.name != "seed" for a in node.proto.attribute)
+
+
+def _session(doc: Document, what: str) -> InferenceSession:
+    runtime = import_extra("onnxruntime", "onnxruntime")
+    options = runtime.SessionOptions()
+    options.log_severity_level = 4
+    # Its own optimiser would treat the two graphs differently, and its differences would pass for ours.
+    options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    try:
+        return document_session(doc, ["CPUExecutionProvider"], options)
+    except PzkmError as error:
+        error.args = (str(error).replace("cannot load the model", f"cannot load {what}", 1),)
+        raise
+
+
+def _run(session: InferenceSession, feeds: Values, what: str) -> Values:
+    with _runtime_errors(f"run {what}"):
+        return dict(zip([port.name for port in session.get_outputs()], session.run(None, feeds), strict=True))

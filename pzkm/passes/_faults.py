@@ -1,0 +1,68 @@
+"""Whether a pass has broken the graph. Faults that the model had before are not held against it."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from onnx import checker
+
+from pzkm._errors import printable, quoted
+from pzkm._graph.check import new_problems, problems
+from pzkm._graph.index import Index
+from pzkm._graph.infer import ONNX_ERRORS
+from pzkm._graph.operators import operator_of
+from pzkm._graph.rewire import remove_where
+from pzkm.converters.document import Document
+from pzkm.passes._measure import bodies
+
+
+def new_fault(before: Document, after: Document, strict: bool) -> str | None:
+    """Describe what is wrong with `after` and was not with `before`, which is examined only if need be.
+
+    `strict` adds the mistakes that only a user's pass can make.
+    """
+    found = problems(after)
+    if found := found and new_problems(problems(before), found):
+        return found[0].message + (f" (and {len(found) - 1} more)" if found[1:] else "")
+    for objection in (_no_outputs, _repeated_node_name, _checker_objection) if strict else ():
+        if (fault := objection(after)) and not objection(before):
+            return fault
+    return None
+
+
+def _no_outputs(doc: Document) -> str | None:
+    return None if doc.proto.graph.output else "the model has no outputs"
+
+
+def _repeated_node_name(doc: Document) -> str | None:
+    for body in bodies(doc.proto):
+        for name, count in Counter(node.name for node in body.node if node.name).most_common(1):
+            if count > 1:
+                return f"{count} nodes are named {quoted(name)}, which ONNX Runtime refuses"
+    return None
+
+
+def _checker_objection(doc: Document) -> str | None:
+    try:
+        checker.check_model(doc.proto)
+    except ONNX_ERRORS as error:
+        return f"ONNX's checker says: {printable(' '.join(str(error).split())[:300])}"
+    return None
+
+
+def forget_inherited_shapes(before: Document, after: Document) -> bool:
+    """Drop the declarations of inner tensors that a pass left as they were, if inference can redo them.
+
+    Returns whether there were any.
+    """
+    inherited = {info.SerializeToString() for body in bodies(before.proto) for info in body.value_info}
+    count = 0
+    for scope in Index(after.proto).scopes:
+        stale = set()
+        for value in scope.values.values():
+            inferable = value.producer is None or operator_of(value.producer) is not None
+            for info in value.infos if inferable else ():
+                if not (info.doc_string or info.metadata_props) and info.SerializeToString() in inherited:
+                    stale.add(id(info))
+        count += remove_where(scope.body.value_info, lambda info: id(info) in stale)  # noqa: B023
+    return count > 0

@@ -1,0 +1,70 @@
+"""`pzkm.optimize`: from a file, through passes and an optional check, to a file."""
+
+from __future__ import annotations
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from time import perf_counter
+from typing import Any
+
+from pzkm._errors import PzkmError, StrPath, about, import_extra
+from pzkm.converters import npz
+from pzkm.converters.document import load
+from pzkm.converters.formats import check_target
+from pzkm.passes._compare import compare
+from pzkm.passes._measure import count_nodes, model_bytes
+from pzkm.passes._pipeline import plan, run_steps
+from pzkm.passes._registry import Pass
+from pzkm.passes._report import PassReport, Report
+
+
+def optimize(
+    src: StrPath,
+    dst: StrPath,
+    passes: str | Pass | Iterable[str | Pass] | None = None,
+    *,
+    custom_passes: StrPath | Pass | Iterable[StrPath | Pass] = (),
+    input_shapes: Mapping[str, Sequence[int | str]] | None = None,
+    check: bool = False,
+    inputs: Mapping[str, Any] | StrPath | None = None,
+    tolerance: float | None = None,
+    compress: bool | None = None,
+    external_data: bool = False,
+) -> Report:
+    """Run passes over a model, write the result in the format that `dst` names, and report on each pass.
+
+    `input_shapes` are fixed first. `passes` (names, or one string of them with commas, or `Pass` objects)
+    take the place of the default pipeline. `custom_passes` (Python files or `Pass` objects) run last.
+
+    `check` runs both models in ONNX Runtime and raises if their outputs differ. It uses generated inputs
+    unless given `inputs` (arrays by name, or an .npz file). `inputs` and `tolerance` each imply `check`.
+
+    A PzkM `dst` is compressed if `src` was, unless `compress` says otherwise. `dst` may be `src`, and is
+    left as it was if anything fails.
+    """
+    check_target(dst, compress=bool(compress), external_data=external_data)
+    if tolerance is not None and not 0 <= tolerance < math.inf:
+        raise PzkmError(f"the tolerance must be a number from 0, not {tolerance}")
+    if check := check or inputs is not None or tolerance is not None:
+        import_extra("onnxruntime", "onnxruntime")
+    arrays = inputs if inputs is None or isinstance(inputs, Mapping) else npz.read(inputs)
+    if isinstance(passes, str):
+        passes = [name.strip() for name in passes.split(",")]
+    with load(src) as before:
+        steps = plan(_listed("default" if passes is None else passes), _listed(custom_passes))
+        start = perf_counter()
+        after, reports = run_steps(before, steps, input_shapes)
+        seconds = perf_counter() - start
+        with about(src):
+            differences = compare(before, after, arrays, tolerance) if check else None
+        after.save(dst, compress=compress, external_data=external_data)
+        nodes = (
+            (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
+        )
+        sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2
+    return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds), differences)
+
+
+def _listed(items: Any) -> list[Any]:
+    return [items] if isinstance(items, str | os.PathLike) or not isinstance(items, Iterable) else list(items)
