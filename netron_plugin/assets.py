@@ -14,8 +14,9 @@ TEMPLATES = Path(__file__).with_name("templates")
 EXTENSIONS = (".pzkm", ".pmodelmeta")
 MODEL_URL = "model.pzkm"
 
-# The same range as in pyproject.toml.
-OLDEST, NEWEST = "9.2.1", "9.3.8"
+# The range that pyproject.toml allows.
+OLDEST, NEWEST = "9.3.0", "9.3.8"
+_REMEDY = f'run `pip install "netron>={OLDEST},<={NEWEST}"`'
 
 # Browsers refuse a module of another type, and Python's own table follows the Windows registry.
 MEDIA_TYPES = {
@@ -35,11 +36,11 @@ _POLICY_TAG = re.compile(r'<meta http-equiv="Content-Security-Policy"[^>]*>')
 _VERSION_TAG = re.compile(r'<meta name="version" content="([^"]*)">')
 
 
-def is_supported(version: str) -> bool:
-    def numbers(text: str) -> list[int]:
-        return [int(part) for part in text.split(".")]
-
-    return bool(re.fullmatch(r"\d+\.\d+\.\d+", version)) and numbers(OLDEST) <= numbers(version) <= numbers(NEWEST)
+def is_between(version: str, oldest: str, newest: str) -> bool:
+    if not re.fullmatch(r"(\d{1,9}\.){2}\d{1,9}", version):
+        return False
+    low, found, high = ([int(part) for part in text.split(".")] for text in (oldest, version, newest))
+    return low <= found <= high
 
 
 def version_of(page: str) -> str:
@@ -52,7 +53,7 @@ def netron_folder() -> Path:
     # Importing netron would start its own server's machinery, which is not needed.
     spec = importlib.util.find_spec("netron")
     if spec is None or spec.origin is None:
-        raise PzkmError(f'the viewer needs Netron; run `pip install "netron>={OLDEST},<={NEWEST}"`')
+        raise PzkmError(f"the viewer needs Netron; {_REMEDY}")
     return Path(spec.origin).parent
 
 
@@ -73,18 +74,23 @@ def page(model_name: str | None, *, editor: bool = False) -> str:
     """Return Netron's page with the overlay added. Given a name, it opens `MODEL_URL` under that title."""
     path = netron_folder() / "index.html"
     text = path.read_text(encoding="utf-8")
-    remedy = f'run `pip install "netron>={OLDEST},<={NEWEST}"`'
     policy = _POLICY_TAG.search(text)
     if not policy or "</head>" not in text:
         hook = "</head>" if policy else "Content-Security-Policy"
-        raise file_error(path, f"pzkm cannot use this version of Netron: its page has no {hook}; {remedy}")
-    if not is_supported(version_of(text)):
-        warn(f"pzkm is not tested with Netron {printable(version_of(text))}; if the viewer fails, {remedy}")
-    tags = ['<link rel="stylesheet" href="overlay/overlay.css">', '<script type="module" src="overlay/main.js"></script>']
+        raise file_error(path, f"pzkm cannot use this version of Netron: its page has no {hook}; {_REMEDY}")
+    if not is_between(version_of(text), OLDEST, NEWEST):
+        warn(f"pzkm is not tested with Netron {printable(version_of(text))}; if the viewer fails, {_REMEDY}")
+    tags = [
+        '<link rel="stylesheet" href="overlay/overlay.css">',
+        '<script type="module" src="overlay/main.js"></script>',
+    ]
     if model_name is not None:
         tags.append(f'<meta name="pzkm-model" content="{MODEL_URL}">')
         tags.append(f'<meta name="pzkm-name" content="{html.escape(printable(model_name))}">')
     if editor:
-        tags += ['<meta name="pzkm-editor" content="on">', '<script type="module" src="editor/editor.js"></script>']
+        tags += [
+            '<meta name="pzkm-editor" content="on">',
+            '<script type="module" src="editor/editor.js"></script>',
+        ]
     text = text.replace(policy[0], f'<meta http-equiv="Content-Security-Policy" content="{_POLICY}">')
     return text.replace("</head>", "\n".join([*tags, "</head>"]), 1)

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from pzkm._errors import StrPath, file_error, warn
 from pzkm._format.atomic import replacing, writing
-from pzkm.converters.convert import convert
-from pzkm.converters.sniff import input_format
+from pzkm.converters.formats import open_any
 from pzkm.netron_plugin import assets
-from pzkm.netron_plugin.served import follow_file
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -48,12 +47,13 @@ def write_plugin(folder: StrPath) -> list[Path]:
 
 
 def _add_model(model: StrPath, path: Path) -> None:
-    if input_format(model) != "pzkm":
-        convert(model, path)
-        return
-    served = follow_file(str(model))()
-    with replacing(path) as file:
-        file.writelines(served.read(0, served.size))
+    with open_any(model) as opened:
+        # A 2021 file keeps its own layers, which saving would lower to ONNX's. It has no checksums to check.
+        if opened.format == "pzkm" and opened.contents().is_2021:
+            with open(model, "rb") as source, replacing(path) as file:
+                shutil.copyfileobj(source, file)
+        else:
+            opened.save(path, compress=opened.compressed)
 
 
 def build_site(folder: StrPath, model: StrPath | None = None) -> None:

@@ -23,6 +23,8 @@ class _Insertion(NamedTuple):
     text: str
 
 
+# The plugin alone needs less of Netron than the overlay does.
+_OLDEST = "9.2.1"
 _BARE = [extension[1:] for extension in assets.EXTENSIONS]
 _SOURCE = (
     _Insertion(
@@ -39,7 +41,9 @@ _SOURCE = (
         f".catch((error) => /\\.({'|'.join(_BARE)})$/i.test(context.identifier) "
         "&& /GGML|encrypted/.test(error.message) ? null : Promise.reject(error))",
     ),
-    _Insertion("base.js", "the list of extensions", r"'ptl', 't7',", "\n" + " ".join(f"'{e}'," for e in _BARE)),
+    _Insertion(
+        "base.js", "the list of extensions", r"'ptl', 't7',", "\n" + " ".join(f"'{e}'," for e in _BARE)
+    ),
 )
 _DESKTOP = _Insertion(
     "electron-builder.json",
@@ -86,10 +90,10 @@ def patch_netron(checkout: StrPath) -> list[Path]:
     """Add the plugin, and return the files that changed: none on a second run, or on an error."""
     source = _find_source(Path(checkout))
     version = _version(source)
-    if not assets.is_supported(version):
+    if not assets.is_between(version, _OLDEST, assets.NEWEST):
         raise file_error(
             checkout,
-            f"this is Netron version {printable(version)}, and pzkm recognises {assets.OLDEST} to "
+            f"this is Netron version {printable(version)}, and pzkm recognises {_OLDEST} to "
             f"{assets.NEWEST}; nothing was changed (`pzkm netron plugin` writes the files to add by hand)",
         )
     texts = {source / path.name: _read(path) for path in assets.plugin_files()}

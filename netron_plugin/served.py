@@ -63,7 +63,7 @@ def follow_file(path: str) -> Callable[[], Served]:
 
 
 def follow_images(image: Callable[[], Image]) -> Callable[[], Served]:
-    """Return a function that gives the editor's model, with the same tag for as long as it is the same image."""
+    """Return a function that gives the editor's model, with one tag for each image."""
     lock = threading.Lock()
     last: tuple[Image, Served] | None = None
 

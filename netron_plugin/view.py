@@ -36,20 +36,30 @@ def _listen(port: int | None) -> socket.socket:
     try:
         return socket.create_server((_HOST, port or 0))
     except OSError as error:
-        cause = "it is already in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0).lower()
-        raise PzkmError(f"cannot listen on port {port}: {cause}; choose another, or none to get a free one") from None
+        cause = (
+            "it is already in use"
+            if error.errno == errno.EADDRINUSE
+            else os.strerror(error.errno or 0).lower()
+        )
+        raise PzkmError(
+            f"cannot listen on port {port}: {cause}; choose another, or none to get a free one"
+        ) from None
 
 
 class Viewer:
     """A running viewer, at `url`. It stops on `close`, at the end of a `with` block, or with the program."""
 
-    def __init__(self, path: StrPath | None, *, port: int | None, edit: bool) -> None:
+    def __init__(self, path: StrPath | None, *, port: int | None, edit: bool, height: int) -> None:
         app = create_app(None if path is None else os.fspath(path), edit=edit)
         # Given only a port, Werkzeug would end the process if that were busy.
         with _listen(port) as listener:
             port = listener.getsockname()[1]
-            self._server = make_server(_HOST, port, app, True, request_handler=_QuietHandler, fd=listener.fileno())
+            self._server = make_server(
+                _HOST, port, app, True, request_handler=_QuietHandler, fd=listener.fileno()
+            )
         self.url = f"http://{_HOST}:{port}/"
+        self._height = height
+        self._shown_in: int | None = None
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True)
         self._thread.start()
 
@@ -61,6 +71,7 @@ class Viewer:
                 time.sleep(0.2)
 
     def close(self) -> None:
+        """Stop serving and free the port."""
         self._server.shutdown()
         self._thread.join()
 
@@ -70,21 +81,33 @@ class Viewer:
     def __exit__(self, *error: object) -> None:
         self.close()
 
+    def _repr_html_(self) -> str | None:
+        """Return the inline frame, once a cell: `view` shows it, and may also be the cell's result."""
+        shell = _notebook()
+        if shell is not None:
+            if shell.execution_count == self._shown_in:
+                return None
+            self._shown_in = shell.execution_count
+        return f'<iframe src="{self.url}" width="100%" height="{self._height:d}" style="border: 0"></iframe>'
+
     def __repr__(self) -> str:
         return f"<pzkm viewer at {self.url}>"
 
 
-def _in_notebook() -> bool:
+def _notebook() -> Any:
+    """Return the IPython shell, if this is a notebook's kernel."""
     ipython = sys.modules.get("IPython")
-    return ipython is not None and hasattr(ipython.get_ipython(), "kernel")
+    shell = ipython and ipython.get_ipython()
+    return shell if hasattr(shell, "kernel") else None
 
 
-def open_browser(url: str) -> None:
+def _open_browser(url: str) -> None:
     """Show `url` in the user's browser, or warn that there is none. Returns at once."""
 
     def run() -> None:
         # Without a display, Python would start a text browser, which takes over the terminal and cannot draw.
-        desktop = sys.platform in ("win32", "darwin") or any(map(os.environ.get, ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")))
+        named = any(os.environ.get(name) for name in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER"))
+        desktop = named or sys.platform in ("win32", "darwin")
         with suppress(webbrowser.Error, OSError):
             if desktop and webbrowser.open(url):
                 return
@@ -108,16 +131,18 @@ def view(
     with `browser`, opened. A script then waits for Ctrl-C, and a notebook or prompt goes on; `block`
     overrides that. The result has the `url` and `close()`. With `edit`, the page can edit the model.
     """
-    viewer = Viewer(path, port=port, edit=edit)
-    notebook = _in_notebook()
+    viewer = Viewer(path, port=port, edit=edit, height=height)
+    notebook = _notebook() is not None
     if notebook:
-        from IPython.display import IFrame, display
+        from IPython.display import display
 
-        display(IFrame(viewer.url, width="100%", height=height))
+        display(viewer)
     else:
         print(viewer.url, flush=True)
         if browser:
-            open_browser(viewer.url)
-    if not (notebook or hasattr(sys, "ps1")) if block is None else block:
+            _open_browser(viewer.url)
+    if block is None:
+        block = not notebook and not hasattr(sys, "ps1")
+    if block:
         viewer.wait()
     return viewer

@@ -3,9 +3,9 @@
 import { damaged, quoted } from './pzkm-error.js';
 import { Graph } from './pzkm-graph.js';
 import { loadCatalogue } from './pzkm-operators.js';
-import { DataLayout, DataType } from './pzkm-schema.js';
+import { DataLayout } from './pzkm-schema.js';
 import { createTensor } from './pzkm-tensor.js';
-import { TensorType, elementOf, typeOfTensor } from './pzkm-types.js';
+import { TensorType, typeOfTensor } from './pzkm-types.js';
 import { Value } from './pzkm-value.js';
 
 const unquoted = (text) => (text ?? '').replace(/^"(.*)"$/s, '$1');
@@ -36,6 +36,7 @@ const createNode = (context, graph, layer, index, valueOf) => {
         inputs: layer.input_id.map(connect),
         outputs: layer.output_id.map(connect),
         attributes,
+        outputNames: layer.output_id.map(({ tensor_id }) => valueOf(tensor_id).name),
     };
 };
 

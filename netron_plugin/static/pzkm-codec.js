@@ -25,7 +25,8 @@ export const crc32 = (bytes) => {
     let i = 0;
     for (; i + 4 <= bytes.length; i += 4) {
         crc ^= view.getInt32(i, true);
-        crc = CRC[768 + (crc & 255)] ^ CRC[512 + ((crc >>> 8) & 255)] ^ CRC[256 + ((crc >>> 16) & 255)] ^ CRC[crc >>> 24];
+        crc = CRC[768 + (crc & 255)] ^ CRC[512 + ((crc >>> 8) & 255)] ^
+            CRC[256 + ((crc >>> 16) & 255)] ^ CRC[crc >>> 24];
     }
     for (; i < bytes.length; i++) {
         crc = CRC[(crc ^ bytes[i]) & 255] ^ (crc >>> 8);

@@ -7,6 +7,9 @@ export class PzkmError extends Error {
     }
 }
 
+/** Values that cannot be shown. Netron displays the message in their place. */
+export class TensorError extends PzkmError {}
+
 export const damaged = (cause) => new PzkmError(`The file is damaged: ${cause}.`);
 
 /** A name from a model, quoted and short enough for a message. */

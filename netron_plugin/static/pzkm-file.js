@@ -11,6 +11,8 @@ import { decode } from './pzkm-flatbuffer.js';
 import { Codec, FIRST_GENERATION_SLOTS, HEADER, IDENTIFIER, LIMITS, PModel } from './pzkm-schema.js';
 
 const text = (bytes, start, end) => String.fromCharCode(...bytes.subarray(start, end));
+const notPzkm = () => new PzkmError('This is not a PzkM file.');
+const tooNew = (need) => new PzkmError(`The file needs ${need}, which this viewer lacks. Upgrade pzkm.`);
 const viewOf = (bytes) => new DataView(bytes.buffer, bytes.byteOffset, bytes.length);
 
 /** The source for a Netron stream that holds the whole file. */
@@ -51,7 +53,7 @@ const checkFirstGeneration = (start, size) => {
     }
     const root = start.length < 8 ? 0 : viewOf(start).getUint32(0, true);
     if (root < 4 || root % 4 || root >= (size ?? LIMITS.length) || size > LIMITS.length) {
-        throw text(start, 4, 8) === IDENTIFIER ? damaged('its header is not valid') : new PzkmError('This is not a PzkM file.');
+        throw text(start, 4, 8) === IDENTIFIER ? damaged('its header is not valid') : notPzkm();
     }
 };
 
@@ -68,7 +70,7 @@ const openFirstGeneration = async (source, start) => {
     // With no checksum and perhaps no identifier, only its form tells a model from any other FlatBuffer.
     const empty = model.tensor_buffer.length === 0 && model.layer_buffer.length === 0;
     if (text(start, 4, 8) !== IDENTIFIER && (empty || slots > FIRST_GENERATION_SLOTS)) {
-        throw new PzkmError('This is not a PzkM file.');
+        throw notPzkm();
     }
     return { model, version: null, graphLength: bytes.length, length: bytes.length };
 };
@@ -82,13 +84,14 @@ const openCurrent = async (source, start) => {
     if (headerLength < HEADER.length || headerLength > HEADER.maxLength) {
         throw damaged('its header is not valid');
     }
-    const header = (headerLength === HEADER.length ? start : await readExactly(source, 0, headerLength)).slice();
+    // A copy, since its checksum is blanked.
+    const header = Uint8Array.from(headerLength === HEADER.length ? start : await readExactly(source, 0, headerLength));
     if (crc32(header.fill(0, 20, 24)) !== view.getUint32(20, true)) {
         throw damaged('the checksum of its header does not match');
     }
     const [major, minor] = [view.getUint16(16, true), view.getUint16(18, true)];
     if (major !== HEADER.major) {
-        throw new PzkmError(`The file has format ${major}.${minor}, and this viewer reads ${HEADER.major}.x. Upgrade pzkm.`);
+        throw tooNew(`format version ${major}.${minor}`);
     }
     const [graphLength, length] = [24, 32].map((at) => Number(view.getBigUint64(at, true)));
     if (source.size !== null && source.size < length) {
@@ -106,7 +109,7 @@ const openCurrent = async (source, start) => {
     }
     const model = decode(bytes, PModel);
     if (model.required_features.length > 0) {
-        throw new PzkmError(`The file needs the feature ${quoted(model.required_features[0])}, which this viewer lacks. Upgrade pzkm.`);
+        throw tooNew(`the feature ${quoted(model.required_features[0])}`);
     }
     return { model, version: `${major}.${minor}`, graphLength, length };
 };
@@ -153,16 +156,17 @@ export class PzkmFile {
         return this._segments[index];
     }
 
-    /** The raw bytes of a segment, checked. An error's message is the cause alone, for the caller to name the tensor. */
+    /** The raw bytes of a segment, checked. An error's message is the cause alone: the caller names the tensor. */
     async read(segment) {
-        if (segment.codec === Codec.STORED ? segment.stored !== segment.raw : segment.stored > 8 * segment.raw + 4096) {
+        const { codec, stored: length, raw } = segment;
+        if (codec === Codec.STORED ? length !== raw : length > 8 * raw + 4096) {
             throw new PzkmError('its stored length does not fit its raw length');
         }
-        const stored = await readExactly(this._source, segment.offset, segment.stored);
+        const stored = await readExactly(this._source, segment.offset, length);
         if (!this._source.unchecked && crc32(stored) !== segment.crc32) {
             throw new PzkmError('its checksum does not match, so the file is damaged');
         }
-        return this._decode(segment, stored, segment.raw, false);
+        return this._decode(segment, stored, raw, false);
     }
 
     /** At least the first `length` raw bytes of a much longer segment. The checksum cannot cover them. */

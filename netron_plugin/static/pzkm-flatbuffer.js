@@ -13,7 +13,8 @@ const decodeText = (bytes) => {
     try {
         return utf8.decode(bytes);
     } catch {
-        return Array.from(bytes, (byte) => byte < 0x80 ? String.fromCharCode(byte) : `\\x${byte.toString(16)}`).join('');
+        const spell = (byte) => byte < 0x80 ? String.fromCharCode(byte) : `\\x${byte.toString(16)}`;
+        return Array.from(bytes, spell).join('');
     }
 };
 
@@ -57,7 +58,12 @@ class Reader {
 
     bytes(table, slot) {
         const at = this._target(table, slot);
-        return at ? this._bytes.subarray(at + 4, at + 4 + this._length(at, 1)) : null;
+        if (!at) {
+            return null;
+        }
+        const length = this._length(at, 1);
+        this._expand(length);
+        return this._bytes.subarray(at + 4, at + 4 + length);
     }
 
     numbers(table, slot, type) {

@@ -31,6 +31,8 @@ export class Graph {
         this.inputs = [];
         this.outputs = [];
         this.nodes = [];
+        /** The number of layers, with the Constant nodes that are shown as weights. */
+        this.layerCount = 0;
         context.graphs.push(this);
     }
 
@@ -94,7 +96,7 @@ export class Graph {
             if (metadata_props.length > 0) {
                 value.metadata = metadataOf(metadata_props);
             }
-            return { name: value.name, value: [value] };
+            return { graph: this, name: value.name, value: [value] };
         };
         record.value_info.forEach(declare);
         this.inputs = record.input.map(declare).filter(({ value }) => !value[0].initializer);
@@ -107,14 +109,15 @@ export class Graph {
 
     _addNodes({ layer_buffer: layers }) {
         const namesOf = (connections) => connections.map(({ tensor_id }) => this._tensor(tensor_id).name ?? '');
-        const ports = layers.map((layer) => ({ inputNames: namesOf(layer.input_id), outputNames: namesOf(layer.output_id) }));
+        const ports = layers.map(({ input_id, output_id }) =>
+            ({ inputNames: namesOf(input_id), outputNames: namesOf(output_id) }));
         const reads = tally(ports.map(({ inputNames }) => inputNames));
         const writes = tally(ports.map(({ outputNames }) => outputNames));
         const outer = new Set([...this.inputs, ...this.outputs].map(({ name }) => name));
         // Like Netron, show a Constant node that has one use as a weight of that node.
         const fold = ({ type, attrs }, index) => {
             const { inputNames, outputNames: [name, ...more] } = ports[index];
-            const simple = type === 'Constant' && attrs?.buffer.length === 1 && inputNames.length === 0 && more.length === 0;
+            const simple = type === 'Constant' && attrs?.buffer.length === 1 && inputNames.length + more.length === 0;
             const once = simple && reads.get(name) === 1 && writes.get(name) === 1 && !outer.has(name);
             const tensor = once && constantOf(this._context, attrs.buffer[0]);
             if (tensor) {
@@ -124,6 +127,7 @@ export class Graph {
             return Boolean(tensor);
         };
         const folded = layers.map(fold);
+        this.layerCount = layers.length;
         layers.forEach((layer, index) => {
             if (!folded[index]) {
                 this.nodes.push(new Node(this._context, this, index, layer, ports[index]));
@@ -161,8 +165,10 @@ export class FunctionGraph extends Graph {
         const owner = { index: -1, name: '', outputNames: [] };
         this.attributes = [
             ...attribute.map((name, position) => ({ name: String(position), value: name })),
-            ...attribute_proto.map((record) =>
-                createAttribute(this._context, record, null, (graph, index) => this.subgraph(graph, owner, record.key, index))),
+            ...attribute_proto.map((record) => {
+                const subgraph = (graph, index) => this.subgraph(graph, owner, record.key, index);
+                return createAttribute(this._context, record, null, subgraph);
+            }),
         ];
         if (body) {
             this._addNodes(body);

@@ -16,7 +16,8 @@ const formatTime = ({ year, month, day, hour, min, sec }) => {
 
 /** What the model's sidebar shows. */
 const describe = ({ model: record, version }) => {
-    const producer = record.producer_name ? [record.producer_name, record.producer_version].filter((text) => text).join(' ') : '';
+    const { producer_name: tool, producer_version: toolVersion } = record;
+    const producer = tool && toolVersion ? `${tool} ${toolVersion}` : tool ?? '';
     const properties = metadataOf(record.metadata_props);
     const source = properties.findLast(({ name }) => name === 'converted_from');
     const onnxVersion = record.model_version === null ? '' : String(record.model_version);
@@ -29,7 +30,8 @@ const describe = ({ model: record, version }) => {
     }).filter(([, value]) => value);
     // Netron shows one entry for each name, and neither the file's field nor ONNX's metadata may hide the other.
     const taken = new Map(properties.map(({ name, value }) => [name, value]));
-    const named = ([name, value]) => ({ name: taken.has(name) && taken.get(name) !== value ? `${name} (PzkM)` : name, value });
+    const named = ([name, value]) =>
+        ({ name: taken.has(name) && taken.get(name) !== value ? `${name} (PzkM)` : name, value });
     return {
         format: version ? `PzkM v${version}` : 'PzkM v2021',
         producer: PLAIN_PRODUCER.test(producer) && producer ? producer : null,

@@ -13,9 +13,10 @@ const KINDS = new Map(Object.entries({
     GRAPH: ['g', 'graph'], SPARSE_TENSOR: ['sparse_tensor', 'tensor'], TYPE_PROTO: ['tp', 'type'],
 }).map(([name, [field, type, absent = null]]) => [AttributeType[name], { field, type, absent }]));
 
+const isSet = (record, { field, type }) => type.endsWith('[]') ? record[field].length > 0 : record[field] !== null;
+
 /** The oldest ONNX files give no kind, and the field that is set tells it. */
-const kindOf = (record) => KINDS.get(record.type) ??
-    [...KINDS.values()].find(({ field, type }) => type.endsWith('[]') ? record[field].length > 0 : record[field] !== null);
+const kindOf = (record) => KINDS.get(record.type) ?? [...KINDS.values()].find((kind) => isSet(record, kind));
 
 /** The constant that a Constant node's only attribute holds, or null. */
 export const constantOf = (context, record) => {
@@ -27,34 +28,32 @@ export const constantOf = (context, record) => {
     return sparse ? new SparseTensor(context, sparse, 'Constant') : null;
 };
 
+const isDefault = (stored, schema) => schema.default === (typeof stored === 'bigint' ? Number(stored) : stored);
+
 /** `schema` is the operator's description of the attribute, and `subgraph(record, index)` builds a graph in it. */
 export const createAttribute = (context, record, schema, subgraph) => {
-    const attribute = { name: record.key ?? '', type: null, value: null, description: record.doc_string, visible: true };
+    const attribute = (type, value, visible = true) =>
+        ({ name: record.key ?? '', type, value, description: record.doc_string, visible });
     if (record.ref_attr_name) {
-        return { ...attribute, type: 'reference', value: record.ref_attr_name };
+        return attribute('reference', record.ref_attr_name);
     }
     const kind = kindOf(record);
-    if (!kind) {
-        return attribute;
+    const stored = kind ? record[kind.field] ?? kind.absent : null;
+    if (stored === null) {
+        // Netron cannot list a tensor that is not there.
+        return attribute(kind && kind.type !== 'tensor' ? kind.type : null, null);
     }
-    const stored = record[kind.field] ?? kind.absent;
-    const convert = {
-        graph: subgraph,
-        type: typeOf,
-        tensor: (item) => kind.field.startsWith('sparse') ? new SparseTensor(context, item, null) : createTensor(context, item),
-    }[kind.type.replace('[]', '')];
-    attribute.type = stored === null && kind.type === 'tensor' ? null : kind.type;
-    attribute.value = stored;
-    if (convert && stored !== null) {
-        attribute.value = Array.isArray(stored) ? stored.map((item, index) => convert(item, index)) : convert(stored, 0);
+    const tensor = (item) =>
+        kind.field.startsWith('sparse') ? new SparseTensor(context, item, null) : createTensor(context, item);
+    const convert = { graph: subgraph, type: typeOf, tensor }[kind.type.replace('[]', '')];
+    if (convert) {
+        return attribute(kind.type, Array.isArray(stored) ? stored.map(convert) : convert(stored, 0));
     }
-    if (schema) {
-        attribute.visible = stored !== (kind.field === 'i' && Number.isInteger(schema.default) ? BigInt(schema.default) : schema.default);
-        if (schema.type === 'DataType' && kind.field === 'i') {
-            [attribute.type, attribute.value] = [schema.type, onnxElement(stored).name];
-        }
+    const visible = !schema || !isDefault(stored, schema);
+    if (schema?.type === 'DataType' && kind.field === 'i') {
+        return attribute(schema.type, onnxElement(stored).name, visible);
     }
-    return attribute;
+    return attribute(kind.type, stored, visible);
 };
 
 /** Deal names out to an operator's ports. A port that takes a list gets all that remain. */
@@ -63,7 +62,8 @@ const connect = (graph, names, ports = []) => {
     for (let i = 0; i < names.length;) {
         const port = ports[i] ?? { name: String(i) };
         const taken = names.slice(i, port.list ? names.length : i + 1);
-        connections.push({ name: port.name, value: taken.filter((name) => name !== '').map((name) => graph.value(name)) });
+        const value = taken.filter((name) => name !== '').map((name) => graph.value(name));
+        connections.push({ name: port.name, value });
         i += taken.length;
     }
     return connections;
@@ -103,8 +103,8 @@ export class Node {
         });
         this.chain = [];
         const fused = this.domain === 'com.microsoft' && this.opType === 'FusedConv';
-        const activation = fused && this.attributes.find(({ name, type }) => name === 'activation' && type === 'string');
-        if (activation) {
+        const activation = fused && this.attributes.find(({ name }) => name === 'activation');
+        if (activation?.type === 'string') {
             const type = context.operators.type('', activation.value, '');
             this.chain.push({ name: '', type, inputs: [], outputs: [], attributes: [] });
         }

@@ -46,12 +46,18 @@ export class Operators {
         const key = keyOf(domain, name, overload);
         if (!this._types.has(key)) {
             const module = domain || ONNX_DOMAIN;
-            const imported = this.versions.size === 0 ? Number(module.startsWith(ONNX_DOMAIN)) : this.versions.get(module) ?? 0;
-            const known = (this._catalogue.get(name) ?? []).filter((type) => type.module === module && type.version <= imported);
-            const [newest] = known.sort((a, b) => b.version - a.version);
-            this._types.set(key, newest ?? { name, module, overload, identifier: overload ? `${name}.${overload}` : name });
+            const identifier = overload ? `${name}.${overload}` : name;
+            this._types.set(key, this._describe(module, name) ?? { name, module, overload, identifier });
         }
         return this._types.get(key);
+    }
+
+    /** The newest description that is not above the imported version. Without any imports, ONNX is at version 1. */
+    _describe(module, name) {
+        const implied = this.versions.size === 0 && module.startsWith(ONNX_DOMAIN) ? 1 : 0;
+        const imported = this.versions.get(module) ?? implied;
+        const known = this._catalogue.get(name)?.filter((type) => type.module === module && type.version <= imported);
+        return known?.sort((a, b) => b.version - a.version)[0];
     }
 
     /** Netron's description of an attribute, if it has one. */

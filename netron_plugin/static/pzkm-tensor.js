@@ -1,7 +1,7 @@
 // Constants. Netron calls `read()` when one is opened, unless `peek()` says that its values are at hand.
 
-import { PzkmError, quoted } from './pzkm-error.js';
-import { TensorType, dimensionsOf, elementOf } from './pzkm-types.js';
+import { TensorError, quoted } from './pzkm-error.js';
+import { TensorType, countOf, dimensionsOf, elementOf } from './pzkm-types.js';
 
 // Netron shows 10,000 values at most, so a tensor that would strain the browser is only previewed.
 const MAX_BYTES = 2 ** 29;
@@ -11,9 +11,7 @@ const MAX_DENSE_ELEMENTS = 2 ** 25;
 
 export const metadataOf = (entries) => entries.map(({ key, value }) => ({ name: key ?? '', value: value ?? '' }));
 
-/** The number of elements in a shape, or NaN if an axis is not a length. */
-export const countOf = (dimensions) =>
-    dimensions.reduce((count, length) => count * (typeof length !== 'string' && (length ?? -1) >= 0 ? Number(length) : NaN), 1);
+const cannotShow = (name, cause, options) => new TensorError(`Cannot show tensor ${quoted(name)}: ${cause}.`, options);
 
 /** ONNX's typed field holds a 6-bit float in each number. */
 const packSixBits = (numbers) => {
@@ -39,15 +37,16 @@ class DenseTensor {
         this.type = new TensorType(this._element.name, dimensionsOf(record.shape));
         this.encoding = '<';
         this._segment = weights && weights.segment !== null ? context.file.segment(weights.segment) : null;
-        this._values = weights?.buffer ?? null;
-        if (weights && !this._segment && !this._values?.length) {
+        this._values = weights?.buffer?.length ? weights.buffer : null;
+        if (weights && !this._segment && !this._values) {
             this._takeTypedField(weights);
         }
         this._fault = this._findFault();
     }
 
     _takeTypedField({ string_data, float_data, int32_data, int64_data, double_data, uint64_data }) {
-        const values = [string_data, float_data, int32_data, int64_data, double_data, uint64_data].find(({ length }) => length);
+        const fields = [string_data, float_data, int32_data, int64_data, double_data, uint64_data];
+        const values = fields.find(({ length }) => length > 0);
         if (values === int32_data && this._element.bits === 6) {
             this._values = packSixBits(values);
         } else if (values) {
@@ -58,16 +57,17 @@ class DenseTensor {
     /** Netron formats scalars while it draws, so values that it would choke on must never count as at hand. */
     _findFault() {
         const { bits, name } = this._element;
-        const count = countOf(this.type.shape.dimensions);
+        const count = countOf(this.type);
         const length = this._segment?.raw ?? this._values?.length ?? 0;
-        if (length === 0) {
+        if (!this._segment && !this._values) {
             return null;
         }
         if (this.encoding === '|' ? name !== 'string' && (bits < 8 || name.startsWith('complex')) : bits === 0) {
             return `values of type ${name} cannot be shown in this form`;
         }
         const fits = this.encoding === '|' ? length === count : count > 0 && length >= Math.ceil(count * bits / 8);
-        return fits ? null : `it has ${length} ${this.encoding === '|' ? 'values' : 'bytes'}, which do not fit ${this.type}`;
+        const unit = this.encoding === '|' ? 'values' : 'bytes';
+        return fits ? null : `it has ${length} ${unit}, which do not fit ${this.type}`;
     }
 
     peek() {
@@ -83,35 +83,37 @@ class DenseTensor {
     }
 
     async _read() {
-        let preview = null;
-        try {
-            if (this._fault) {
-                throw new PzkmError(this._fault);
-            } else if (this._segment?.raw > MAX_BYTES) {
-                preview = await this._preview();
-            } else if (this._segment) {
-                this._values = await this._context.file.read(this._segment);
-                this._segment = null;
-            }
-        } catch (error) {
-            throw new PzkmError(`Cannot show tensor ${quoted(this.name)}: ${error.message.replace(/\.$/, '')}.`, { cause: error });
+        if (this._fault) {
+            throw cannotShow(this.name, this._fault);
         }
-        if (preview) {
+        const named = (error) => {
+            const cause = error.message.replace(/^[A-Z]/, (letter) => letter.toLowerCase()).replace(/\.$/, '');
+            throw cannotShow(this.name, cause, { cause: error });
+        };
+        if (this._segment?.raw > MAX_BYTES) {
             // Netron puts an error's message where the values go, and then offers no export or statistics of a part.
-            throw new PzkmError(preview);
+            throw new TensorError(await this._preview().catch(named));
+        }
+        if (this._segment) {
+            this._values = await this._context.file.read(this._segment).catch(named);
+            this._segment = null;
         }
     }
 
     async _preview() {
         const { bits, name } = this._element;
         const values = await this._context.file.readStart(this._segment, PREVIEW_ELEMENTS * bits / 8);
-        const start = new this._context.Decoder({ type: new TensorType(name, [PREVIEW_ELEMENTS]), encoding: '<', values });
-        return `The first ${PREVIEW_ELEMENTS} values, not checked against the checksum.\nRead the rest with pzkm.open().\n${start}`;
+        const type = new TensorType(name, [PREVIEW_ELEMENTS]);
+        return [
+            `The first ${PREVIEW_ELEMENTS} values, not checked against the checksum.`,
+            'Read the rest with pzkm.open().',
+            new this._context.Decoder({ type, encoding: '<', values }).toString(),
+        ].join('\n');
     }
 
     get values() {
         if (!this.peek()) {
-            throw new PzkmError(`Tensor ${quoted(this.name)} has not been read.`);
+            throw cannotShow(this.name, this._fault ?? 'it has not been read');
         }
         return this._values;
     }
@@ -133,14 +135,18 @@ export class SparseTensor {
     }
 
     async read() {
-        if (!(countOf(this.type.shape.dimensions) <= MAX_DENSE_ELEMENTS)) {
-            throw new PzkmError(`Cannot show tensor ${quoted(this.name)}: its dense form, ${this.type}, is too large.`);
+        if (!(countOf(this.type) <= MAX_DENSE_ELEMENTS)) {
+            throw cannotShow(this.name, `its dense form, ${this.type}, is too large`);
         }
         await Promise.all([this.values?.read(), this.indices?.read()]);
+        if (this.values?.values && !this.indices?.values) {
+            throw cannotShow(this.name, 'it has values but no indices');
+        }
         this._read = true;
     }
 }
 
 /** The constant in a `Tensor` table. `context` has the `file` and Netron's `Decoder` of values. */
-export const createTensor = (context, record, category = null) =>
-    record.sparse ? new SparseTensor(context, record.sparse, category, record.name) : new DenseTensor(context, record, category);
+export const createTensor = (context, record, category = null) => record.sparse
+    ? new SparseTensor(context, record.sparse, category, record.name)
+    : new DenseTensor(context, record, category);

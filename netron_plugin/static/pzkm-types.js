@@ -7,13 +7,18 @@ const NETRON_NAMES = { bool: 'boolean', complex64: 'complex<float32>', complex12
 const netronName = (name) => NETRON_NAMES[name] ?? name.replace(/(?<=^float[46].*)fn$|fnu$/, '').replace('_', '');
 
 const BY_CODE = new Map(ELEMENTS.map(({ code, name, bits }) => [code, { name: netronName(name), bits }]));
-const BY_ONNX = new Map([[0, { name: 'undefined', bits: 0 }], ...ELEMENTS.map(({ onnx, code }) => [onnx, BY_CODE.get(code)])]);
+const BY_ONNX = new Map(ELEMENTS.map(({ onnx, code }) => [onnx, BY_CODE.get(code)]));
+BY_ONNX.set(0, { name: 'undefined', bits: 0 });
 
 export const onnxElement = (number) => BY_ONNX.get(Number(number ?? 0)) ?? { name: `type${number}`, bits: 0 };
 
 /** The element type of a `Tensor` table: `{ name, bits }`, with 0 bits for strings and unknown types. */
 export const elementOf = ({ data_type, onnx_data_type }) =>
     data_type === DataType.UNDEFINED ? onnxElement(onnx_data_type) : BY_CODE.get(data_type) ?? { name: '?', bits: 0 };
+
+/** The number of elements in a shape, or NaN if an axis is not a length. */
+export const countOf = ({ shape }) => shape.dimensions.reduce((count, length) =>
+    count * (typeof length !== 'string' && (length ?? -1) >= 0 ? Number(length) : NaN), 1);
 
 export class TensorType {
 

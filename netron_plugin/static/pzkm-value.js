@@ -1,5 +1,11 @@
 // The named values that join nodes, and their quantization parameters.
 
+import { countOf } from './pzkm-types.js';
+
+// Netron writes a line for each channel.
+const MAX_CHANNELS = 2 ** 16;
+const KEYS = ['SCALE_TENSOR', 'ZERO_POINT_TENSOR', 'AXIS_TENSOR'];
+
 /** The numbers in a constant that is at hand. */
 const numbersOf = (Decoder, tensor) => {
     const decoder = new Decoder(tensor);
@@ -20,11 +26,12 @@ export class Value {
 
     /** `names` maps SCALE_TENSOR and the like to names, and `find` gives the constant of a name. */
     annotate(names, find, Decoder) {
-        const [scale, offset, axis] = ['SCALE_TENSOR', 'ZERO_POINT_TENSOR', 'AXIS_TENSOR'].map((key) => find(names.get(key)));
+        const [scale, offset, axis] = KEYS.map((key) => find(names.get(key)));
         const tensors = [scale, offset, axis].filter((tensor) => tensor);
-        const linear = Boolean(scale) && tensors.length === names.size;
+        const listable = tensors.every(({ type }) => countOf(type) <= MAX_CHANNELS);
+        const linear = Boolean(scale) && tensors.length === names.size && listable;
         this._annotation = { names, scale, offset, tensors: linear ? tensors : [], Decoder };
-        if (linear && axis?.peek()) {
+        if (linear && axis?.peek() && countOf(axis.type) === 1) {
             this.description = `${this.description} Quantized along axis ${numbersOf(Decoder, axis)}.`.trimStart();
         }
     }

@@ -46,7 +46,9 @@ def patch(
     from pzkm.netron_plugin.patch import patch_netron
 
     changed = patch_netron(checkout)
-    print("\n".join(f"Wrote {printable(str(path))}" for path in changed) or "Already patched; nothing changed.")
+    print(
+        "\n".join(f"Wrote {printable(str(path))}" for path in changed) or "Already patched; nothing changed."
+    )
 
 
 def plugin(folder: Folder) -> None:
@@ -64,5 +66,8 @@ def register(app: typer.Typer) -> None:
     netron.command(epilog="Example: pzkm netron patch ~/src/netron")(patch)
     netron.command(epilog="Example: pzkm netron plugin plugin")(plugin)
     app.add_typer(
-        netron, name="netron", help="Ship the viewer, or its plugin.", epilog="Example: pzkm netron build site"
+        netron,
+        name="netron",
+        help="Ship the viewer, or its plugin.",
+        epilog="Example: pzkm netron build site",
     )

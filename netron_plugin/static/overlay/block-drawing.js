@@ -7,13 +7,20 @@ import { Outline } from './outline.js';
 
 const SVG = 'http://www.w3.org/2000/svg';
 const MAX_LABEL = 40;
+// Netron builds a drawing on the page's own thread, where nothing can cancel it.
+const MAX_UNASKED_NODES = 10000;
+const ICON = [[12, 12, 76, 76, 16], [32, 29, 36, 15, 4], [32, 56, 36, 15, 4]]
+    .map(([x, y, width, height, rx]) => `<rect x="${x}" y="${y}" width="${width}" height="${height}" rx="${rx}"/>`)
+    .join('');
 
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumFractionDigits: 1 });
 const counted = (text, count, noun) => `${text} ${noun}${count === 1 ? '' : 's'}`;
 const shortened = (label) => label.length > MAX_LABEL ? `\u2026${label.slice(1 - MAX_LABEL)}` : label;
 
 const makeButton = (element, block, isOpen, press) => {
-    const attributes = { role: 'button', tabindex: 0, 'aria-expanded': isOpen, 'aria-label': block.label, 'data-block': block.id };
+    const attributes = {
+        'role': 'button', 'tabindex': 0, 'aria-expanded': isOpen, 'aria-label': block.label, 'data-block': block.id,
+    };
     Object.entries(attributes).forEach(([name, value]) => element.setAttribute(name, value));
     element.addEventListener('keydown', (event) => {
         if (event.key === 'Enter' || event.key === ' ') {
@@ -26,16 +33,17 @@ const makeButton = (element, block, isOpen, press) => {
 /** Give a node the heading of a block: its label, and the sign for what a click does. */
 const addHeading = (node, block, sign, press) => {
     const header = node.header();
-    const tooltip = `${sign === '+' ? 'Open' : 'Close'} ${block.id.includes('\n') ? block.label : block.id}`;
+    const tooltip = `${sign === '+' ? 'Open' : 'Close'} ${block.name}`;
     for (const content of [shortened(block.label), sign]) {
-        const entry = Object.assign(header.add(null, ['node-item-type', 'node-item-type-block']), { content, tooltip });
-        entry.on('click', press);
+        const entry = header.add(null, ['node-item-type', 'node-item-type-block']);
+        Object.assign(entry, { content, tooltip }).on('click', press);
     }
 };
 
 const dressClosed = (node, block, outline, press) => {
     node.blocks = [];
-    node.id = `block-${block.name}`;
+    node.id = `block-${block.id}`;
+    node.blockId = block.id;
     node.activate = press;
     addHeading(node, block, '+', press);
     const parameters = outline.parameters(block);
@@ -53,9 +61,11 @@ const dressClosed = (node, block, outline, press) => {
 /** The frame of an open block. Netron lays it out as a cluster; its heading sits on the top border. */
 class Frame {
 
-    constructor(block, press) {
+    constructor(block, outer, press) {
         this.name = `block:${block.id}`;
         this.block = block;
+        this.blockId = block.id;
+        this._outer = outer;
         this._press = press;
         this.heading = new Node();
         addHeading(this.heading, block, '\u2212', press);
@@ -75,10 +85,16 @@ class Frame {
     }
 
     update() {
-        const left = this.x - this.width / 2;
-        this.heading.x = left + Math.min(8, (this.width - this.heading.width) / 2) + this.heading.width / 2;
-        this.heading.y = this.y - this.height / 2;
-        this.heading.update();
+        const { heading } = this;
+        let left = this.x - this.width / 2 + Math.min(8, (this.width - heading.width) / 2);
+        heading.y = this.y - this.height / 2 - 4;
+        // The top borders of nested frames can be closer than a heading is high.
+        const other = this._outer?.heading;
+        if (other && heading.y - other.y < heading.height + 2) {
+            left = Math.max(left, other.x + other.width / 2 + 4);
+        }
+        heading.x = left + heading.width / 2;
+        heading.update();
     }
 }
 
@@ -87,9 +103,12 @@ const addGrouped = (drawing, add, outline, signature, viewer) => {
     const { items, frames } = outline.project();
     const press = (block) => () => viewer.toggleBlock(outline, block);
     drawing._compound = frames.length > 0;
-    add({ name: graph.name, inputs: graph.inputs, outputs: graph.outputs, nodes: items.map(({ node }) => node) }, signature);
+    const nodes = items.map(({ node }) => node);
+    add({ name: graph.name, inputs: graph.inputs, outputs: graph.outputs, nodes }, signature);
     drawing.target = graph;
-    drawing.frames = new Map(frames.map(({ block }) => [block, new Frame(block, press(block))]));
+    for (const { block, parent } of frames) {
+        drawing.frames.set(block, new Frame(block, drawing.frames.get(parent), press(block)));
+    }
     drawing.frames.forEach((frame) => drawing.setNode(frame));
     const place = (drawn, parent) => parent && drawing.setParent(drawn.name, drawing.frames.get(parent).name);
     frames.forEach(({ block, parent }) => place(drawing.frames.get(block), parent));
@@ -102,12 +121,21 @@ const addGrouped = (drawing, add, outline, signature, viewer) => {
     }
 };
 
+const isWilling = ({ grouped, graph: { nodes } }) => !grouped || nodes.length <= MAX_UNASKED_NODES ||
+    confirm(`Drawing all ${nodes.length.toLocaleString('en')} nodes can freeze this page for minutes. Draw them?`);
+
 const addToggle = (viewer) => {
-    const button = Object.assign(document.createElement('button'), { id: 'blocks-button', className: 'toolbar-button' });
-    const shapes = '<rect x="12" y="12" width="76" height="76" rx="16"/><rect x="32" y="29" width="36" height="15" rx="4"/><rect x="32" y="56" width="36" height="15" rx="4"/>';
-    button.innerHTML = `<svg class="toolbar-icon" viewBox="0 0 100 100"><g class="border" stroke-width="8">${shapes}</g><g class="stroke" stroke-width="4">${shapes}</g></svg>`;
+    const button = document.createElement('button');
+    button.id = 'blocks-button';
+    button.className = 'toolbar-button';
+    button.innerHTML = `<svg class="toolbar-icon" viewBox="0 0 100 100">
+        <g class="border" stroke-width="8">${ICON}</g><g class="stroke" stroke-width="4">${ICON}</g></svg>`;
     button.setAttribute('aria-label', 'Blocks');
-    button.addEventListener('click', () => viewer.toggleGrouping());
+    button.addEventListener('click', () => {
+        if (viewer.view.target && isWilling(Outline.of(viewer.view.activeTarget))) {
+            viewer.toggleGrouping();
+        }
+    });
     const navigator = document.getElementById('toolbar-navigator');
     need(navigator, 'before');
     navigator.before(button);

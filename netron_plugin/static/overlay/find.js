@@ -15,7 +15,8 @@ const limitMatches = (sidebar) => {
         update();
         if (count > MAX_MATCHES) {
             const textContent = `${(count - MAX_MATCHES).toLocaleString('en')} more. Type to narrow the search.`;
-            sidebar._content.append(Object.assign(document.createElement('li'), { textContent, className: 'find-more' }));
+            const note = Object.assign(document.createElement('li'), { textContent, className: 'find-more' });
+            sidebar._content.append(note);
         }
     });
 };
@@ -25,18 +26,18 @@ export const installFind = (viewer) => {
     const { prototype } = viewer.Drawing;
     need(view, '_sidebar');
 
-    /** The closed blocks that keep a node, value or weight from being drawn. */
-    const hiding = (drawing, item) => {
+    /** The nodes to draw for a node, value or weight that is inside closed blocks. */
+    const missing = (drawing, item) => {
         const outline = Outline.of(drawing.target);
-        const drawn = drawing._table.get(item);
-        if (!item || !outline.grouped || item instanceof Block || drawn) {
-            return [];
-        }
-        return outline.holdersOf(item).flatMap((node) => outline.hiding(node) ?? []);
+        return item && outline.grouped && !drawing._table.has(item) ? outline.holdersOf(item) : [];
     };
+    const hiding = (drawing, item) =>
+        missing(drawing, item).flatMap((node) => Outline.of(drawing.target).hiding(node) ?? []);
     const revealing = (activate) => function (original, selection, source) {
         const item = activate ? selection : selection?.[0];
-        if (source === 'sidebar' && this === view.target && hiding(this, item).length > 0) {
+        // What is drawn now may be closed by the time that an earlier request is done.
+        const mustWait = item && viewer.revealing;
+        if (source === 'sidebar' && this === view.target && (mustWait || missing(this, item).length > 0)) {
             viewer.reveal(item, { activate });
             return [];
         }
@@ -63,7 +64,8 @@ export const installFind = (viewer) => {
         };
         const outline = Outline.of(view.activeTarget);
         const [producer = from] = inside(from, () => [outline.wiring.producers.get(value.name)]);
-        const consumers = [...new Set(to)].flatMap((item) => inside(item, () => outline.wiring.consumers.get(value.name)));
+        const readers = () => outline.wiring.consumers.get(value.name);
+        const consumers = [...new Set(to)].flatMap((item) => inside(item, readers));
         return show(value, producer, consumers, source);
     });
 };

@@ -69,10 +69,4 @@ export const installLoading = (viewer) => {
             await open(meta('pzkm-name'), () => new HttpSource(host._url(meta('pzkm-model'))));
         }
     });
-    wrap(view, 'showConnectionProperties', async (show, value, ...rest) => {
-        if (value.quantization) {
-            await value.prepare?.();
-        }
-        show(value, ...rest);
-    });
 };

@@ -1,10 +1,11 @@
 // The overlay's entry point: what turns a stock Netron page into pzkm's viewer.
 
-import { Documentation, ModelFactoryService, View } from '../view.js';
+import { ModelFactoryService, View } from '../view.js';
 import { installBlocks } from './block-drawing.js';
 import { installFind } from './find.js';
 import { need, wrap } from './hooks.js';
 import { installLoading } from './loading.js';
+import { installSidebars } from './sidebars.js';
 import { viewer } from './viewer.js';
 
 /** Netron's own start-up looks up the location, asks for consent, sends telemetry, and locks after 180 days. */
@@ -16,22 +17,12 @@ const stayOffline = (host) => {
     });
 };
 
-/** A function's documentation comes from the model, and Netron treats documentation as HTML. */
-const keepMarkupAsText = () => {
-    const escape = (text) => text?.replaceAll('<', '&lt;');
-    wrap(Documentation, 'open', (original, type) => {
-        const isFunction = type?.type === 'function';
-        const documentation = original(isFunction ? { ...type, description: escape(type.description) } : type);
-        return documentation && { ...documentation, name: escape(documentation.name) };
-    });
-};
-
 const install = async (view) => {
     stayOffline(view.host);
-    keepMarkupAsText();
     await viewer.attach(view);
     installBlocks(viewer);
     installFind(viewer);
+    installSidebars(view);
     installLoading(viewer);
 };
 

@@ -4,8 +4,17 @@ import { Block, buildTree } from './block-tree.js';
 import { Wiring, valuesIn } from './wiring.js';
 
 const MAX_FLAT_NODES = 1000;
+// A block that is this much of its parent would hide everything and tell nothing, so it opens with that.
+const DOMINANT = 0.9;
 
 const outlines = new WeakMap();
+
+const countElements = ({ type }) =>
+    (type?.shape?.dimensions ?? []).reduce((product, length) => product * Number(length), 1) || 0;
+
+const dominantIds = (block) => block.children
+    .filter((child) => child.size > DOMINANT * block.size)
+    .flatMap((child) => [child.id, ...dominantIds(child)]);
 
 export class Outline {
 
@@ -13,19 +22,62 @@ export class Outline {
         return outlines.get(graph) ?? outlines.set(graph, new Outline(graph)).get(graph);
     }
 
-    constructor(graph) {
-        this.graph = graph;
-        this.grouped = graph.nodes.length > MAX_FLAT_NODES;
-        /** The ids of the open blocks. */
-        this.open = new Set();
-        /** Those of them that were opened only to show a search result. */
-        this.borrowed = new Set();
+    /** Let the graph that `successor` gives for `earlier` carry on from its outline. */
+    static carryOver(earlier, successor) {
+        const before = outlines.get(earlier);
+        const graph = before && successor(earlier);
+        if (!graph) {
+            return;
+        }
+        const after = Outline.of(graph);
+        after.state = before.state;
+        // Renaming a node should not move it to another block, which would take a new layout.
+        const inPlace = (node, index) => successor(node) === graph.nodes[index];
+        if (before.grouped && graph.nodes.length === earlier.nodes.length && earlier.nodes.every(inPlace)) {
+            after._plant(before.root.map(successor));
+        }
     }
 
-    /** Carry on from the outline of the same graph before an edit. */
-    inherit(earlier) {
-        Object.assign(this, { grouped: earlier.grouped, open: earlier.open, borrowed: earlier.borrowed });
-        this._started = earlier._started;
+    constructor(graph) {
+        this.graph = graph;
+        /**
+         * Replaced on every change. `open` has the ids of the open blocks, once there are blocks, and
+         * `borrowed` those of them that were opened only to show a search result.
+         */
+        this.state = { grouped: graph.nodes.length > MAX_FLAT_NODES, open: null, borrowed: [] };
+    }
+
+    get grouped() {
+        return this.state.grouped;
+    }
+
+    toggleGrouping() {
+        this.state = { ...this.state, grouped: !this.grouped };
+    }
+
+    isOpen(block) {
+        return this._open.has(block.id);
+    }
+
+    setOpen(block, opening) {
+        const open = new Set([...this._open, block.id, ...dominantIds(block)]);
+        if (!opening) {
+            open.delete(block.id);
+        }
+        // What the user has worked in stays open.
+        this.state = { ...this.state, open, borrowed: [] };
+    }
+
+    /** Open the blocks around `nodes` until the next call. */
+    borrow(nodes) {
+        const kept = new Set(this._open);
+        this.state.borrowed.forEach((id) => kept.delete(id));
+        const borrowed = nodes.flatMap((node) => this.around(node)).map(({ id }) => id).filter((id) => !kept.has(id));
+        this.state = { ...this.state, open: new Set([...kept, ...borrowed]), borrowed };
+    }
+
+    get _open() {
+        return this.state.open ??= new Set(dominantIds(this.root));
     }
 
     get wiring() {
@@ -39,13 +91,6 @@ export class Outline {
         return this._root;
     }
 
-    /** Keep the blocks of `earlier`, whose graph has the same nodes in the same order, though their names may differ. */
-    keepBlocks(earlier) {
-        const nodes = new Map(earlier.graph.nodes.map((node, index) => [node, this.graph.nodes[index]]));
-        const copy = (item) => item instanceof Block ? new Block(item.id, item.label, item.children.map(copy)) : nodes.get(item);
-        this._plant(copy(earlier.root));
-    }
-
     _plant(root) {
         this._root = root;
         this._parents = new Map();
@@ -57,11 +102,6 @@ export class Outline {
                     blocks.push(child);
                 }
             }
-        }
-        // A block that is nearly the whole graph would hide everything and tell nothing.
-        if (!this._started) {
-            this._started = true;
-            root.children.filter((child) => child.size > 0.9 * root.size).forEach(({ id }) => this.open.add(id));
         }
     }
 
@@ -77,7 +117,7 @@ export class Outline {
 
     /** The closed block that is drawn in place of a node, if there is one. */
     hiding(node) {
-        return this.grouped ? this.around(node).find(({ id }) => !this.open.has(id)) : undefined;
+        return this.grouped ? this.around(node).find((block) => !this.isOpen(block)) : undefined;
     }
 
     /** The nodes that must be drawn for a node, a value or a weight's port to be. */
@@ -100,13 +140,12 @@ export class Outline {
         for (const node of block.nodes()) {
             this.wiring.reads.get(node).forEach(({ initializer }) => initializer && weights.add(initializer));
         }
-        const count = ({ type }) => (type?.shape?.dimensions ?? []).reduce((product, length) => product * Number(length), 1) || 0;
-        return [...weights].reduce((sum, tensor) => sum + count(tensor), 0);
+        return [...weights].reduce((sum, tensor) => sum + countElements(tensor), 0);
     }
 
     /**
      * What to draw: `items` lists each visible node or closed block with the open block that it is in, and
-     * `frames` does so for the open blocks. A closed block comes as a node that has the values crossing its border.
+     * `frames` does so for the open blocks. A closed block comes as a node with the values that cross its border.
      */
     project() {
         const items = [];
@@ -114,7 +153,7 @@ export class Outline {
         const outputs = new Set(valuesIn(this.graph.outputs).map(({ name }) => name));
         const visit = (block, parent) => {
             for (const child of block.children) {
-                if (child instanceof Block && this.open.has(child.id)) {
+                if (child instanceof Block && this.isOpen(child)) {
                     frames.push({ block: child, parent });
                     visit(child, child);
                 } else {
@@ -130,10 +169,11 @@ export class Outline {
         const { reads, writes, producers, consumers } = this.wiring;
         const inside = new Set(block.nodes());
         const enters = ({ name, initializer }) => !initializer && !inside.has(producers.get(name));
-        const leaves = ({ name }) => outputs.has(name) || [...consumers.get(name) ?? []].some((node) => !inside.has(node));
-        const crossing = (values, test) => [{ name: '', value: [...new Set([...inside].flatMap((node) => values.get(node)))].filter(test) }];
+        const leaves = ({ name }) =>
+            outputs.has(name) || [...consumers.get(name) ?? []].some((node) => !inside.has(node));
+        const crossing = (values, crosses) =>
+            [{ name: '', value: [...new Set([...inside].flatMap((node) => values.get(node).filter(crosses)))] }];
         return Object.assign(block, {
-            name: block.id.includes('\n') ? block.label : block.id,
             type: { name: 'Block' },
             inputs: crossing(reads, enters),
             outputs: crossing(writes, leaves),

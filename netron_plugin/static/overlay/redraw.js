@@ -2,9 +2,8 @@
 // sidebar and always lays the graph out anew.
 
 import { Graph } from '../grapher.js';
-import { Block } from './block-tree.js';
-
-const container = () => document.getElementById('target');
+import { landmarks, notePlace, returnTo } from './place.js';
+import { fitsAlike, isWiredAlike, mergeLayers, reuseElements, reuseLayout } from './reuse.js';
 
 /** Netron does not export the class of its drawings, so let it start one, and stop it at the first node. */
 export const findDrawingClass = async (view) => {
@@ -20,110 +19,102 @@ export const findDrawingClass = async (view) => {
     return Drawing;
 };
 
-/** The drawn nodes, blocks, inputs and outputs, by names that survive a redrawing. */
-const landmarks = (drawing) => {
-    const found = new Map();
-    for (const { label: drawn } of drawing.nodes.values()) {
-        const item = drawn.block ?? drawn.value;
-        if (item) {
-            const name = item instanceof Block ? `block ${item.id}` : `${drawn.class} ${item.name} ${item.outputs?.[0]?.value[0]?.name}`;
-            found.set(name, (drawn.heading ?? drawn).element);
-        }
-    }
-    return found;
+const measure = async (drawing) => {
+    // Netron's own method first waits three frames for fonts, which have loaded by now.
+    await Graph.prototype.measure.call(drawing);
+    await Promise.all(Array.from(drawing.frames.values(), (frame) => frame.measure()));
 };
 
-/** Where the landmarks are on the screen: that of `block` first, then the others from the middle outwards. */
-const notePlace = (drawing, block) => {
-    const { clientWidth, clientHeight } = container();
-    const places = Array.from(landmarks(drawing), ([name, element]) => {
-        const { left, top } = element.getBoundingClientRect();
-        const distance = name === `block ${block?.id}` ? -1 : Math.hypot(left - clientWidth / 2, top - clientHeight / 2);
-        return { name, left, top, distance };
-    });
-    return places.sort((a, b) => a.distance - b.distance);
-};
-
-const returnTo = (drawing, places) => {
-    const elements = landmarks(drawing);
-    const place = places.find(({ name }) => elements.has(name));
-    if (place) {
-        const { left, top } = elements.get(place.name).getBoundingClientRect();
-        container().scrollBy({ left: left - place.left, top: top - place.top, behavior: 'instant' });
-    }
-};
-
-/** Give `next` the positions of `previous`, if both have the same nodes and edges. */
-const reuseLayout = async (previous, next) => {
-    const sameNode = ([key, { label }]) => previous.node(key)?.label.constructor === label.constructor && previous.parent(key) === next.parent(key);
-    if (previous.nodes.size !== next.nodes.size || previous.edges.size !== next.edges.size ||
-        ![...next.nodes].every(sameNode) || ![...next.edges.keys()].every((key) => previous.edges.has(key))) {
-        return false;
-    }
-    for (const [key, { label }] of next.nodes) {
-        const { x, y, width, height } = previous.node(key).label;
-        Object.assign(label, label.layout ? { x, y } : { x, y, width, height });
-        await label.layout?.();
-    }
-    for (const [key, { label }] of next.edges) {
-        const { points, x, y } = previous.edges.get(key).label;
-        const middle = points[points.length >> 1];
-        Object.assign(label, { points, x: x ?? middle.x + (label.width ?? 0) / 2 + 10, y: y ?? middle.y });
-    }
-    return true;
-};
-
+/** Returns false if the user cancelled. */
 const layOut = async (view, drawing) => {
     const { className } = document.body;
-    const status = await drawing.layout(view._worker);
-    // Netron's worker leaves the page in its notification state.
-    document.body.className = className;
-    return status === '';
+    try {
+        return await drawing.layout(view._worker) === '';
+    } finally {
+        // Netron's worker leaves the page in its notification state.
+        document.body.className = className;
+    }
+};
+
+/** Build `next` beside the view's drawing and position it. Returns whether that took a layout; null if cancelled. */
+const arrange = async (view, next, alike) => {
+    const previous = view.target;
+    next.build(document, document.getElementById('origin'));
+    await measure(next);
+    if (alike && (next.blocks.size === 0 || fitsAlike(previous, next))) {
+        await reuseLayout(previous, next);
+        return false;
+    }
+    return await layOut(view, next) || null;
+};
+
+const fitCanvas = (drawing, zoom) => {
+    // `restore` measures the whole canvas, which must not count the old drawing's offset or background.
+    document.getElementById('origin').removeAttribute('transform');
+    document.getElementById('background').setAttribute('width', 0);
+    document.getElementById('background').setAttribute('height', 0);
+    drawing.restore({ zoom });
+};
+
+/** Make `next` the view's drawing, with the selection and keyboard focus that there were before. */
+const handOver = (view, next, focused, successor) => {
+    const selected = [...view.target.selection].map(({ value }) => successor(value) ?? value);
+    view.target = next;
+    next.select(selected);
+    const focus = focused.isConnected ? focused : landmarks(next).get(focused.dataset.block);
+    focus?.focus({ preventScroll: true });
 };
 
 /**
- * Replace the view's drawing by one of `graph`. Returns `{ layout }`, or null if the user cancelled a long
- * layout, and the old drawing stays. `block` is kept in its place on the screen. `expanded` are the subgraphs
- * that are drawn inside their nodes, and `commit` is called just before the change shows.
+ * Replace the view's drawing. Returns `{ layout }`, or null if the user cancelled a long layout, and
+ * the old drawing stays.
+ *
+ *   graph      what to draw; by default the current graph
+ *   block      a block to keep in its place on the screen
+ *   successor  gives the object of `graph` that stands for one of the current graph, or null
+ *   commit     is called just before the change shows
  */
-export const redraw = async (view, { graph = view.activeTarget, block, expanded = view.target.blocks, commit } = {}) => {
+export const redraw = async (view, { graph = view.activeTarget, block, successor = (item) => item, commit } = {}) => {
     const previous = view.target;
-    const origin = document.getElementById('origin');
-    const stale = new Set(origin.children);
     const next = new previous.constructor(view, graph.groups || false);
-    next.blocks = expanded;
+    // These are Netron's: the subgraphs that are drawn inside their nodes.
+    next.blocks = new Set([...previous.blocks].flatMap((subgraph) => successor(subgraph) ?? []));
     next.add(graph, view.activeSignature);
     next.addTunnels();
-    next.build(document, origin);
-    const fresh = [...origin.children].filter((child) => !stale.has(child));
-    // Netron's own method first waits three frames for fonts, which have loaded by now.
-    await Graph.prototype.measure.call(next);
-    await Promise.all(Array.from(next.frames.values(), (frame) => frame.measure()));
-    const layout = !await reuseLayout(previous, next);
-    const { scrollLeft, scrollTop } = container();
-    const places = layout ? notePlace(previous, block) : [];
-    if ((layout && !await layOut(view, next)) || view.target !== previous) {
-        fresh.forEach((child) => child.remove());
+    next.values.forEach((value) => value.build());
+    const alike = isWiredAlike(previous, next);
+    const taken = alike && next.blocks.size === 0 ? reuseElements(previous, next) : null;
+
+    const origin = document.getElementById('origin');
+    const stale = [...origin.children];
+    const fresh = () => [...origin.children].filter((layer) => !stale.includes(layer));
+    const discard = () => fresh().forEach((layer) => layer.remove());
+    const layout = await arrange(view, next, alike).catch((error) => {
+        discard();
+        throw error;
+    });
+    if (layout === null || view.target !== previous) {
+        discard();
         return null;
     }
+
+    const place = layout && notePlace(previous, block);
     const focused = document.activeElement;
     commit?.();
-    stale.forEach((child) => child.remove());
+    if (taken) {
+        mergeLayers(stale, fresh(), taken);
+        next._tunnelGroup = previous._tunnelGroup;
+    } else {
+        stale.forEach((layer) => layer.remove());
+    }
     next.update();
     next.updateTunnels();
     if (layout) {
-        // `restore` measures the whole canvas, which must not count the old drawing's offset or background.
-        origin.removeAttribute('transform');
-        ['width', 'height'].forEach((name) => document.getElementById('background').setAttribute(name, 0));
-        next.restore({ zoom: previous.zoom });
-        container().scrollTo({ left: scrollLeft, top: scrollTop, behavior: 'instant' });
-        returnTo(next, places);
-        next._scrollLeft = next._scrollTop = undefined;
+        fitCanvas(next, previous.zoom);
+        returnTo(next, place, successor);
     } else {
         Object.assign(next, { _width: previous._width, _height: previous._height, _zoom: previous.zoom });
     }
-    view.target = next;
-    const focus = focused.isConnected ? focused : focused.dataset?.block && landmarks(next).get(`block ${focused.dataset.block}`);
-    focus?.focus({ preventScroll: true });
+    handOver(view, next, focused, successor);
     return { layout };
 };

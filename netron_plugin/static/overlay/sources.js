@@ -38,7 +38,11 @@ const readBody = async (body, skip, length) => {
     // A response that is complete by now keeps its connection.
     reader.read().then(({ done }) => done || reader.cancel()).catch(() => {});
     const bytes = new Uint8Array(filled);
-    pieces.reduce((at, piece) => (bytes.set(piece, at), at + piece.length), 0);
+    let at = 0;
+    for (const piece of pieces) {
+        bytes.set(piece, at);
+        at += piece.length;
+    }
     return bytes;
 };
 
@@ -65,7 +69,10 @@ export class HttpSource {
             // A server that does not know Range sends the file from its start.
             return await readBody(response.body, response.status === 206 ? 0 : offset, length);
         } catch (error) {
-            throw error instanceof PzkmError ? error : new PzkmError('The server did not answer in full. Is it still running?', { cause: error });
+            if (error instanceof PzkmError) {
+                throw error;
+            }
+            throw new PzkmError('The server did not answer in full. Is it still running?', { cause: error });
         }
     }
 

@@ -1,24 +1,9 @@
 // The viewer as the rest of the overlay, and the editor, see it.
 
 import { need, wrap } from './hooks.js';
+import { counterpart } from './identity.js';
 import { Outline } from './outline.js';
 import { findDrawingClass, redraw } from './redraw.js';
-
-/** For each graph of `earlier`, the same graph in `model`: by the names that lead to it, or else by position. */
-const matchGraphs = (earlier, model) => {
-    const byKey = new Map(model.allGraphs.map((graph) => [graph.key, graph]));
-    const byPath = new Map(model.allGraphs.map((graph) => [JSON.stringify(graph.path), graph]));
-    return new Map(earlier.allGraphs.map((graph) => [graph, byKey.get(graph.key) ?? byPath.get(JSON.stringify(graph.path))]));
-};
-
-const inheritOutline = (earlier, graph) => {
-    const [before, after] = [Outline.of(earlier), Outline.of(graph)];
-    after.inherit(before);
-    const same = (node, index) => node.name === earlier.nodes[index].name || node.outputNames[0] === earlier.nodes[index].outputNames[0];
-    if (before.grouped && graph.nodes.length === earlier.nodes.length && graph.nodes.every(same)) {
-        after.keepBlocks(before);
-    }
-};
 
 /** Sends a 'draw' event after every drawing. */
 class Viewer extends EventTarget {
@@ -55,25 +40,32 @@ class Viewer extends EventTarget {
     }
 
     /**
-     * Read the model again and show it, keeping the zoom, position, open blocks, current subgraph and sidebar.
-     * If what is drawn is wired as before there is no new layout. Resolves to `{ layout }`.
+     * Read the model again and show it, keeping the zoom, position, selection, open blocks and current subgraph.
+     * If what is drawn is wired as before there is no new layout, and a node that looks the same keeps its
+     * element. The sidebar is left as it is, with the earlier model's objects. Resolves to `{ layout }`.
      */
     reload() {
         return this._inTurn(async () => {
             const { view } = this;
             const model = await this._readModel();
-            const matches = matchGraphs(view.model, model);
-            matches.forEach((graph, earlier) => graph && inheritOutline(earlier, graph));
-            const moved = (graphs) => new Set([...graphs ?? []].flatMap((graph) => matches.get(graph) ?? []));
+            const successor = (item) => counterpart(item, model);
+            for (const earlier of view.model.allGraphs) {
+                Outline.carryOver(earlier, successor);
+            }
+            const moved = (state) => state && {
+                zoom: state.zoom,
+                context: successor(state.context),
+                blocks: new Set([...state.blocks ?? []].flatMap((graph) => successor(graph) ?? [])),
+            };
             const path = view._path.map(({ target, state }) =>
-                ({ target: matches.get(target), signature: null, state: state && { zoom: state.zoom, blocks: moved(state.blocks) } }));
+                ({ target: successor(target), signature: null, state: moved(state) }));
             const commit = () => {
                 view.model = model;
                 view._path = path;
                 view._select.update(model, path);
             };
-            const kept = view.target && path.length > 0 && path.every(({ target }) => target);
-            const result = kept && await this._redraw({ graph: path[0].target, expanded: moved(view.target.blocks), commit });
+            const stays = view.target && path.length > 0 && path.every(({ target }) => target);
+            const result = stays && await this._redraw({ graph: path[0].target, successor, commit });
             if (!result) {
                 await view._updateTarget(model, model.modules.map((target) => ({ target, signature: null })));
             }
@@ -81,29 +73,48 @@ class Viewer extends EventTarget {
         });
     }
 
-    /** Open the blocks around a node, a value or a weight's port of the current graph, select it, and scroll to it. */
+    /** The graph, node, input or output on show that stands for one from before a `reload`; null if it has gone. */
+    counterpart(item) {
+        return counterpart(item, this.view.model);
+    }
+
+    /** Open the blocks around a node, value or weight's port of the current graph, select it and scroll to it. */
     reveal(item, { activate = false } = {}) {
-        this._wanted = item;
+        const request = { item, activate, centre: this._request?.centre };
+        this._request = request;
         return this._inTurn(async () => {
             // Stepping through search results asks for many in a row, and only the last matters.
-            if (this._wanted !== item) {
+            if (this._request !== request) {
                 return;
             }
             const outline = Outline.of(this.view.activeTarget);
             const holders = outline.grouped ? outline.holdersOf(item) : [];
             if (holders.some((node) => outline.hiding(node))) {
-                await this._change(outline, () => {
-                    outline.borrowed.forEach((id) => outline.open.delete(id));
-                    const ids = holders.flatMap((node) => outline.around(node)).map(({ id }) => id);
-                    outline.borrowed = new Set(ids.filter((id) => !outline.open.has(id)));
-                    ids.forEach((id) => outline.open.add(id));
-                });
+                request.centre = true;
+                await this._change(outline, () => outline.borrow(holders));
             }
-            const { target } = this.view;
-            if (target._table.has(item)) {
-                target.scrollTo(activate ? target.activate(item, 'sidebar') : target.select([item], 'sidebar'), 'instant');
+            if (this._request === request) {
+                this._request = null;
+                this._point(request);
             }
         });
+    }
+
+    /** Whether a `reveal` is under way. */
+    get revealing() {
+        return Boolean(this._request);
+    }
+
+    _point({ item, activate, centre }) {
+        const { target } = this.view;
+        if (target._table.has(item)) {
+            const elements = activate ? target.activate(item, 'sidebar') : target.select([item], 'sidebar');
+            if (centre) {
+                elements[0]?.scrollIntoView({ block: 'center', inline: 'center' });
+            } else {
+                target.scrollTo(elements, 'instant');
+            }
+        }
     }
 
     /** The SVG element of a node, or of the closed block that hides it; null if neither is drawn. */
@@ -113,32 +124,27 @@ class Viewer extends EventTarget {
         return target?.find(outline.hiding(node) ?? node)?.element ?? null;
     }
 
+    /** Open a closed block, or close an open one. */
     toggleBlock(outline, block) {
-        const opening = !outline.open.has(block.id);
-        return this._inTurn(() => this._change(outline, () => {
-            outline.open[opening ? 'add' : 'delete'](block.id);
-            // What the user has worked in stays open.
-            outline.borrowed = new Set();
-        }, block));
+        const opening = !outline.isOpen(block);
+        return this._inTurn(() => this._change(outline, () => outline.setOpen(block, opening), block));
     }
 
     /** Switch the current graph between blocks and all of its nodes. */
     toggleGrouping() {
         return this._inTurn(() => {
             const outline = Outline.of(this.view.activeTarget);
-            return this._change(outline, () => {
-                outline.grouped = !outline.grouped;
-            });
+            return this._change(outline, () => outline.toggleGrouping());
         });
     }
 
-    /** Change an outline and draw it, or put it back if the user cancels the layout. */
+    /** Change an outline and draw it. If the user cancels the layout, or it fails, the change is undone. */
     async _change(outline, change, block) {
-        const { grouped, open, borrowed } = outline;
-        outline.open = new Set(open);
+        const { state } = outline;
         change();
-        if (!await this._redraw({ block })) {
-            Object.assign(outline, { grouped, open, borrowed });
+        const drawn = await this._redraw({ block }).catch((error) => this.view.error(error).then(() => null));
+        if (!drawn) {
+            outline.state = state;
         }
     }
 
@@ -160,7 +166,12 @@ class Viewer extends EventTarget {
     _inTurn(work) {
         const target = document.getElementById('target');
         const result = this._queue.then(work);
-        const queue = this._queue = result.catch(() => {}).then(() => queue === this._queue && target.removeAttribute('aria-busy'));
+        const queue = result.catch(() => {}).then(() => {
+            if (queue === this._queue) {
+                target.removeAttribute('aria-busy');
+            }
+        });
+        this._queue = queue;
         target.setAttribute('aria-busy', 'true');
         return result;
     }

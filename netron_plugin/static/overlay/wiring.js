@@ -5,13 +5,14 @@ export const valuesIn = (ports) => (ports ?? [])
     .filter(({ type, value }) => (!type || type.endsWith('*')) && Array.isArray(value))
     .flatMap(({ value }) => value.filter((item) => item && (item.name || item.initializer)));
 
-export const subgraphsOf = (node) => [...node.attributes ?? [], ...node.blocks ?? []]
+const subgraphsOf = (node) => [...node.attributes ?? [], ...node.blocks ?? []]
     .flatMap(({ type, value }) => value && (type === 'graph' || type === 'graph[]') ? value : []);
 
-export const writesOf = (node) => valuesIn(node.chain?.at(-1)?.outputs?.length ? node.chain.at(-1).outputs : node.outputs);
+const writesOf = (node) =>
+    valuesIn(node.chain?.at(-1)?.outputs?.length ? node.chain.at(-1).outputs : node.outputs);
 
 /** The values that a node reads, weights included. Its subgraphs may read values of the node's own graph too. */
-export const readsOf = (node) => {
+const readsOf = (node) => {
     const reads = [...valuesIn(node.inputs), ...node.controlDependencies ?? []];
     return reads.concat(subgraphsOf(node).flatMap((graph) => {
         const own = new Set([...valuesIn(graph.inputs), ...graph.nodes.flatMap(writesOf)].map(({ name }) => name));
@@ -39,8 +40,14 @@ export class Wiring {
         }
     }
 
+    /** Whether a node reads a value that is neither a weight nor written in this graph. */
+    readsInput(node) {
+        return this.reads.get(node).some(({ name, initializer }) => !initializer && !this.producers.has(name));
+    }
+
     predecessors(node) {
-        return this.reads.get(node).flatMap(({ name, initializer }) => (!initializer && this.producers.get(name)) || []);
+        const computed = this.reads.get(node).filter(({ initializer }) => !initializer);
+        return computed.flatMap(({ name }) => this.producers.get(name) ?? []);
     }
 
     successors(node) {

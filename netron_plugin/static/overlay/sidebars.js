@@ -1,0 +1,53 @@
+// What Netron's sidebars need in order to show PzkM models safely and in full.
+
+import { TensorError } from '../pzkm-error.js';
+import { Documentation, Quantization } from '../view.js';
+import { wrap } from './hooks.js';
+
+const asHtml = (text) => {
+    const element = document.createElement('p');
+    element.innerText = text ?? '';
+    return element.innerHTML;
+};
+
+/** Netron treats documentation as HTML. A function's comes from the model, and so does any operator's name. */
+const keepMarkupAsText = () => wrap(Documentation, 'open', (original, type) => {
+    const documentation = original(type);
+    if (type?.type === 'function') {
+        documentation.description = asHtml(type.description);
+        documentation.attributes?.forEach((attribute, i) => {
+            attribute.description = asHtml(type.attributes[i].description);
+        });
+    }
+    return documentation && { ...documentation, name: asHtml(documentation.name) };
+});
+
+/** Netron leaves quantization parameters out of a weight's sidebar, and out of that of a value without a type. */
+const showQuantization = (view) => wrap(view._sidebar, 'open', (open, sidebar, ...rest) => {
+    const value = { connection: sidebar._value, tensor: sidebar._value?.value?.[0] }[sidebar.identifier];
+    open(sidebar, ...rest);
+    if (value?.prepare && value.quantization && (sidebar.identifier === 'tensor' || !value.type)) {
+        value.prepare().then(() => {
+            sidebar.addSection('Quantization');
+            sidebar.addProperty(value.quantization.type, String(new Quantization(value.quantization)).split('\n'));
+        });
+    }
+});
+
+export const installSidebars = (view) => {
+    keepMarkupAsText();
+    showQuantization(view);
+    // This sidebar lists the parameters at once, so they must have arrived.
+    wrap(view, 'showConnectionProperties', async (show, value, ...rest) => {
+        if (value.quantization) {
+            await value.prepare?.();
+        }
+        show(value, ...rest);
+    });
+    // Netron reads a tensor for its statistics without minding a failure. The sidebar reports it beside the value.
+    window.addEventListener('unhandledrejection', (event) => {
+        if (event.reason instanceof TensorError) {
+            event.preventDefault();
+        }
+    });
+};
