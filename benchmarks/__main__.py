@@ -22,7 +22,9 @@ def main() -> None:
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
     peers = ", ".join(f"{name} {metadata.version(name)}" for name in ("onnx", "onnxruntime", "safetensors"))
-    print(f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {peers}")
+    print(
+        f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores, Python {platform.python_version()}, {peers}"
+    )
     with tempfile.TemporaryDirectory(dir=options.folder) as folder:
         report = Report(Models(Path(folder)), Path(folder), options.runs)
         for part in options.parts or PARTS:

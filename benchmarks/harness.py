@@ -86,9 +86,14 @@ class Report:
         self.runs = runs
 
     def section(self, title: str) -> None:
-        print(f"\n## {title}\n\n| work | pzkm | peer | peer's figure | ratio | limit |\n{'|---' * 6}|", flush=True)
+        print(
+            f"\n## {title}\n\n| work | pzkm | peer | peer's figure | ratio | limit |\n{'|---' * 6}|",
+            flush=True,
+        )
 
-    def row(self, work: str, ours: str, peer: str, theirs: str, ratio: float, limit: float | None = None) -> None:
+    def row(
+        self, work: str, ours: str, peer: str, theirs: str, ratio: float, limit: float | None = None
+    ) -> None:
         verdict = "" if limit is None else f"{limit:g}{'' if ratio <= limit else ', missed'}"
         print(f"| {work} | {ours} | {peer} | {theirs} | {ratio:#.3g} | {verdict} |", flush=True)
 
@@ -103,14 +108,22 @@ class Report:
         return [_median(measures) for measures in results]
 
     def compare(
-        self, work: str, ours: Work, peer: str, theirs: Work, limit: float | None = None, runs: int | None = None
+        self,
+        work: str,
+        ours: Work,
+        peer: str,
+        theirs: Work,
+        limit: float | None = None,
+        runs: int | None = None,
     ) -> tuple[Measure, Measure]:
         """Print the ratio of the times. `runs` lowers the number of runs, for slow work."""
         one, other = self.measure(ours, theirs, runs=runs)
         self.row(work, _cell(one), peer, _cell(other), one.seconds / other.seconds, limit)
         return one, other
 
-    def memory(self, work: str, ours: Measure, peer: str, theirs: Measure, limit: float | None = None) -> None:
+    def memory(
+        self, work: str, ours: Measure, peer: str, theirs: Measure, limit: float | None = None
+    ) -> None:
         """Print the ratio of the peaks."""
         assert ours.mebibytes and theirs.mebibytes
         cells = f"{ours.mebibytes:,.0f} MiB", peer, f"{theirs.mebibytes:,.0f} MiB"

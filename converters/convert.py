@@ -21,7 +21,12 @@ def _check_author(dst: StrPath, format: str, author: str | None) -> None:
 
 
 def convert(
-    src: StrPath, dst: StrPath, compress: bool = False, *, external_data: bool = False, author: str | None = None
+    src: StrPath,
+    dst: StrPath,
+    compress: bool = False,
+    *,
+    external_data: bool = False,
+    author: str | None = None,
 ) -> None:
     """Convert a PzkM, ONNX or JSON file to the format that the extension of `dst` names.
 

@@ -36,17 +36,18 @@ def parse(data: bytes) -> onnx.ModelProto:
         raise damaged(str(error)) from None
 
 
-def all_tensors(message: Message) -> Iterator[onnx.TensorProto]:
-    """Yield every `TensorProto` in a message, however deep."""
+def all_tensors(message: Message, *, sparse_only: bool = False) -> Iterator[onnx.TensorProto]:
+    """Yield every `TensorProto` in a message, however deep, or only the parts of sparse tensors."""
     pending = [message]
     while pending:
-        for field, value in pending.pop().ListFields():
+        holder = pending.pop()
+        for field, value in holder.ListFields():
             if field.message_type is not None and field.message_type.name != "ValueInfoProto":
                 for item in [value] if isinstance(value, Message) else value:
-                    if isinstance(item, onnx.TensorProto):
-                        yield item
-                    else:
+                    if not isinstance(item, onnx.TensorProto):
                         pending.append(item)
+                    elif not sparse_only or isinstance(holder, onnx.SparseTensorProto):
+                        yield item
 
 
 class Document:
@@ -122,7 +123,9 @@ class Document:
         """Yield the values as flat arrays of bounded size."""
         blob = self._blob(tensor)
         with about(self.path):
-            yield from arrays.pieces(blob, *self._describe(tensor)) if blob else [self.array(tensor).reshape(-1)]
+            yield from (
+                arrays.pieces(blob, *self._describe(tensor)) if blob else [self.array(tensor).reshape(-1)]
+            )
 
     def chunks(self, tensor: onnx.TensorProto) -> Iterator[bytes]:
         """Yield the values as `raw_data` would hold them, or each string after its length."""
@@ -163,7 +166,9 @@ class Document:
         if not element.bits:
             if not all(isinstance(item, str | bytes) for item in array.flat):
                 raise PzkmError(f"tensor {quoted(name)} must hold numbers alone, or strings alone")
-            tensor.string_data.extend(to_bytes(item) if isinstance(item, str) else item for item in array.flat)
+            tensor.string_data.extend(
+                to_bytes(item) if isinstance(item, str) else item for item in array.flat
+            )
         elif element.nbytes(array.size) < SMALL:
             tensor.raw_data = arrays.to_bytes(array)
         else:
@@ -195,7 +200,9 @@ class Document:
         """Write the model in the format that the extension names, compressed by default if its source was."""
         if compress is None:
             compress = self.compressed and output_format(dst) == "pzkm"
-        Opened(self.skeleton(), self.format, self.header).save(dst, compress=compress, external_data=external_data)
+        Opened(self.skeleton(), self.format, self.header).save(
+            dst, compress=compress, external_data=external_data
+        )
 
     def image(self) -> Image:
         """Return the model as a virtual PzkM file. No weight is read."""

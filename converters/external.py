@@ -141,10 +141,10 @@ class External(Blob):
     def identity(self) -> Hashable:
         return self._files, self._location, self._offset, self.size, self._checksum
 
-    @property
-    def place(self) -> tuple[str, int] | None:
-        with self._span() as span:
-            return span.place
+    @contextmanager
+    def lying(self) -> Iterator[tuple[FileSource, int] | None]:
+        with self._span() as span, span.lying() as place:
+            yield place
 
     def sample(self) -> Hashable:
         with self._span() as span:

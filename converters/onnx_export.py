@@ -169,7 +169,9 @@ class _Exporter:
         values |= {field: self._declarations(graph, getattr(graph, field)) for field in lists}
         tensors = graph.tensor_buffer
         values["initializer"] = [self._tensor(tensors[id]) for id in graph.initializer]
-        values["sparse_initializer"] = [self._sparse_initializer(tensors[id]) for id in graph.sparse_initializer]
+        values["sparse_initializer"] = [
+            self._sparse_initializer(tensors[id]) for id in graph.sparse_initializer
+        ]
         values["node"] = self._nodes(graph)
         return self.write(graph, values)
 

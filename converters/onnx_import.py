@@ -154,7 +154,11 @@ class _Importer:
         tensor = records.Tensor(data_type=DataType.UNDEFINED, data_layout=DataLayout.ND, sparse=sparse)
         tensor.shape = shape_of(sparse.dims)
         if sparse.values is not None:
-            tensor.name, sparse.values.name, tensor.data_type = sparse.values.name, None, sparse.values.data_type
+            tensor.name, sparse.values.name, tensor.data_type = (
+                sparse.values.name,
+                None,
+                sparse.values.data_type,
+            )
         return tensor
 
     def _layers(self, nodes: Sequence[bytes], scope: _Scope) -> list[records.Layer]:
@@ -218,7 +222,9 @@ class _Importer:
         scope = _Scope()
         graph = records.Graph(tensor_buffer=scope.tensors)
         graph.input = self._declarations(values.pop("input", ()), scope)
-        graph.initializer = [scope.define(self.record(records.Tensor, t)) for t in values.get("initializer", ())]
+        graph.initializer = [
+            scope.define(self.record(records.Tensor, t)) for t in values.get("initializer", ())
+        ]
         sparse = values.get("sparse_initializer", ())
         graph.sparse_initializer = [scope.define(self._sparse_initializer(data)) for data in sparse]
         graph.layer_buffer = self._layers(values.get("node", ()), scope)

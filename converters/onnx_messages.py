@@ -52,7 +52,11 @@ _REARRANGED: dict[type[Any], list[Rule]] = {
     records.Function: _lists(input=4, output=5, node=7, value_info=12),
     records.Graph: _lists(node=1, initializer=5, sparse_initializer=15),
     records.Layer: _lists(input=1, output=2, attribute=5),
-    records.Tensor: [Rule("dims", 1, VARINT, repeated=True), Rule("raw_data", 9, LENGTH), *_rules(records.Weights)],
+    records.Tensor: [
+        Rule("dims", 1, VARINT, repeated=True),
+        Rule("raw_data", 9, LENGTH),
+        *_rules(records.Weights),
+    ],
     records.ValueInfo: [Rule("name", 1, LENGTH)],
 }
 

@@ -17,7 +17,9 @@ from pzkm.converters.skeleton import PREFIX, Skeleton, Store
 from pzkm.schema import records
 from pzkm.schema.records import DataLocation, Encoding
 
-_PAYLOADS = {rule.number: rule.name for rule in TENSOR.rules.values() if rule.packed or rule.name == "raw_data"}
+_PAYLOADS = {
+    rule.number: rule.name for rule in TENSOR.rules.values() if rule.packed or rule.name == "raw_data"
+}
 # Takes a large field's place, length first, while the rest of its tensor is parsed.
 _STAND_IN = b"\x08#values#"
 

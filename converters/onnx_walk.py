@@ -10,7 +10,16 @@ from collections.abc import Callable, Iterator
 from pzkm._errors import PzkmError
 from pzkm._format.blobs import SMALL, Span
 from pzkm._format.source import Source
-from pzkm.converters.protobuf import LENGTH, Part, check_depth, damaged, read_varint, size_of, skip_value, varint
+from pzkm.converters.protobuf import (
+    LENGTH,
+    Part,
+    check_depth,
+    damaged,
+    read_varint,
+    size_of,
+    skip_value,
+    varint,
+)
 
 # A run of whole fields, or the key and the place of one large field.
 Piece = bytes | tuple[int, Span]
@@ -74,7 +83,9 @@ def _pieces(span: Span, always: tuple[int, ...], marker: bytes | None, top: bool
                 at, length = start, 4 * length
         if position + at > end:
             if top and source.read(span.offset, 1) == b"\x08":
-                raise PzkmError(f"the ONNX file is truncated: it ends at byte {end:,}, in the middle of a field")
+                raise PzkmError(
+                    f"the ONNX file is truncated: it ends at byte {end:,}, in the middle of a field"
+                )
             raise damaged("a field runs past the end of its message")
         yield window[run:at]
         position += at

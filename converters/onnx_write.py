@@ -46,7 +46,9 @@ def _point(tensor: Values, place: dict[str, bytes], was_external: bool) -> None:
     """Make a tensor external, keeping the order of its entries and any that are not ours."""
     entries = [ENTRY.read(entry) for entry in tensor["external_data"]] if was_external else []
     present = {entry.get("key") for entry in entries}
-    entries += [{"key": key.encode()} for key in ("location", "offset", "length") if key.encode() not in present]
+    entries += [
+        {"key": key.encode()} for key in ("location", "offset", "length") if key.encode() not in present
+    ]
     for entry in entries:
         key = entry.get("key", b"").decode("latin-1")
         if key in place:

@@ -12,7 +12,8 @@ if TYPE_CHECKING:
     from pzkm._edits.extract import extract
     from pzkm._edits.split import split
     from pzkm._info import info
-    from pzkm._model import Graph, Layer, Model, Quantization, Tensor, open
+    from pzkm._model.graph import Graph, Layer, Quantization, Tensor
+    from pzkm._model.model import Model, open
     from pzkm._runtime import run, session
     from pzkm._verify import Finding, verify
     from pzkm.converters.convert import convert, dump, from_onnx, to_onnx
@@ -29,7 +30,8 @@ _HOMES = {
     "_edits.extract": ("extract",),
     "_edits.split": ("split",),
     "_info": ("info",),
-    "_model": ("Graph", "Layer", "Model", "Quantization", "Tensor", "open"),
+    "_model.graph": ("Graph", "Layer", "Quantization", "Tensor"),
+    "_model.model": ("Model", "open"),
     "_runtime": ("run", "session"),
     "_verify": ("Finding", "verify"),
     "converters.convert": ("convert", "dump", "from_onnx", "to_onnx"),

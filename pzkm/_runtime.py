@@ -58,11 +58,13 @@ def _mapped(skeleton: Skeleton, verify: bool) -> tuple[bytes, str | None] | None
 
     def point(reference: Reference, loadable: bool) -> dict[str, bytes] | None:
         blob = reference.blob
-        place = blob.place if _is_large(reference, loadable) else None
-        # Kernels may assume that elements are aligned, and inside an ONNX file they are not.
-        if folder is None or place is None or place[1] % 16:
+        if folder is None or not _is_large(reference, loadable):
             return None
-        path = os.path.realpath(place[0])
+        with blob.lying() as place:
+            # Kernels may assume that elements are aligned, and inside an ONNX file they are not.
+            if place is None or place[1] % 16:
+                return None
+        path = os.path.realpath(place[0].path)
         if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
             return None
         pointed[blob.identity] = blob
@@ -72,8 +74,7 @@ def _mapped(skeleton: Skeleton, verify: bool) -> tuple[bytes, str | None] | None
     if size_of(parts) > MAX_MESSAGE:
         return None
     for blob in pointed.values() if verify else ():
-        for _ in blob.chunks():
-            pass
+        blob.verify()
     return onnx_write.joined(parts), folder if pointed else None
 
 
@@ -105,7 +106,9 @@ def _start(
         if mapped := _mapped(skeleton, verify):
             model, folder = mapped
         else:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True))
+            folder = stack.enter_context(
+                tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True)
+            )
             model = _unpacked(skeleton, folder)
         with _runtime_errors("load the model"):
             if folder is not None:
@@ -162,7 +165,9 @@ def run(
     with about(path if isinstance(inputs, Mapping) else inputs):
         feeds = _feeds.checked(arrays, started.get_inputs(), started.get_overridable_initializers())
     with about(path), _runtime_errors("run the model"):
-        results = dict(zip([port.name for port in started.get_outputs()], started.run(None, feeds), strict=True))
+        results = dict(
+            zip([port.name for port in started.get_outputs()], started.run(None, feeds), strict=True)
+        )
     if output is not None:
         npz.write_arrays(output, dict(_feeds.flattened(results)))
     return results

@@ -36,9 +36,7 @@ def _packing_order(table: Table) -> list[Field]:
 
     A vector of structs leads, which puts the segment table at the very end of the FlatBuffer.
     """
-    return sorted(
-        table.fields, key=lambda f: (0, f.type != "struct") if _is_offset(f) else (1, -_width(f))
-    )
+    return sorted(table.fields, key=lambda f: (0, f.type != "struct") if _is_offset(f) else (1, -_width(f)))
 
 
 def _annotation(field: Field) -> str:

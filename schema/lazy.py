@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import builtins
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
-from pzkm._errors import about
+from pzkm._errors import PzkmError, about
 from pzkm.schema import records
 from pzkm.schema.unpacker import Unpacker
+from pzkm.schema.unpacking import OUT_OF_RANGE
 
 T = TypeVar("T")
 
 _FIELDS = {kind: {field.name: field for field in fields} for kind, fields in records.FIELDS.items()}
+_u32 = struct.Struct("<I").unpack_from
+
+
+class PlacingUnpacker(Unpacker):
+    """Notes where each vector of bytes lies, so that an array can be a view of the buffer."""
+
+    def __init__(self, buffer: memoryview) -> None:
+        super().__init__(buffer)
+        self.places: dict[int, int] = {}  # by the `id` of the bytes, which the unpacker keeps alive
+
+    def bytes(self, at: int, width: int) -> builtins.bytes:
+        data = super().bytes(at, width)
+        self.places[id(data)] = at + 4
+        return data
 
 
 class LazyVector(Sequence[T]):
@@ -57,10 +73,28 @@ class LazyTable:
         setattr(self, name, value)
         return value
 
-    def position(self, name: str) -> int:
-        """Return where the vector `name` starts, or 0 if it is absent."""
-        offset = self._slots[_FIELDS[self._kind][name].slot]
-        return offset and self._unpacker.checked(self._unpacker.follow, self._at + offset)
+    def strings_in_order(self, tables: str, string: str, order: str) -> Callable[[int], bytes]:
+        """Return a function from `n` to the bytes of `self.tables[self.order[n]].string`.
+
+        It decodes nothing else, and must be called inside the unpacker's `checked`.
+        """
+        unpacker, fields = self._unpacker, _FIELDS[self._kind]
+        buffer, length = unpacker.buffer, len(getattr(self, tables))
+        slot = _FIELDS[records.TABLES[fields[tables].target]][string].slot
+        tables_at, order_at = (self._at + self._slots[fields[name].slot] for name in (tables, order))
+
+        def read(place: int) -> bytes:
+            position = _u32(buffer, order_at + _u32(buffer, order_at)[0] + 4 + 4 * place)[0]
+            if position >= length:
+                raise PzkmError(OUT_OF_RANGE)
+            at = tables_at + _u32(buffer, tables_at)[0] + 4 + 4 * position
+            at += _u32(buffer, at)[0]
+            if not (offset := unpacker.slots(at)[slot]):
+                return b""
+            at += offset + _u32(buffer, at + offset)[0]
+            return bytes(buffer[at + 4 : at + 4 + _u32(buffer, at)[0]])
+
+        return read
 
     def _read(self, field: records.Field, at: int) -> Any:
         unpacker = self._unpacker
@@ -83,5 +117,6 @@ class LazyTable:
         make = records.Segment if field.type == "struct" else int
         return LazyVector(
             unpacker.count(at, layout.size),
-            lambda index: make(*layout.unpack_from(buffer, at + 4 + layout.size * index)),
+            lambda index: make(*unpacker.checked(layout.unpack_from, buffer, at + 4 + layout.size * index)),
+            self._path,
         )

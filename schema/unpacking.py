@@ -46,6 +46,8 @@ class Unpacking:
             result = read(*arguments)
         except struct.error:
             raise PzkmError(OUT_OF_RANGE) from None
+        except ValueError:  # the buffer is a view that was released
+            raise PzkmError("the model is closed") from None
         if self.expanded > limits.max_expanded(len(self.buffer)):
             raise PzkmError("the graph is refused: its shared tables expand to far more than its size")
         return result
@@ -124,7 +126,9 @@ class Unpacking:
         return values
 
     def structs(self, at: int, kind: Callable[..., T], layout: str) -> list[T]:
-        return [kind(*values) for values in struct.iter_unpack(layout, self.bytes(at, struct.calcsize(layout)))]
+        return [
+            kind(*values) for values in struct.iter_unpack(layout, self.bytes(at, struct.calcsize(layout)))
+        ]
 
     def strings(self, at: int) -> list[str]:
         return self.tables(at, lambda place, depth: self.string(place), 0)

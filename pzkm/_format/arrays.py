@@ -67,7 +67,9 @@ def check_size(element: Element | None, dims: Sequence[Any], size: int, what: st
     if not element.bits:
         raise PzkmError(f"{what} holds strings as raw bytes, which ONNX does not define")
     if element.nbytes(count) != size:
-        raise PzkmError(f"{what} has {size:,} bytes, but its shape and type call for {element.nbytes(count):,}")
+        raise PzkmError(
+            f"{what} has {size:,} bytes, but its shape and type call for {element.nbytes(count):,}"
+        )
     return element, count
 
 

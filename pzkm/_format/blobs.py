@@ -5,8 +5,9 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 
-from pzkm._format.source import Source
+from pzkm._format.source import FileSource, Source
 
 CHUNK = 2**20
 # Tensors with fewer bytes than this stay inside the graph.
@@ -29,10 +30,14 @@ class Blob(ABC):
         """Equal for blobs that are known to be the same bytes."""
         return self
 
-    @property
-    def place(self) -> tuple[str, int] | None:
-        """The file and offset at which the bytes lie as they are, if they do."""
-        return None
+    def verify(self) -> None:
+        """Read all the bytes, to raise if they are damaged."""
+        for _ in self.chunks():
+            pass
+
+    def lying(self) -> AbstractContextManager[tuple[FileSource, int] | None]:
+        """Give the open file and the offset at which the bytes lie as they are, if they do."""
+        return nullcontext()
 
     def sample(self) -> Hashable:
         """Return something cheap that tells most unequal blobs of one size apart."""
@@ -62,9 +67,8 @@ class Span(Blob):
     def identity(self) -> Hashable:
         return self.source, self.offset, self.size
 
-    @property
-    def place(self) -> tuple[str, int] | None:
-        return None if self.source.path is None else (self.source.path, self.offset)
+    def lying(self) -> AbstractContextManager[tuple[FileSource, int] | None]:
+        return nullcontext((self.source, self.offset) if isinstance(self.source, FileSource) else None)
 
     def sample(self) -> Hashable:
         length = min(_SAMPLE, self.size)

@@ -29,6 +29,7 @@ class Contents:
         self.files: list[Closable] = []
         self.compressed = False
         self.graph_length = 0  # of the FlatBuffer, if it came from one
+        self.version: str | None = None  # of the format, likewise
 
     @property
     def is_2021(self) -> bool:
@@ -50,6 +51,9 @@ class Contents:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         for file in self.files:
             file.close()
 
@@ -116,6 +120,11 @@ def main_graph(model: records.PModel) -> records.Graph:
     return graph
 
 
+def name_order(tensors: Sequence[records.Tensor]) -> list[int]:
+    names = [(tensor.name or "").encode("utf-8", "surrogateescape") for tensor in tensors]
+    return sorted(range(len(names)), key=names.__getitem__)
+
+
 def runtime_ids(graph: records.Graph) -> tuple[list[int], list[int]]:
     """Return the ids of the tensors that a caller must feed, and of those that it gets."""
     constants = {*graph.initializer, *graph.sparse_initializer}
@@ -123,11 +132,13 @@ def runtime_ids(graph: records.Graph) -> tuple[list[int], list[int]]:
     return inputs, [value.tensor_id for value in graph.output]
 
 
-def _attributes(graph: records.Graph) -> Iterator[tuple[records.Layer, records.AttrMeta]]:
-    """Yield a graph's attributes, each set of them once however many layers share it."""
+def _attributes(
+    graph: records.Graph, each_use: bool = False
+) -> Iterator[tuple[records.Layer, records.AttrMeta]]:
+    """Yield a graph's attributes. Without `each_use`, a set that layers share comes once."""
     seen = set()
     for layer in graph.layer_buffer:
-        if layer.attrs is not None and layer.attrs not in seen:
+        if layer.attrs is not None and (each_use or layer.attrs not in seen):
             seen.add(layer.attrs)
             for attribute in layer.attrs.buffer:
                 yield layer, attribute
@@ -137,8 +148,8 @@ def subgraphs(attribute: records.AttrMeta) -> Sequence[records.Graph]:
     return attribute.graphs if attribute.g is None else [attribute.g, *attribute.graphs]
 
 
-def all_graphs(model: records.PModel) -> list[records.Graph]:
-    """Return every graph once, the main one first."""
+def all_graphs(model: records.PModel, each_use: bool = False) -> list[records.Graph]:
+    """Return every graph, the main one first. Without `each_use`, one that layers share comes once."""
     found = [main_graph(model)]
     for function in model.functions:
         found += [function.body] if function.body else []
@@ -147,15 +158,17 @@ def all_graphs(model: records.PModel) -> list[records.Graph]:
         found += [graph for graph in (training.initialization, training.algorithm) if graph]
     seen = set(found)
     for graph in found:
-        for _, attribute in _attributes(graph):
+        for _, attribute in _attributes(graph, each_use):
             for inner in subgraphs(attribute):
-                if inner not in seen:
+                if each_use or inner not in seen:
                     seen.add(inner)
                     found.append(inner)
     return found
 
 
-def _dense(what: str, item: records.Tensor | records.SparseTensor | None) -> Iterator[tuple[str, records.Tensor]]:
+def _dense(
+    what: str, item: records.Tensor | records.SparseTensor | None
+) -> Iterator[tuple[str, records.Tensor]]:
     if isinstance(item, records.SparseTensor):
         yield from _dense(what, item.values)
         yield from _dense(what, item.indices)
@@ -170,13 +183,13 @@ def _held_by(attribute: records.AttrMeta) -> list[records.Tensor | records.Spars
     return [item for item in held if item is not None]
 
 
-def constants(model: records.PModel) -> Iterator[tuple[str, records.Tensor]]:
+def constants(model: records.PModel, each_use: bool = False) -> Iterator[tuple[str, records.Tensor]]:
     """Yield every tensor that has weights, wherever it is, after the words that name it in a message."""
-    for graph in all_graphs(model):
+    for graph in all_graphs(model, each_use):
         for tensor in graph.tensor_buffer:
             if tensor.weights is not None or tensor.sparse is not None:
                 yield from _dense(f"tensor {quoted(tensor.name)}", tensor)
-        for layer, attribute in _attributes(graph):
+        for layer, attribute in _attributes(graph, each_use):
             for item in _held_by(attribute):
                 output = layer.output_id[0].tensor_id if layer.output_id else len(graph.tensor_buffer)
                 name = graph.tensor_buffer[output].name if output < len(graph.tensor_buffer) else layer.name
@@ -184,7 +197,9 @@ def constants(model: records.PModel) -> Iterator[tuple[str, records.Tensor]]:
     for function in model.functions:
         for default in function.attribute_proto:
             for item in _held_by(default):
-                yield from _dense(f"attribute {quoted(default.key)} of function {quoted(function.name)}", item)
+                yield from _dense(
+                    f"attribute {quoted(default.key)} of function {quoted(function.name)}", item
+                )
 
 
 def reference_faults(model: records.PModel, segment_count: int) -> Iterator[str]:

@@ -14,6 +14,10 @@ _FIELD_COUNT = 12
 _DANGLING = 2**31
 
 
+class NoLoweringError(PzkmError):
+    """The file is sound, but has a layer type that ONNX cannot express."""
+
+
 def is_plausible(source: Source) -> bool:
     """Whether a file with no identifier starts as a 2021 writer starts one: a root table like PModel's."""
     if source.size < 16:
@@ -57,7 +61,9 @@ def tidy(model: records.PModel) -> None:
         return positions.get(id, id if id >= len(positions) else id | _DANGLING)
 
     def connects(old: records.Layer, field: str) -> list[records.Connect]:
-        return [records.Connect(_unquoted(c.name), c.necessary, moved(c.tensor_id)) for c in getattr(old, field)]
+        return [
+            records.Connect(_unquoted(c.name), c.necessary, moved(c.tensor_id)) for c in getattr(old, field)
+        ]
 
     model.model_runtime_input_id = [moved(id) for id in model.model_runtime_input_id]
     model.model_runtime_output_id = [moved(id) for id in model.model_runtime_output_id]

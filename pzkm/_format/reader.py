@@ -29,7 +29,9 @@ def check_generation(head: header.Header, model: records.PModel) -> None:
 def owner_of(model: records.PModel, segment: records.Segment) -> str:
     """Return the words that name the tensors stored in `segment`."""
     indices = {index for index, other in enumerate(model.segments) if other == segment}
-    owners = [what for what, tensor in constants(model) if tensor.weights and tensor.weights.segment in indices]
+    owners = [
+        what for what, tensor in constants(model) if tensor.weights and tensor.weights.segment in indices
+    ]
     if len(owners) > 1:
         return f"{owners[0]} (and so {', '.join(owners[1:4])}{', ...' if owners[4:] else ''})"
     return owners[0] if owners else f"the unused segment at byte {segment.offset}"
@@ -52,7 +54,7 @@ def decode(source: FileSource, head: header.Header) -> Contents:
         generation2021.tidy(model)
     contents = Contents(model, source.path)
     contents.files.append(source)
-    contents.graph_length = head.flatbuffer_length
+    contents.graph_length, contents.version = head.flatbuffer_length, head.version
     contents.blobs = [segments.open_segment(source, s, lambda s: owner_of(model, s)) for s in model.segments]
     contents.compressed = any(segment.codec != records.Codec.STORED for segment in model.segments)
     return contents

@@ -12,27 +12,28 @@ from pzkm._format.contents import Contents, dims_of
 from pzkm.schema import records
 from pzkm.schema.records import Encoding
 
-# Takes the index of a segment and the words that name its tensor; returns the segment's raw bytes.
-SegmentReader = Callable[[int, str], Any]
+# Takes a tensor's weights and the words that name it; returns its raw bytes.
+Reader = Callable[[records.Weights, str], Any]
 
 
-def reader_of(contents: Contents) -> SegmentReader:
-    return lambda index, what: contents.blobs[index].read()
+def reader_of(contents: Contents) -> Reader:
+    return lambda weights, what: contents.blob(weights).read()
 
 
-def array_of(constant: records.Tensor | records.SparseTensor | None, read: SegmentReader, what: str) -> Array:
+def array_of(constant: records.Tensor | records.SparseTensor | None, read: Reader, what: str) -> Array:
     """Return the values, read-only. A sparse tensor is made dense."""
     sparse = constant.sparse if isinstance(constant, records.Tensor) else constant
     if sparse is not None:
-        return arrays.densify(_dense(sparse.values, read, what), _dense(sparse.indices, read, what), sparse.dims, what)
+        return arrays.densify(
+            _dense(sparse.values, read, what), _dense(sparse.indices, read, what), sparse.dims, what
+        )
     return _dense(constant if isinstance(constant, records.Tensor) else None, read, what)
 
 
-def _dense(tensor: records.Tensor | None, read: SegmentReader, what: str) -> Array:
+def _dense(tensor: records.Tensor | None, read: Reader, what: str) -> Array:
     if tensor is None or tensor.weights is None:
         raise PzkmError(f"{what} has no values")
     weights, element, dims = tensor.weights, elements.BY_PZKM.get(tensor.data_type), dims_of(tensor.shape)
     if weights.encoding == Encoding.NONE:
         return arrays.from_entries(getattr(weights, element.field) if element else (), element, dims, what)
-    data = weights.buffer if weights.segment is None else read(weights.segment, what)
-    return arrays.from_bytes(data, element, dims, what)
+    return arrays.from_bytes(read(weights, what), element, dims, what)

@@ -15,7 +15,7 @@ from pzkm._errors import PzkmError, StrPath, about
 from pzkm._format import elements, header
 from pzkm._format.atomic import replacing
 from pzkm._format.blobs import CHUNK, Blob, first_equal, whole_units
-from pzkm._format.contents import Contents, constants
+from pzkm._format.contents import Contents, constants, name_order
 from pzkm._format.parallel import collector_paused, ordered_map
 from pzkm.schema import limits, records
 from pzkm.schema.packer import Packer
@@ -28,10 +28,9 @@ class _Head:
     """The header and the FlatBuffer, whose last bytes are the segment table."""
 
     def __init__(self, model: records.PModel, segment_count: int) -> None:
-        names = [(tensor.name or "").encode("utf-8", "surrogateescape") for tensor in model.tensor_buffer]
         complete = records.PModel(*[getattr(model, name) for name in records.PModel.__slots__])
         complete.format_version = header.MAJOR
-        complete.name_index = sorted(range(len(names)), key=names.__getitem__)
+        complete.name_index = name_order(model.tensor_buffer)
         complete.segments = [Segment(0, 0, 0, 0, 0)] * segment_count
         # A graph that shares so much that readers would refuse it is written out in full.
         for share in (True, False):

@@ -29,11 +29,15 @@ def model_of(nodes=(), inputs=(), outputs=(), initializers=(), **graph_fields):
 
     def declared(items):
         return [
-            helper.make_tensor_value_info(item[0], TensorProto.FLOAT, item[1]) if isinstance(item, tuple) else item
+            helper.make_tensor_value_info(item[0], TensorProto.FLOAT, item[1])
+            if isinstance(item, tuple)
+            else item
             for item in items
         ]
 
-    graph = helper.make_graph(nodes, "test", declared(inputs), declared(outputs), initializers, **graph_fields)
+    graph = helper.make_graph(
+        nodes, "test", declared(inputs), declared(outputs), initializers, **graph_fields
+    )
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
 
@@ -55,7 +59,11 @@ def big_model(path, count, mebibytes):
             data.seek(index * length)
             data.write(np.float32(index + 1).tobytes())
             weight = TensorProto(name=f"w{index}", data_type=1, dims=[length // 4], data_location=1)
-            for key, value in {"location": f"{path.name}.data", "offset": index * length, "length": length}.items():
+            for key, value in {
+                "location": f"{path.name}.data",
+                "offset": index * length,
+                "length": length,
+            }.items():
                 weight.external_data.add(key=key, value=str(value))
             weights.append(weight)
             nodes.append(helper.make_node("ReduceSum", [f"w{index}"], [f"s{index}"]))

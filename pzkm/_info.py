@@ -1,0 +1,84 @@
+"""A summary of a model, from its graph alone."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from pzkm._errors import StrPath
+from pzkm._format import describe, elements, header
+from pzkm._format.contents import Contents, all_graphs, constants, dims_of, main_graph, runtime_ids
+from pzkm.converters.formats import open_any
+from pzkm.schema import records
+
+
+def _ports(
+    graph: records.Graph, declared: Sequence[records.ValueInfo], ids: list[int]
+) -> list[dict[str, Any]]:
+    wanted = set(ids)
+    ports = []
+    for value in declared:
+        if value.tensor_id in wanted:
+            tensor = graph.tensor_buffer[value.tensor_id]
+            dtype, shape = describe.type_of(tensor, value.type)
+            ports.append(
+                {"name": tensor.name or "", "dtype": dtype, "shape": None if shape is None else list(shape)}
+            )
+    return ports
+
+
+def _weights(contents: Contents) -> dict[str, dict[str, int]]:
+    totals: dict[str, Counter[str]] = {}
+    for _, tensor in constants(contents.model, each_use=True):
+        assert tensor.weights is not None
+        element = elements.BY_PZKM.get(tensor.data_type)
+        total = totals.setdefault(element.name if element else "unknown", Counter())
+        total["tensors"] += 1
+        total["parameters"] += elements.count(dims_of(tensor.shape)) or 0
+        total["bytes"] += contents.blob(tensor.weights).size + describe.typed_bytes(tensor.weights)
+    return {name: dict(total) for name, total in sorted(totals.items(), key=lambda item: -item[1]["bytes"])}
+
+
+def info(path: StrPath) -> dict[str, Any]:
+    """Return what `pzkm info --json` prints: header, inputs, outputs, operators and weights by type.
+
+    The counts include subgraphs, functions and constants in attributes. No weight is read.
+    """
+    with open_any(path) as opened:
+        contents = opened.contents(read_weights=False)
+    model, graph = contents.model, main_graph(contents.model)
+    inputs, outputs = runtime_ids(graph)
+    operators = Counter(
+        f"{layer.domain}.{layer.type or ''}"
+        if layer.domain and layer.domain != "ai.onnx"
+        else layer.type or ""
+        for inner in all_graphs(model, each_use=True)
+        for layer in inner.layer_buffer
+    )
+    weights = _weights(contents)
+    is_onnx = opened.format == "onnx"
+    created = None if is_onnx else describe.moment(model.create_time, contents.is_2021)
+    return {
+        "format": opened.format,
+        "format_version": None if is_onnx else contents.version or f"{header.MAJOR}.{header.MINOR}",
+        "file_bytes": os.path.getsize(path),
+        "compressed": contents.compressed,
+        "name": graph.name or "",
+        "author": model.author or "",
+        "version": model.version or "",
+        "created": created and created.isoformat(),
+        "producer": " ".join(filter(None, (model.producer_name, model.producer_version))),
+        "ir_version": model.ir_version,
+        "opsets": {opset.domain or "ai.onnx": opset.version for opset in model.opset_import},
+        "metadata": {entry.key or "": entry.value or "" for entry in model.metadata_props},
+        "inputs": _ports(graph, graph.input, inputs),
+        "outputs": _ports(graph, graph.output, outputs),
+        "layers": operators.total(),
+        "functions": len(model.functions),
+        "operators": dict(operators.most_common()),
+        "parameters": sum(total["parameters"] for total in weights.values()),
+        "weight_bytes": sum(total["bytes"] for total in weights.values()),
+        "weights": weights,
+    }

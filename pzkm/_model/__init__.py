@@ -1,0 +1,1 @@
+"""`pzkm.open`, and the read-only objects that it gives."""

@@ -1,0 +1,161 @@
+"""Where an open model's records and bytes come from: a mapped file, or a graph that was read in full."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from abc import ABC, abstractmethod
+from bisect import bisect_left
+from contextlib import suppress
+from typing import Any, cast
+
+from pzkm._errors import PzkmError, StrPath, about, file_error
+from pzkm._format import header, reader, segments, values
+from pzkm._format.arrays import Array
+from pzkm._format.contents import Contents
+from pzkm._format.source import FileSource
+from pzkm.schema import records
+from pzkm.schema.lazy import LazyTable, PlacingUnpacker
+
+
+def _map(source: FileSource) -> mmap.mmap:
+    try:
+        return mmap.mmap(source.descriptor, source.size, access=mmap.ACCESS_READ)
+    except (OSError, ValueError) as error:
+        raise file_error(source.path, f"cannot map the file: {error}") from error
+
+
+def _unmap(mapping: mmap.mmap) -> None:
+    with suppress(BufferError):  # an array still uses it, and it goes when the array does
+        mapping.close()
+
+
+class Storage(ABC):
+    path: str
+    model: records.PModel
+    closed = False
+    is_2021 = False
+
+    @abstractmethod
+    def _bytes(self, weights: records.Weights, what: str) -> Any: ...
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    def search(self, name: str) -> list[int] | None:
+        """Return the ids of the main graph's tensors of that name, or None if there is no index."""
+        return None
+
+    def array(self, constant: records.Tensor | records.SparseTensor, what: str) -> Array:
+        if self.closed:
+            raise file_error(self.path, "the model is closed")
+        with about(self.path):
+            return values.array_of(constant, self._bytes, what)
+
+
+class Mapped(Storage):
+    """A PzkM file, of which only what is asked for is decoded."""
+
+    def __init__(self, source: FileSource, head: header.Header) -> None:
+        self.path, self._source, self._head = source.path, source, head
+        self._mapping = _map(source)
+        self._view = memoryview(self._mapping)[: head.flatbuffer_length]
+        self._unpacker = PlacingUnpacker(self._view)
+        self._root = LazyTable(self._unpacker, records.PModel, head.root, self.path)
+        self.model = cast(records.PModel, self._root)
+        reader.check_generation(head, self.model)
+
+    def search(self, name: str) -> list[int] | None:
+        index = self.model.name_index
+        if len(index) != len(self.model.tensor_buffer):
+            return None
+        try:
+            wanted = name.encode("utf-8", "surrogateescape")
+        except UnicodeEncodeError:
+            return []
+        name_at = self._root.strings_in_order("tensor_buffer", "name", "name_index")
+
+        def equal_ones() -> list[int]:
+            first = last = bisect_left(range(len(index)), wanted, key=name_at)
+            while last < len(index) and name_at(last) == wanted:
+                last += 1
+            return [index[place] for place in range(first, last)]
+
+        with about(self.path):
+            return self._unpacker.checked(equal_ones)
+
+    def _bytes(self, weights: records.Weights, what: str) -> Any:
+        if weights.segment is None:
+            at = self._unpacker.places.get(id(weights.buffer), 0)
+            return self._view[at : at + len(weights.buffer)]
+        if weights.segment >= len(self.model.segments):
+            raise PzkmError(f"the file is damaged: {what} refers to a segment that does not exist")
+        segment = self.model.segments[weights.segment]
+        if fault := segments.bounds_fault(segment, self._head, self._source.size):
+            raise PzkmError(f"the file is damaged: the segment of {what} {fault}")
+        if segment.codec == records.Codec.STORED:
+            return memoryview(self._mapping)[segment.offset : segment.offset + segment.raw_length]
+        return memoryview(segments.open_segment(self._source, segment, lambda _: what).read()).toreadonly()
+
+    def close(self) -> None:
+        self.closed = True
+        self._view.release()
+        _unmap(self._mapping)
+        self._source.close()
+
+
+class Loaded(Storage):
+    """An ONNX, JSON or 2021 file. Weights that lie in a file as they are, are still mapped."""
+
+    def __init__(self, contents: Contents) -> None:
+        self.path, self.model, self.is_2021 = contents.path or "", contents.model, contents.is_2021
+        self._contents = contents
+        self._mappings: dict[str, mmap.mmap] = {}
+
+    def _bytes(self, weights: records.Weights, what: str) -> Any:
+        blob = self._contents.blob(weights)
+        with blob.lying() as place:
+            if place is None or not blob.size:
+                return memoryview(blob.read()).toreadonly()
+            source, offset = place
+            if source.path not in self._mappings:
+                if len(self._mappings) > 64:  # each holds a file open
+                    self._mappings.clear()
+                self._mappings[source.path] = _map(source)
+        return memoryview(self._mappings[source.path])[offset : offset + blob.size]
+
+    def close(self) -> None:
+        self.closed = True
+        for mapping in self._mappings.values():
+            _unmap(mapping)
+        self._contents.close()
+
+
+def _check_all(contents: Contents) -> None:
+    for blob in {blob.identity: blob for blob in contents.blobs}.values():
+        blob.verify()
+
+
+def open_storage(path: StrPath, verify: bool) -> Storage:
+    source = FileSource(os.fspath(path))
+    try:
+        with about(path):
+            start = source.read(0, min(source.size, header.MAX_HEADER_LENGTH))
+            if start[4:12] == header.IDENTIFIER + header.MAGIC:
+                if verify:
+                    _check_all(reader.read(source))
+                return Mapped(source, header.parse(start, source.size))
+    except BaseException:
+        source.close()
+        raise
+    source.close()
+    from pzkm.converters.formats import open_any
+
+    opened = open_any(path)
+    contents = opened.contents(read_weights=False)
+    if opened.format == "onnx":
+        contents.model.create_time = None
+    if verify:
+        with about(path):
+            _check_all(contents)
+    return Loaded(contents)

@@ -1,0 +1,148 @@
+"""Everything that is wrong with a model file, from its bytes up to the sense of its graph."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from pzkm import _progress
+from pzkm._errors import PzkmError, PzkmWarning, StrPath, printable
+from pzkm._format import arrays, elements, header, reader, segments, values
+from pzkm._format.blobs import Span
+from pzkm._format.contents import Contents, constants, dims_of, main_graph, name_order, runtime_ids
+from pzkm._format.generation2021 import NoLoweringError
+from pzkm._format.source import FileSource
+from pzkm.converters.formats import Opened, open_any
+from pzkm.converters.sniff import source_format
+from pzkm.schema import records
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A fault ("error"), or something legal that is worth a look ("note")."""
+
+    __module__ = "pzkm"
+    severity: Literal["error", "note"]
+    message: str
+
+    def __str__(self) -> str:
+        return f"{self.severity}: {self.message}"
+
+
+def _layout_faults(source: FileSource, head: header.Header, model: records.PModel) -> Iterator[str]:
+    """Check the parts of a sound PzkM file that no other reader depends on, so that no byte goes unchecked."""
+    if list(model.name_index) not in ([], name_order(model.tensor_buffer)):
+        yield "the name index is not in the order of the names"
+    if (list(model.model_runtime_input_id), list(model.model_runtime_output_id)) != runtime_ids(
+        main_graph(model)
+    ):
+        yield "the lists of input and output ids disagree with the graph's declarations"
+    if any(tensor.id != position for position, tensor in enumerate(model.tensor_buffer)):
+        yield "the tensors' ids are not their positions"
+    at = head.flatbuffer_length
+    for offset, length, *_ in (*sorted(set(model.segments)), (source.size, 0)):
+        if any(chunk.strip(b"\0") for chunk in Span(source, at, max(offset - at, 0)).chunks()):
+            yield f"the padding before byte {offset:,} is damaged: it is not zeros"
+        at = max(at, offset + length)
+
+
+def _check_weight(
+    contents: Contents, what: str, tensor: records.Tensor, advance: _progress.Advance
+) -> str | None:
+    """Raise if the weight is damaged or misshapen; return a note if it is not finite."""
+    assert tensor.weights is not None
+    element, blob = elements.BY_PZKM.get(tensor.data_type), contents.blob(tensor.weights)
+    if tensor.part is not None:  # its shape is that of the whole
+        blob.verify()
+        return None
+    pieces = arrays.pieces(blob, element, dims_of(tensor.shape), what)
+    if tensor.weights.encoding == records.Encoding.NONE:
+        pieces = iter([values.array_of(tensor, values.reader_of(contents), what)])
+    nan = infinite = 0
+    for piece in pieces:
+        if element and element.is_float and not np.isfinite(piece).all():
+            nan, infinite = nan + np.isnan(piece).sum(), infinite + np.isinf(piece).sum()
+        advance(piece.nbytes)
+    counts = [f"{count:,} {kind}" for count, kind in ((nan, "NaN"), (infinite, "infinite")) if count]
+    return f"{what} has {' and '.join(counts)} value{'s' * bool(nan + infinite > 1)}" if counts else None
+
+
+def _weight_findings(contents: Contents, unreadable: set[int]) -> Iterator[Finding | PzkmError]:
+    unused = set(range(len(contents.blobs))) - unreadable
+    sound: set[Hashable] = set()
+    with _progress.task("Checking", sum(blob.size for blob in contents.blobs)) as advance:
+        for what, tensor in constants(contents.model):
+            key, index = None, tensor.weights and tensor.weights.segment
+            if index is not None:
+                if index in unreadable or index >= len(contents.blobs):
+                    continue
+                unused.discard(index)
+                key = contents.blobs[index].identity, tensor.data_type, elements.count(dims_of(tensor.shape))
+            try:
+                if key not in sound and (note := _check_weight(contents, what, tensor, advance)):
+                    yield Finding("note", note)
+                elif key:
+                    sound.add(key)
+            except PzkmError as error:
+                yield error
+    for blob in {contents.blobs[index].identity: contents.blobs[index] for index in sorted(unused)}.values():
+        try:
+            blob.verify()
+        except PzkmError as error:
+            yield error
+
+
+def _graph_findings(opened: Opened) -> Iterator[Finding]:
+    from pzkm._graph.standard import standard_faults
+    from pzkm.converters.document import from_opened
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always", PzkmWarning)
+        document = from_opened(opened)
+    yield from (Finding("note", str(item.message)) for item in caught if item.category is PzkmWarning)
+    for is_fault, message in standard_faults(document):
+        yield Finding("error" if is_fault else "note", message)
+
+
+def _findings(source: FileSource) -> Iterator[Finding | PzkmError]:
+    faults, unreadable = [], set()
+    if source_format(source) == "pzkm":
+        head = reader.read_header(source)
+        contents = reader.decode(source, head)
+        opened, model = Opened(contents, "pzkm"), contents.model
+        faults = list(reader.structure_faults(model, head, source.size))
+        unreadable = {
+            i for i, segment in enumerate(model.segments) if segments.bounds_fault(segment, head, source.size)
+        }
+        if not head.major:
+            yield Finding("note", "a 2021 file has no checksums, so damaged weights cannot be noticed")
+        yield from map(PzkmError, faults or (_layout_faults(source, head, model) if head.major else ()))
+    else:
+        opened = open_any(source.path)
+        contents = opened.contents(read_weights=False)
+    with opened:
+        yield from _weight_findings(contents, unreadable)
+        if not faults:
+            yield from _graph_findings(opened)
+
+
+def verify(path: StrPath) -> list[Finding]:
+    """Check a model file's structure, checksums, weights and graph, and return all that is found.
+
+    The file is sound if no finding is an error. Only a file that cannot be opened raises.
+    """
+    found: list[Finding | PzkmError] = []
+    source = FileSource(path)
+    try:
+        found.extend(_findings(source))
+    except PzkmError as error:
+        found.append(Finding("note", str(error)) if isinstance(error, NoLoweringError) else error)
+    finally:
+        source.close()
+    prefix = f"{printable(source.path)}: "
+    findings = (item if isinstance(item, Finding) else Finding("error", str(item)) for item in found)
+    return list(dict.fromkeys(Finding(item.severity, item.message.removeprefix(prefix)) for item in findings))
