@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
-from functools import partial
+from collections.abc import Collection, Iterable
 from importlib import metadata
 
 from pzkm._errors import PzkmError, quoted, suggest
@@ -38,11 +37,10 @@ DEFAULT = {
 
 
 def _together(name: str, description: str, rewrites: dict[str, Rewrite]) -> Step:
-    return Step(name, description, partial(_rewrite, rewrites))
+    def run(doc: Document, spared: Collection[str] = ()) -> Outcome:
+        return doc, run_rewrites(doc, rewrites, spared)
 
-
-def _rewrite(rewrites: dict[str, Rewrite], doc: Document) -> Outcome:
-    return doc, run_rewrites(doc, rewrites)
+    return Step(name, description, run, run_sparing=run)
 
 
 def _alone(name: str, rewrite: Rewrite) -> Step:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -21,6 +20,7 @@ from pzkm.passes._difference import difference
 from pzkm.passes._engine.randomness import takes_seed
 from pzkm.passes._measure import bodies
 from pzkm.passes._samples import samples
+from pzkm.passes._step import duplicate
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -103,7 +103,7 @@ def _has_halves(doc: Document) -> bool:
 
 def _repeatable(before: Document, after: Document) -> tuple[Document, Document]:
     """Return copies whose random operators draw the same numbers, and whose nodes have unique names."""
-    one, other = (unique_node_names(doc.with_proto(copy.deepcopy(doc.proto))) for doc in (before, after))
+    one, other = (unique_node_names(duplicate(doc)) for doc in (before, after))
     nodes = [list(filter(_lacks_seed, Index(doc.proto).nodes())) for doc in (one, other)]
     names = [{name for node in side for name in node.proto.output[:1]} for side in nodes]
     for node in (*nodes[0], *nodes[1]):

@@ -7,7 +7,7 @@ from collections import Counter
 from onnx import checker
 
 from pzkm._errors import printable, quoted
-from pzkm._graph.check import new_problems, problems
+from pzkm._graph.check import Problem, new_problems, problems
 from pzkm._graph.index import Index
 from pzkm._graph.infer import ONNX_ERRORS
 from pzkm._graph.operators import operator_of
@@ -16,17 +16,21 @@ from pzkm.converters.document import Document
 from pzkm.passes._measure import bodies
 
 
-def new_fault(before: Document, after: Document, strict: bool) -> str | None:
-    """Describe what is wrong with `after` and was not with `before`, which is examined only if need be.
-
-    `strict` adds the mistakes that only a user's pass can make.
-    """
+def new_faults(before: Document, after: Document) -> list[Problem]:
+    """Return what is wrong with `after` and was not with `before`, which is examined only if need be."""
     found = problems(after)
-    if found := found and new_problems(problems(before), found):
-        return found[0].message + (f" (and {len(found) - 1} more)" if found[1:] else "")
-    for objection in (_no_outputs, _repeated_node_name, _checker_objection) if strict else ():
-        if (fault := objection(after)) and not objection(before):
-            return fault
+    return found and new_problems(problems(before), found)
+
+
+def summed_up(faults: list[Problem]) -> str | None:
+    return faults[0].message + (f" (and {len(faults) - 1} more)" if faults[1:] else "") if faults else None
+
+
+def new_objection(before: Document, after: Document) -> str | None:
+    """Describe a mistake of the kinds that only a user's pass makes, if `after` is the first to have it."""
+    for objection in (_no_outputs, _repeated_node_name, _checker_objection):
+        if (cause := objection(after)) and not objection(before):
+            return cause
     return None
 
 

@@ -2,22 +2,21 @@
 
 from __future__ import annotations
 
-import copy
 import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from pzkm._errors import PzkmError, StrPath, about, quoted
+from pzkm._errors import PzkmError, StrPath, about, quoted, warn
 from pzkm.converters.document import Document
 from pzkm.passes import _catalog
 from pzkm.passes._blame import failure
 from pzkm.passes._builtin.shapes import InputShapes, fix_input_shapes
 from pzkm.passes._custom import custom_step
-from pzkm.passes._faults import forget_inherited_shapes, new_fault
+from pzkm.passes._faults import forget_inherited_shapes, new_faults, new_objection, summed_up
 from pzkm.passes._loading import load_file, name_of
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport
-from pzkm.passes._step import Group, Outcome, Step, simple_step
+from pzkm.passes._step import Group, Outcome, Step, duplicate, simple_step
 
 
 def plan(passes: Iterable[str | Pass], custom: Iterable[StrPath | Pass] = ()) -> list[Step]:
@@ -59,31 +58,38 @@ def run_steps(doc: Document, steps: Sequence[Step], input_shapes: InputShapes | 
     reports: list[PassReport] = []
     with about(doc.path):
         if input_shapes:
-            # A branch that these shapes never take may not fit them, so a simplifier gets to remove it first.
-            first = [step for step in steps[:1] if step.place is None]
-            doc, reports = _run_checked(doc, [_shape_step(input_shapes), *first], shaped=True)
+            # A branch that these shapes never take may not fit them, so a rewrite gets to remove it first.
+            first = [step for step in steps[:1] if step.run_sparing]
+            doc, reports = _with_shapes(doc, input_shapes, first)
             steps = steps[len(first) :]
         for step in steps:
-            doc, done = _run_checked(doc, [step])
+            doc, done = _checked(doc, step)
             reports += done
     return doc, reports
 
 
-def _shape_step(shapes: InputShapes) -> Step:
-    return simple_step("input_shapes", "", partial(fix_input_shapes, shapes=shapes))
-
-
-def _run_checked(before: Document, steps: list[Step], shaped: bool = False) -> Outcome:
-    doc, reports = before.with_proto(copy.deepcopy(before.proto)), []
-    for step in steps:
+def _with_shapes(before: Document, shapes: InputShapes, steps: list[Step]) -> Outcome:
+    doc, reports = duplicate(before), []
+    for step in (simple_step("input_shapes", "", partial(fix_input_shapes, shapes=shapes)), *steps):
         doc, done = step.run(doc)
         reports += done
-    fault = new_fault(before, doc, strict=step.place is not None)
+    if faults := new_faults(before, doc):
+        raise PzkmError(f"the model does not work with the given input shapes: {summed_up(faults)}")
+    return doc, reports
+
+
+def _checked(before: Document, step: Step) -> Outcome:
+    doc, reports = step.run(duplicate(before))
+    faults = new_faults(before, doc)
     # A pass that changes a shape cannot be expected to update what was inferred from it.
-    if fault and not shaped and forget_inherited_shapes(before, doc):
-        fault = new_fault(before, doc, strict=step.place is not None)
-    if fault and shaped:
-        raise PzkmError(f"the model does not work with the given input shapes: {fault}")
-    if fault:
-        raise failure(step.place, f"pass {quoted(step.name)} broke the graph: {fault}")
+    if faults and forget_inherited_shapes(before, doc):
+        faults = new_faults(before, doc)
+    if faults and step.run_sparing and all(fault.kind == "shape" for fault in faults):
+        # A clash in a branch that never runs, or among empty tensors, is harmless while sizes are hidden.
+        # Once they are plain to see, runtimes refuse to load the model.
+        warn(f"part of the model is left as it is, since simplifying it shows that {summed_up(faults)}")
+        doc, reports = step.run_sparing(duplicate(before), {mark for fault in faults for mark in fault.marks})
+        faults = new_faults(before, doc)
+    if cause := summed_up(faults) or (step.place and new_objection(before, doc)):
+        raise failure(step.place, f"pass {quoted(step.name)} broke the graph: {cause}")
     return doc, reports

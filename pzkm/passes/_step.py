@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from time import perf_counter
 
@@ -21,6 +22,8 @@ class Step:
     run: Callable[[Document], Outcome]
     #: For a user's pass, where it is written: "my_pass.py:12".
     place: str | None = None
+    #: For a built-in rewrite, `run` that leaves alone the named tensors and what they are computed from.
+    run_sparing: Callable[[Document, Collection[str]], Outcome] | None = None
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,11 @@ class Group:
     name: str
     description: str
     steps: tuple[Step, ...]
+
+
+def duplicate(doc: Document) -> Document:
+    """Return a document with a graph of its own, and the same weights."""
+    return doc.with_proto(copy.deepcopy(doc.proto))
 
 
 def simple_step(

@@ -98,6 +98,7 @@ class Analysis:
             state: tuple[object, ...] = tuple(self[v] for scope in node.subgraphs for v in scope.outputs)
         else:
             state = (self._work.signature(node), *inputs, *map(_is_computed, node.inputs))
+        state += tuple(node.outputs)
         if self._visits.get(node) == state:
             return
         self._visits[node] = state

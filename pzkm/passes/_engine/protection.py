@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 
 from onnx import GraphProto, TensorAnnotation
 
 from pzkm._graph.index import Index, Node, Scope, Value, subgraphs
 from pzkm._graph.operators import operator_of
-from pzkm._graph.order import cycles
+from pzkm._graph.order import cycles, upstream
 
 
 class Protection:
     """Finds what is referred to by name from outside the nodes, and what is too faulty to reason about."""
 
-    def __init__(self, index: Index, scopes: list[Scope]) -> None:
+    def __init__(self, index: Index, scopes: list[Scope], spared: Collection[str] = ()) -> None:
+        """The tensors named in `spared` are protected too, with all that they are computed from."""
         #: Neither folded nor replaced. They still go once nothing reads or holds them.
         self.values: set[Value] = set()
         #: Neither rewritten nor looked through.
@@ -42,12 +43,22 @@ class Protection:
                     self.values.update(node.reads, node.writes)
                 if not node.domain and (index.callee(node) or _is_malformed(node)):
                     self.nodes.add(node)
+        if spared:
+            self._spare(
+                [value for scope in scopes for value in scope.values.values() if value.name in spared]
+            )
         for scope in scopes if self.values else ():
             self.nodes.update(node for node in scope.nodes if not self.values.isdisjoint(node.outputs))
 
     def _hold(self, value: Value) -> None:
         self.values.add(value)
         self.holds[value] += 1
+
+    def _spare(self, values: list[Value]) -> None:
+        nodes, met = upstream(values)
+        self.values.update(met)
+        for scope in (scope for node in nodes for inner in node.subgraphs for scope in inner.inward()):
+            self.values.update(scope.values.values())
 
     def _annotate(self, scope: Scope) -> None:
         for annotation in scope.graph.quantization_annotation if scope.graph else ():

@@ -23,8 +23,8 @@ _MOST_ROUNDS = 50
 class Sweep(Workspace):
     """What a rewrite works with: the graph, the facts about it, and the round's memory."""
 
-    def __init__(self, doc: Document, alone: bool) -> None:
-        super().__init__(doc)
+    def __init__(self, doc: Document, alone: bool, spared: Collection[str]) -> None:
+        super().__init__(doc, spared)
         #: Whether the one pass was asked for by name, rather than as a part of a pipeline.
         self.alone = alone
         #: Where rewrites keep what they have met in this round. It may have been removed since.
@@ -50,10 +50,15 @@ class Rewrite:
     needs_facts: bool = True
 
 
-def run_rewrites(doc: Document, rewrites: dict[str, Rewrite]) -> list[PassReport]:
-    """Apply `rewrites` to `doc` in place, together, to a fixed point. Returns each one's share."""
+def run_rewrites(
+    doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str] = ()
+) -> list[PassReport]:
+    """Apply `rewrites` to `doc` in place, together, to a fixed point. Returns each one's share.
+
+    The tensors named in `spared`, and all that they are computed from, stay as they are.
+    """
     with collector_paused():
-        return _Run(doc, rewrites).finish()
+        return _Run(doc, rewrites, spared).finish()
 
 
 @dataclass
@@ -65,9 +70,9 @@ class _Account:
 
 
 class _Run:
-    def __init__(self, doc: Document, rewrites: dict[str, Rewrite]) -> None:
+    def __init__(self, doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str]) -> None:
         self._start = perf_counter()
-        self._work = work = Sweep(doc, alone=len(rewrites) == 1)
+        self._work = work = Sweep(doc, len(rewrites) == 1, spared)
         self._nodes, self._bytes = work.nodes, work.bytes
         self._accounts = {name: _Account(rewrite) for name, rewrite in rewrites.items()}
         self._facts = work.facts if any(rewrite.needs_facts for rewrite in rewrites.values()) else None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 from google.protobuf.message import Message
@@ -32,14 +32,14 @@ class Workspace:
     what is known about a value, stay true. Whatever a rewrite leaves unread is removed at once.
     """
 
-    def __init__(self, doc: Document) -> None:
+    def __init__(self, doc: Document, spared: Collection[str] = ()) -> None:
         self.doc = doc
         self.index = index = Index(doc.proto)
         self.main = index.main
         self.names = Names.of_values(index)
         self.node_names = Names.of_nodes(index)
         scopes = self.main.inward()
-        self.protection = Protection(index, scopes)
+        self.protection = Protection(index, scopes, spared)
         self._unshadow(scopes)
         sort_nodes(index, scopes)
         self.name_counts = Counter(name for scope in scopes for name in scope.values)
