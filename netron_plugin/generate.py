@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from pzkm._format import elements, header
+from pzkm._format import attributes2021, elements, header
 from pzkm.netron_plugin.assets import EXTENSIONS, STATIC, TEMPLATES
 from pzkm.schema import limits
 from pzkm.schema.reflect import load_schema
@@ -24,6 +24,7 @@ def generate(folder: Path = STATIC) -> None:
     )
     facts = {
         "schema": load_schema(),
+        "attributes2021": attributes2021,
         "elements": elements.BY_PZKM,
         "extensions": EXTENSIONS,
         "header": header,

@@ -1,38 +1,29 @@
 // Files of the first generation, whose layers are Arm NN's. docs/format.md lists their quirks.
 
+import { decodeAttribute } from './pzkm-2021-attributes.js';
 import { damaged, quoted } from './pzkm-error.js';
 import { Graph } from './pzkm-graph.js';
 import { loadCatalogue } from './pzkm-operators.js';
 import { DataLayout } from './pzkm-schema.js';
 import { createTensor } from './pzkm-tensor.js';
-import { TensorType, typeOfTensor } from './pzkm-types.js';
+import { typeOfTensor } from './pzkm-types.js';
 import { Value } from './pzkm-value.js';
 
 const unquoted = (text) => (text ?? '').replace(/^"(.*)"$/s, '$1');
 
-const decodeAttribute = (context, { buffer, buffer_data }, declared) => {
-    const numbers = (dataType, width) => {
-        const type = new TensorType(dataType, [Math.floor(buffer.length / width)]);
-        return new context.Decoder({ type, encoding: '<', values: buffer }).value;
-    };
-    const plain = (type, values) => values.length === 1 ? { type, value: values[0] } : { type: `${type}[]`, value: values };
-    return plain('int32', numbers('int32', 4), buffer_data, declared);
-};
-
 const createNode = (context, graph, layer, index, valueOf) => {
     const name = unquoted(layer.type);
-    const schema = context.catalogue.get(name)?.[0];
     const connect = (connection, position) =>
         ({ name: unquoted(connection.name) || String(position), value: [valueOf(connection.tensor_id)] });
     const attributes = (layer.attrs?.buffer ?? []).filter(({ buffer }) => buffer?.length).map((record) => {
         const key = unquoted(record.key);
-        return { name: key, ...decodeAttribute(context, record, schema?.attributes?.find((known) => known.name === key)?.type) };
+        return { name: key, ...decodeAttribute(key, record, context.Decoder) };
     });
     return {
         graph,
         index,
         name: layer.name ?? '',
-        type: { name, category: schema?.category },
+        type: { name, category: context.catalogue.get(name)?.[0].category },
         inputs: layer.input_id.map(connect),
         outputs: layer.output_id.map(connect),
         attributes,
@@ -69,8 +60,8 @@ export const loadFirstGeneration = async (context, netron) => {
         }
         return values.get(id);
     };
-    const port = (id) => ({ name: valueOf(id).name.split('\n')[0], value: [valueOf(id)] });
     const graph = new Graph(context, null, [], 'main');
+    const port = (id) => ({ graph, name: valueOf(id).name.split('\n')[0], value: [valueOf(id)] });
     graph.name = record.model_name ?? '';
     graph.inputs = record.model_runtime_input_id.map(port);
     graph.outputs = record.model_runtime_output_id.map(port);

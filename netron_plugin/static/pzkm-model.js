@@ -25,7 +25,7 @@ const describe = ({ model: record, version }) => {
         author: record.author,
         created: record.create_time && formatTime(record.create_time) + (version ? ' UTC' : ''),
         producer: PLAIN_PRODUCER.test(producer) ? null : producer,
-        model_version: record.version ? onnxVersion : null,
+        model_version: record.version && record.version !== onnxVersion ? onnxVersion : null,
         ir_version: record.ir_version?.toString(),
     }).filter(([, value]) => value);
     // Netron shows one entry for each name, and neither the file's field nor ONNX's metadata may hide the other.

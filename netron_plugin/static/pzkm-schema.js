@@ -499,3 +499,38 @@ export const time = {
 
 /** The number of slots in the root table before format 1.0. */
 export const FIRST_GENERATION_SLOTS = 12;
+
+/** What the names of 2021 attributes say of their values. */
+export const ATTRIBUTES_2021 = Object.freeze({
+    enums: new Map([
+        ['activationFunction', [
+            'Sigmoid', 'TanH', 'Linear', 'ReLu', 'BoundedReLu', 'SoftReLu', 'LeakyReLu', 'Abs', 'Sqrt',
+            'Square', 'Elu', 'HardSwish', 'Gelu',
+        ]],
+        ['method', [
+            'NearestNeighbor', 'Bilinear',
+        ]],
+        ['normChannelType', [
+            'Across', 'Within',
+        ]],
+        ['normMethodType', [
+            'LocalBrightness', 'LocalContrast',
+        ]],
+        ['outputShapeRounding', [
+            'Floor', 'Ceiling',
+        ]],
+        ['paddingMethod', [
+            'IgnoreValue', 'Exclude',
+        ]],
+        ['poolType', [
+            'Max', 'Average', 'L2',
+        ]],
+    ]),
+    booleans: [
+        'keepDims', 'transposeWeightsMatrix', 'useRegularNms',
+    ],
+    lists: [
+        'axis', 'begin', 'blockShape', 'crops', 'dimMappings', 'end', 'inputShape', 'padList', 'stride',
+        'targetShape',
+    ],
+});

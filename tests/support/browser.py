@@ -81,3 +81,30 @@ def evaluate(page, expression):
     session.detach()
     assert "exceptionDetails" not in reply, reply["exceptionDetails"]
     return reply["result"].get("value")
+
+
+def sidebar_item(page, name):
+    """The row of the sidebar with this label."""
+    return page.locator("#sidebar-content .sidebar-item").filter(has=page.locator(f'input[title="{name}"]'))
+
+
+def unfold(page, name):
+    """Unfold a row of the sidebar, and return it."""
+    item = sidebar_item(page, name)
+    item.locator(".sidebar-item-value-expander").first.click()
+    return item
+
+
+def tensor_text(item):
+    """What an unfolded row shows in the place of a tensor's values, once they have been read."""
+    return item.locator("pre").filter(has_not_text="\u23f3").last.inner_text().removeprefix("\U0001f4be").strip()
+
+
+def block(page, scope):
+    """The title of the block for this name scope: a click on it opens or closes the block."""
+    return page.locator(f'[data-block="{scope}"] .node-item').first
+
+
+def with_viewer(page, body):
+    """Run the body of an async function that has the overlay's `viewer`, and return its result."""
+    return evaluate(page, f"import('./overlay/viewer.js').then(async ({{ viewer }}) => {{ {body} }})")

@@ -57,8 +57,7 @@ const fitCanvas = (drawing, zoom) => {
 };
 
 /** Make `next` the view's drawing, with the selection and keyboard focus that there were before. */
-const handOver = (view, next, focused, successor) => {
-    const selected = [...view.target.selection].map(({ value }) => successor(value) ?? value);
+const handOver = (view, next, selected, focused) => {
     view.target = next;
     next.select(selected);
     const focus = focused.isConnected ? focused : landmarks(next).get(focused.dataset.block);
@@ -99,6 +98,7 @@ export const redraw = async (view, { graph = view.activeTarget, block, successor
     }
 
     const place = layout && notePlace(previous, block);
+    const selected = [...previous.selection].map(({ value }) => successor(value) ?? value);
     const focused = document.activeElement;
     commit?.();
     if (taken) {
@@ -115,6 +115,6 @@ export const redraw = async (view, { graph = view.activeTarget, block, successor
     } else {
         Object.assign(next, { _width: previous._width, _height: previous._height, _zoom: previous.zoom });
     }
-    handOver(view, next, focused, successor);
+    handOver(view, next, selected, focused);
     return { layout };
 };

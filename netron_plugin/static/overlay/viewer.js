@@ -26,9 +26,11 @@ class Viewer extends EventTarget {
         this.Drawing = await findDrawingClass(view);
         need(this.Drawing?.prototype, 'addTunnels', 'updateTunnels', 'restore', 'scrollTo', 'find');
         for (const name of ['_updatePath', 'refresh']) {
-            wrap(view, name, async (original, ...args) => {
-                await original(...args);
-                this._drawn();
+            wrap(view, name, (original, ...args) => {
+                const drawing = original(...args).then(() => this._drawn());
+                // Netron's own drawing waits for nothing, but what follows waits for it.
+                this._inTurn(() => drawing).catch(() => {});
+                return drawing;
             });
         }
     }

@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+from browser import block, by_id, drawn, node, open_model, sidebar_item, with_viewer
+from models import model_of
+from onnx import helper, numpy_helper
+
+
+def chain(names):
+    """Each node adds the same weight of 100 elements to the result of the one before."""
+    nodes = [helper.make_node("Add", [f"t{i}", "w"], [f"t{i + 1}"], name) for i, name in enumerate(names)]
+    weight = numpy_helper.from_array(np.ones(100, np.float32), "w")
+    return model_of(nodes, [("t0", [100])], [(f"t{len(nodes)}", [100])], [weight])
+
+
+def layers(scope, count):
+    return [f"/{scope}/layer.{i}/Add_{j}" for i in range(count) for j in range(50)]
+
+
+@pytest.fixture
+def scoped(page, serve, convert):
+    open_model(page, serve(convert(chain([*layers("encoder", 12), "between", *layers("decoder", 9)]))))
+
+
+def closed(page):
+    return [item.get_attribute("aria-label") for item in page.locator(".block").all()]
+
+
+def press(page, target):
+    target.click()
+    drawn(page)
+
+
+def find(page, query):
+    page.keyboard.press("ControlOrMeta+f")
+    page.locator("#search").fill(query)
+    return page.locator(".sidebar-find-content li")
+
+
+def test_blocks_follow_name_scopes_and_open_and_close(page, scoped):
+    assert closed(page) == ["encoder", "decoder"]
+    assert by_id(page, "block-/encoder").locator(".node-argument-list").text_content() == "600 nodes100 parameters"
+    assert page.locator(".edge-path").count() == 4
+    press(page, block(page, "/encoder"))
+    assert closed(page) == [f"layer.{i}" for i in range(12)] + ["decoder"]
+    before = block(page, "/encoder/layer.5").bounding_box()
+    press(page, block(page, "/encoder/layer.5"))
+    assert block(page, "/encoder/layer.5").bounding_box()["y"] == pytest.approx(before["y"], abs=2)
+    node(page, "/encoder/layer.5/Add_1").click()
+    assert sidebar_item(page, "name").inner_text() == "/encoder/layer.5/Add_1"
+    page.locator('[data-block="/encoder"]').press("Enter")
+    drawn(page)
+    assert closed(page) == ["encoder", "decoder"]
+    page.keyboard.press("Space")
+    drawn(page)
+    assert node(page, "/encoder/layer.5/Add_1").count() == 1
+
+
+def test_find_reaches_nodes_values_and_weights_inside_closed_blocks(page, scoped):
+    find(page, "/decoder/layer.7/Add_33").dblclick()
+    assert sidebar_item(page, "name").inner_text() == "/decoder/layer.7/Add_33"
+    box = page.locator(".graph-node.select").bounding_box()
+    assert 0 < box["y"] < page.viewport_size["height"]
+    find(page, '"t123"').dblclick()
+    assert "/encoder/layer.2/Add_22" in sidebar_item(page, "from").inner_text()
+    assert "decoder" in closed(page)  # it was opened only for the first search
+    find(page, '"w"').last.dblclick()
+    assert sidebar_item(page, "shape").inner_text() == "100"
+    assert by_id(page, "node-name-/decoder/layer.8/Add_49").locator(".node-argument.select").count() == 1
+
+
+def test_an_edge_between_blocks_lists_the_nodes_that_it_really_joins(page, scoped):
+    node(page, "between").click()
+    sidebar_item(page, "C").get_by_text("name:").click()
+    assert "/decoder/layer.0/Add_0" in sidebar_item(page, "to").inner_text()
+    sidebar_item(page, "to").get_by_text("node:").click()
+    by_id(page, "node-name-/decoder/layer.0/Add_0").wait_for()
+
+
+def test_up_to_1000_nodes_start_flat_and_the_toggle_switches_either_way(page, serve, convert):
+    open_model(page, serve(convert(chain(layers("net", 20)))))
+    toggle = page.get_by_role("button", name="Blocks")
+    assert (page.locator(".graph-node").count(), toggle.get_attribute("aria-pressed")) == (1000, "false")
+    press(page, toggle)
+    # The scope that holds everything starts open.
+    assert (len(closed(page)), toggle.get_attribute("aria-pressed")) == (20, "true")
+    open_model(page, serve(convert(chain([*layers("net", 20), "last"]), "larger.pzkm")))
+    assert len(closed(page)) == 20
+    press(page, toggle)
+    assert (closed(page), page.locator(".graph-node").count()) == ([], 1001)
+
+
+def test_a_long_run_between_scopes_is_a_block_too(page, serve, convert):
+    open_model(page, serve(convert(chain([*layers("a", 10), *[""] * 30, *layers("b", 10)]))))
+    assert closed(page) == ["a", "Add … Add", "b"]
+
+
+def test_50000_nodes_without_scopes_fall_into_runs(page, serve, convert):
+    open_model(page, serve(convert(chain([f"n{i}" for i in range(50_000)]))))
+    assert closed(page)[:2] == ["nodes 1–1351", "nodes 1352–2702"]
+    results = find(page, "")
+    assert results.last.inner_text() == "148,001 more. Type to narrow the search."
+    page.locator("#search").fill('"n43210"')
+    results.dblclick()
+    assert sidebar_item(page, "name").inner_text() == "n43210"
+    assert page.locator(".graph-node").count() < 200
+    questions = []
+    page.on("dialog", lambda dialog: (questions.append(dialog.message), dialog.dismiss()))
+    press(page, page.get_by_role("button", name="Blocks"))
+    assert "50,000 nodes" in questions[0] and page.locator(".graph-node").count() < 200
+
+
+def test_unsorted_nodes_and_cycles_are_each_in_one_block(page, serve, convert):
+    model = chain([*layers("a", 11), *layers("b", 11)][::-1])
+    model.graph.node[0].input[0] = "t1100"
+    model.graph.node.reverse()
+    open_model(page, serve(convert(model)))
+    sizes = "return [...viewer.view.target.nodes.values()].map(({ label }) => label.value.size ?? 0)"
+    assert sorted(with_viewer(page, sizes)) == [0, 0, 550, 550]
