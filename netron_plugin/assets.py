@@ -62,11 +62,15 @@ def plugin_files() -> list[Path]:
     return sorted(STATIC.glob("pzkm*.js"))
 
 
+def _our_files(editor: bool) -> dict[str, Path]:
+    paths = [*plugin_files(), *sorted(STATIC.glob("overlay/*")), *(STATIC.glob("editor/**/*") if editor else ())]
+    return {path.relative_to(STATIC).as_posix(): path for path in paths}
+
+
 def site_files(*, editor: bool = False) -> dict[str, Path]:
     """Return every file of the viewer but its page, by relative URL."""
-    ours = [*plugin_files(), *STATIC.glob("overlay/*"), *(STATIC.glob("editor/**/*") if editor else ())]
     files = {path.name: path for path in netron_folder().iterdir()}
-    files.update({path.relative_to(STATIC).as_posix(): path for path in ours})
+    files.update(_our_files(editor))
     return {url: path for url, path in files.items() if path.suffix in MEDIA_TYPES}
 
 
@@ -84,6 +88,8 @@ def page(model_name: str | None, *, editor: bool = False) -> str:
         '<link rel="stylesheet" href="overlay/overlay.css">',
         '<script type="module" src="overlay/main.js"></script>',
     ]
+    # Left to itself, the browser would find these one level of imports, and one round trip, at a time.
+    tags += [f'<link rel="modulepreload" href="{url}">' for url in _our_files(editor) if url.endswith(".js")]
     if model_name is not None:
         tags.append(f'<meta name="pzkm-model" content="{MODEL_URL}">')
         tags.append(f'<meta name="pzkm-name" content="{html.escape(printable(model_name))}">')

@@ -41,9 +41,7 @@ _SOURCE = (
         f".catch((error) => /\\.({'|'.join(_BARE)})$/i.test(context.identifier) "
         "&& /GGML|encrypted/.test(error.message) ? null : Promise.reject(error))",
     ),
-    _Insertion(
-        "base.js", "the list of extensions", r"'ptl', 't7',", "\n" + " ".join(f"'{e}'," for e in _BARE)
-    ),
+    _Insertion("base.js", "the list of extensions", r"'ptl', 't7',", "\n" + " ".join(f"'{e}'," for e in _BARE)),
 )
 _DESKTOP = _Insertion(
     "electron-builder.json",

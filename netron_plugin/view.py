@@ -36,14 +36,8 @@ def _listen(port: int | None) -> socket.socket:
     try:
         return socket.create_server((_HOST, port or 0))
     except OSError as error:
-        cause = (
-            "it is already in use"
-            if error.errno == errno.EADDRINUSE
-            else os.strerror(error.errno or 0).lower()
-        )
-        raise PzkmError(
-            f"cannot listen on port {port}: {cause}; choose another, or none to get a free one"
-        ) from None
+        cause = "it is already in use" if error.errno == errno.EADDRINUSE else os.strerror(error.errno or 0).lower()
+        raise PzkmError(f"cannot listen on port {port}: {cause}; choose another, or none to get a free one") from None
 
 
 class Viewer:
@@ -54,9 +48,7 @@ class Viewer:
         # Given only a port, Werkzeug would end the process if that were busy.
         with _listen(port) as listener:
             port = listener.getsockname()[1]
-            self._server = make_server(
-                _HOST, port, app, True, request_handler=_QuietHandler, fd=listener.fileno()
-            )
+            self._server = make_server(_HOST, port, app, True, request_handler=_QuietHandler, fd=listener.fileno())
         self.url = f"http://{_HOST}:{port}/"
         self._height = height
         self._shown_in: int | None = None

@@ -42,17 +42,18 @@ def test_blocks_follow_name_scopes_and_open_and_close(page, scoped):
     assert page.locator(".edge-path").count() == 4
     press(page, block(page, "/encoder"))
     assert closed(page) == [f"layer.{i}" for i in range(12)] + ["decoder"]
-    before = block(page, "/encoder/layer.5").bounding_box()
-    press(page, block(page, "/encoder/layer.5"))
-    assert block(page, "/encoder/layer.5").bounding_box()["y"] == pytest.approx(before["y"], abs=2)
-    node(page, "/encoder/layer.5/Add_1").click()
-    assert sidebar_item(page, "name").inner_text() == "/encoder/layer.5/Add_1"
+    block(page, "/decoder").scroll_into_view_if_needed()
+    before = block(page, "/encoder/layer.10").bounding_box()
+    press(page, block(page, "/encoder/layer.10"))
+    assert block(page, "/encoder/layer.10").bounding_box()["y"] == pytest.approx(before["y"], abs=2)
+    node(page, "/encoder/layer.10/Add_1").click()
+    assert sidebar_item(page, "name").inner_text() == "/encoder/layer.10/Add_1"
     page.locator('[data-block="/encoder"]').press("Enter")
     drawn(page)
     assert closed(page) == ["encoder", "decoder"]
     page.keyboard.press("Space")
     drawn(page)
-    assert node(page, "/encoder/layer.5/Add_1").count() == 1
+    assert node(page, "/encoder/layer.10/Add_1").count() == 1
 
 
 def test_find_reaches_nodes_values_and_weights_inside_closed_blocks(page, scoped):

@@ -71,7 +71,10 @@ def test_quantization_shows_for_a_weight_and_for_a_value_without_a_type(page, se
     arrays = {"w": np.int8([1] * 300), "scales": np.float32([0.25] * 300), "one": np.float32(0.5), "zero": np.int8(3)}
     nodes = [helper.make_node("Add", ["x", "w"], ["t"], "add"), helper.make_node("Neg", ["t"], ["y"])]
     model = model_of(nodes, [("x", [1])], [("y", [1])], [numpy_helper.from_array(a, n) for n, a in arrays.items()])
-    for name, keys in {"w": {"SCALE_TENSOR": "scales"}, "t": {"SCALE_TENSOR": "one", "ZERO_POINT_TENSOR": "zero"}}.items():
+    for name, keys in {
+        "w": {"SCALE_TENSOR": "scales"},
+        "t": {"SCALE_TENSOR": "one", "ZERO_POINT_TENSOR": "zero"},
+    }.items():
         entries = [{"key": key, "value": value} for key, value in keys.items()]
         model.graph.quantization_annotation.add(tensor_name=name, quant_parameter_tensor_names=entries)
     open_model(page, serve(convert(model)))

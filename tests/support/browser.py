@@ -1,17 +1,20 @@
 """Playwright fixtures. Import all three into a test module: `from browser import chromium, page, serve`."""
 
+import re
 from contextlib import ExitStack
-from urllib.parse import urlsplit
 
 import pytest
 from tools import missing, need
 
 import pzkm
 
-
-def is_local(url):
-    parts = urlsplit(url)
-    return parts.scheme in ("blob", "data") or parts.hostname in ("127.0.0.1", "localhost")
+OUTSIDE = re.compile(r"^(?!blob:|data:|http://(127\.0\.0\.1|localhost)[:/])")
+# Playwright's own waiting looks only twice a second.
+_SETTLED = """new Promise((resolve, reject) => {
+    const settled = 'body.default #target:not([aria-busy]) #canvas, body.alert';
+    const timer = setInterval(() => document.querySelector(settled) && resolve(clearInterval(timer)), 10);
+    setTimeout(() => reject('Nothing was drawn.'), 60000);
+})"""
 
 
 @pytest.fixture(scope="module")
@@ -30,7 +33,7 @@ def new_page(chromium, **options):
     context = chromium.new_context(**{"viewport": {"width": 1280, "height": 900}, **options})
     context.set_default_timeout(20_000)
     faults = []
-    context.route(lambda url: not is_local(url), lambda route: (faults.append(route.request.url), route.abort()))
+    context.route(OUTSIDE, lambda route: (faults.append(route.request.url), route.abort()))
     context.on("weberror", lambda error: faults.append(error.error))
     page = context.new_page()
     page.faults = faults
@@ -49,14 +52,16 @@ def page(chromium):
 def serve():
     """A function that starts the viewer in this process, for the length of the test, and returns its URL."""
     with ExitStack() as stack:
-        yield lambda path=None, **options: (
-            stack.enter_context(pzkm.view(path, port=0, browser=False, block=False, **options)).url
+        yield (
+            lambda path=None, **options: (
+                stack.enter_context(pzkm.view(path, port=0, browser=False, block=False, **options)).url
+            )
         )
 
 
 def drawn(page):
     """Wait until a graph is on show and nothing is being drawn. Fails with Netron's message, if it shows one."""
-    page.locator("body.default #target:not([aria-busy]) #canvas, body.alert #message").wait_for()
+    evaluate(page, _SETTLED)
     assert not page.locator("body.alert").count(), page.locator("#message-text").inner_text()
 
 
