@@ -91,9 +91,7 @@ class Report:
             flush=True,
         )
 
-    def row(
-        self, work: str, ours: str, peer: str, theirs: str, ratio: float, limit: float | None = None
-    ) -> None:
+    def row(self, work: str, ours: str, peer: str, theirs: str, ratio: float, limit: float | None = None) -> None:
         verdict = "" if limit is None else f"{limit:g}{'' if ratio <= limit else ', missed'}"
         print(f"| {work} | {ours} | {peer} | {theirs} | {ratio:#.3g} | {verdict} |", flush=True)
 
@@ -121,9 +119,7 @@ class Report:
         self.row(work, _cell(one), peer, _cell(other), one.seconds / other.seconds, limit)
         return one, other
 
-    def memory(
-        self, work: str, ours: Measure, peer: str, theirs: Measure, limit: float | None = None
-    ) -> None:
+    def memory(self, work: str, ours: Measure, peer: str, theirs: Measure, limit: float | None = None) -> None:
         """Print the ratio of the peaks."""
         assert ours.mebibytes and theirs.mebibytes
         cells = f"{ours.mebibytes:,.0f} MiB", peer, f"{theirs.mebibytes:,.0f} MiB"

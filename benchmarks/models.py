@@ -36,9 +36,7 @@ def _write_large(path: Path) -> None:
                 weight.external_data.add(key=key, value=str(value))
             data.write(np.roll(matrix, index).data)
             weights.append(weight)
-            nodes.append(
-                helper.make_node("MatMul", [f"y{index}" if index else "x", weight.name], [f"y{index + 1}"])
-            )
+            nodes.append(helper.make_node("MatMul", [f"y{index}" if index else "x", weight.name], [f"y{index + 1}"]))
     onnx.save(_model(nodes, weights, 4096), path)
 
 

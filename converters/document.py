@@ -123,9 +123,7 @@ class Document:
         """Yield the values as flat arrays of bounded size."""
         blob = self._blob(tensor)
         with about(self.path):
-            yield from (
-                arrays.pieces(blob, *self._describe(tensor)) if blob else [self.array(tensor).reshape(-1)]
-            )
+            yield from (arrays.pieces(blob, *self._describe(tensor)) if blob else [self.array(tensor).reshape(-1)])
 
     def chunks(self, tensor: onnx.TensorProto) -> Iterator[bytes]:
         """Yield the values as `raw_data` would hold them, or each string after its length."""
@@ -166,9 +164,7 @@ class Document:
         if not element.bits:
             if not all(isinstance(item, str | bytes) for item in array.flat):
                 raise PzkmError(f"tensor {quoted(name)} must hold numbers alone, or strings alone")
-            tensor.string_data.extend(
-                to_bytes(item) if isinstance(item, str) else item for item in array.flat
-            )
+            tensor.string_data.extend(to_bytes(item) if isinstance(item, str) else item for item in array.flat)
         elif element.nbytes(array.size) < SMALL:
             tensor.raw_data = arrays.to_bytes(array)
         else:
@@ -200,9 +196,7 @@ class Document:
         """Write the model in the format that the extension names, compressed by default if its source was."""
         if compress is None:
             compress = self.compressed and output_format(dst) == "pzkm"
-        Opened(self.skeleton(), self.format, self.header).save(
-            dst, compress=compress, external_data=external_data
-        )
+        Opened(self.skeleton(), self.format, self.header).save(dst, compress=compress, external_data=external_data)
 
     def image(self) -> Image:
         """Return the model as a virtual PzkM file. No weight is read."""

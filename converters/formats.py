@@ -101,9 +101,9 @@ def open_any(path: StrPath) -> Opened:
         with about(path):
             format = source_format(source)
             if format == "json":
-                from pzkm.converters import json_import
+                from pzkm.converters.json_import import read
 
-                return Opened(json_import.read(source), format)
+                return Opened(read(source), format)
             return Opened(reader.read(source) if format == "pzkm" else onnx_read.read(source), format)
     except PzkmError:
         source.close()

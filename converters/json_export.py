@@ -63,9 +63,7 @@ def _converter(field: records.Field, table: Callable[[Any], Json]) -> Callable[[
     if field.vector and field.type == "ubyte":
         return _base64
     names = dict(enumerate(records.ENUMS.get(field.target, ())))
-    one: Callable[[Any], Any] = {"string": _text, "table": table}.get(field.type) or (
-        lambda n: names.get(n, n)
-    )  # type: ignore[assignment]
+    one: Callable[[Any], Any] = {"string": _text, "table": table}.get(field.type) or (lambda n: names.get(n, n))
     return (lambda items: list(map(one, items))) if field.vector else one
 
 
@@ -91,9 +89,7 @@ class _Exporter:
         found = {}
         for name, vector, default, convert in self._plans[type(record)]:
             value = getattr(record, name)
-            if (value if vector else (value != default or name in _ALWAYS)) and (
-                use := own.get(name, convert)
-            ):
+            if (value if vector else (value != default or name in _ALWAYS)) and (use := own.get(name, convert)):
                 found[name] = use(value)
         return found
 
@@ -104,9 +100,7 @@ class _Exporter:
                 return fields.popitem()[1]
             return fields or None
 
-        return {"dims": [axis(dim) for dim in shape.dim] or list(shape.dims)} | self._fields(
-            shape, dims=None, dim=None
-        )
+        return {"dims": [axis(dim) for dim in shape.dim] or list(shape.dims)} | self._fields(shape, dims=None, dim=None)
 
     def _attribute(self, attribute: records.AttrMeta) -> Json:
         if not self._contents.is_2021:
@@ -152,9 +146,7 @@ class _Exporter:
         return self._fields(
             graph,
             tensor_buffer=lambda items: map(self._tensor, items),
-            layer_buffer=lambda items: (
-                self._fields(i, input_id=connects, output_id=connects) for i in items
-            ),
+            layer_buffer=lambda items: (self._fields(i, input_id=connects, output_id=connects) for i in items),
             graph=lambda rest: self._graph(rest, tensors),
             **dict.fromkeys(("input", "output", "value_info"), lambda items: map(labelled, items)),
         )

@@ -32,7 +32,9 @@ class Mistake(PzkmError):
 
 
 def expected(what: str, value: Any) -> Mistake:
-    shown = {dict: "an object", list: "a list"}.get(type(value)) or json.dumps(value, ensure_ascii=False)
+    if isinstance(value, dict | list):
+        return Mistake(f"expected {what}, not {'a list' if isinstance(value, list) else 'an object'}")
+    shown = json.dumps(value, ensure_ascii=False)
     return Mistake(f"expected {what}, not {printable(shown if len(shown) < 60 else shown[:60] + '...')}")
 
 
@@ -88,9 +90,7 @@ def scalar(value: Any, field: records.Field) -> int:
     names = records.ENUMS.get(field.target, ())
     if names and isinstance(value, str):
         if value.upper() not in names:
-            raise Mistake(
-                f"{quoted(value)} is no {field.target}{suggest(value, names) or ': ' + ', '.join(names)}"
-            )
+            raise Mistake(f"{quoted(value)} is no {field.target}{suggest(value, names) or ': ' + ', '.join(names)}")
         return names.index(value.upper())
     return integer(value, field.code)
 
@@ -101,9 +101,7 @@ def numbers(values: Any, element: Element) -> bytes:
     try:
         return json_values.from_list(values, element)
     except json_values.BadValue as bad:
-        raise Mistake(
-            str(expected(f"a value that fits {element.name}", values[bad.position])), bad.position
-        ) from None
+        raise Mistake(str(expected(f"a value that fits {element.name}", values[bad.position])), bad.position) from None
 
 
 def blob(value: Any, lifted: Lifted) -> Blob:
@@ -128,7 +126,5 @@ def text(value: Any, lifted: Lifted) -> str:
         try:
             value.encode()
         except UnicodeEncodeError:
-            raise Mistake(
-                'a string has half a surrogate pair; give such bytes as {"base64": "..."}'
-            ) from None
+            raise Mistake('a string has half a surrogate pair; give such bytes as {"base64": "..."}') from None
     return value

@@ -71,9 +71,7 @@ class _Importer:
             records.Tensor: self._constant,
             records.TensorShape: self._shape,
         }
-        self._readers = {
-            kind: {f.name: self._reader(f) for f in all.values()} for kind, all in DUMPED.items()
-        }
+        self._readers = {kind: {f.name: self._reader(f) for f in all.values()} for kind, all in DUMPED.items()}
 
     def _reader(self, field: records.Field) -> Reader:
         if element := NUMBER_FIELDS.get(field.name):
@@ -103,11 +101,7 @@ class _Importer:
         def axis(item: Any) -> int | records.Dimension:
             if item is None or isinstance(item, dict):
                 return self._fill(records.Dimension(), members(item or {}))
-            return (
-                records.Dimension(None, self._text(item))
-                if isinstance(item, str)
-                else fields.integer(item, "q")
-            )
+            return records.Dimension(None, self._text(item)) if isinstance(item, str) else fields.integer(item, "q")
 
         shape = self._fill(records.TensorShape(), members(value), dims=partial(each, read=axis))
         return shape_of(shape.dim or shape.dims, shape.unknown)
@@ -156,19 +150,13 @@ class _Importer:
         if encoded is not None:
             blob = fields.blob(encoded, self._lifted)
             if blob.size != (wanted := expected_bytes(tensor) if length is None else length):
-                raise Mistake(
-                    f"there are {blob.size} bytes, but the shape and type call for {printable(str(wanted))}"
-                )
+                raise Mistake(f"there are {blob.size} bytes, but the shape and type call for {printable(str(wanted))}")
         elif element is None or not element.bits:
             raise Mistake("'values' needs a data_type of numbers; strings go in 'string_data'")
         else:
             blob = in_memory(within("values", fields.numbers, listed, element))
-            if (count := elements.count(dims)) is None or len(listed) != count * (
-                1 + ("complex" in element.name)
-            ):
-                raise Mistake(
-                    f"there are {len(listed)} values, which does not fit the shape {dims[:9]!a}", "values"
-                )
+            if (count := elements.count(dims)) is None or len(listed) != count * (1 + ("complex" in element.name)):
+                raise Mistake(f"there are {len(listed)} values, which does not fit the shape {dims[:9]!a}", "values")
         self.contents.store(weights, blob)
         return weights
 
@@ -182,15 +170,11 @@ class _Importer:
             position = within("tensor_id", tensors.position, id)
             if name is not None and name != (actual := tensors.all[position].name):
                 if name in tensors.by_name:
-                    raise Mistake(
-                        f"tensor_id {id} is {quoted(actual)}, not {quoted(name)}; remove one of the two"
-                    )
+                    raise Mistake(f"tensor_id {id} is {quoted(actual)}, not {quoted(name)}; remove one of the two")
                 self.stale[name] = actual
         elif name is None or name not in tensors.by_name:
             hint = suggest(name or "", filter(None, tensors.by_name))
-            raise Mistake(
-                f"expected a tensor_id, or a name from tensor_buffer rather than {quoted(name)}{hint}"
-            )
+            raise Mistake(f"expected a tensor_id, or a name from tensor_buffer rather than {quoted(name)}{hint}")
         else:
             position = tensors.by_name[name]
         record.tensor_id = position  # type: ignore[attr-defined]
@@ -252,13 +236,9 @@ class _Importer:
             if model.graph.tensor_buffer or model.graph.layer_buffer:
                 raise Mistake("the main graph's tensors and layers belong at the top level", "graph")
             _check_listed(graph := main_graph(model))
-            for key, ids in zip(
-                ("model_runtime_input_id", "model_runtime_output_id"), runtime_ids(graph), strict=True
-            ):
+            for key, ids in zip(("model_runtime_input_id", "model_runtime_output_id"), runtime_ids(graph), strict=True):
                 if key in values and getattr(model, key) != ids:
-                    raise Mistake(
-                        "this disagrees with graph.input or graph.output; correct or remove it", key
-                    )
+                    raise Mistake("this disagrees with graph.input or graph.output; correct or remove it", key)
                 setattr(model, key, ids)
         return model
 
@@ -268,9 +248,7 @@ def _check_listed(graph: records.Graph) -> None:
     listed = {*graph.initializer, *graph.sparse_initializer}
     for position, tensor in enumerate(graph.tensor_buffer):
         if (tensor.weights or tensor.sparse) and position not in listed:
-            raise Mistake(
-                "it has values, so the graph's 'initializer' must list its id", "tensor_buffer", position
-            )
+            raise Mistake("it has values, so the graph's 'initializer' must list its id", "tensor_buffer", position)
 
 
 def read(source: Source) -> Contents:
@@ -287,9 +265,7 @@ def read(source: Source) -> Contents:
     for fault in reference_faults(contents.model, len(contents.blobs)):
         raise PzkmError(fault)
     for label, name in list(importer.stale.items())[:5]:
-        warn(
-            f"{printable(source.path or '')}: uses labelled {quoted(label)} follow their tensor_id to {quoted(name)}"
-        )
+        warn(f"{printable(source.path or '')}: uses labelled {quoted(label)} follow their tensor_id to {quoted(name)}")
     contents.version = "2021" if contents.is_2021 else None
     contents.files += source, lifted.spool
     return contents

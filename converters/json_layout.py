@@ -27,9 +27,7 @@ def _refuse(value: object) -> None:
 class Layout:
     """Writes what fits on one line so, and the rest indented. An iterator is a list; a blob is base64."""
 
-    def __init__(
-        self, write: Callable[[str], object], advance: Callable[[int], None], *, ascii: bool
-    ) -> None:
+    def __init__(self, write: Callable[[str], object], advance: Callable[[int], None], *, ascii: bool) -> None:
         self._write, self._advance = write, advance
         self._encode = json.JSONEncoder(
             ensure_ascii=ascii, allow_nan=False, check_circular=False, default=_refuse
@@ -64,9 +62,7 @@ class Layout:
         elif isinstance(value, Blob):
             self._base64(value)
         elif isinstance(value, list) and not any(isinstance(item, dict | list) for item in value):
-            rows = (
-                self._encode(value[at : at + _NUMBERS_A_LINE]) for at in range(0, len(value), _NUMBERS_A_LINE)
-            )
+            rows = (self._encode(value[at : at + _NUMBERS_A_LINE]) for at in range(0, len(value), _NUMBERS_A_LINE))
             add(f"[{','.join(inner + row[1:-1] for row in rows)}{margin}]")
         else:
             self._items(iter(value), margin)

@@ -21,9 +21,7 @@ def decoded(source: Source) -> Iterator[str]:
             yield decoder.decode(chunk)
         yield decoder.decode(b"", final=True)
     except UnicodeError:
-        raise PzkmError(
-            f"the text is not valid {encoding.upper().removesuffix('-SIG')}; save it as UTF-8"
-        ) from None
+        raise PzkmError(f"the text is not valid {encoding.upper().removesuffix('-SIG')}; save it as UTF-8") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

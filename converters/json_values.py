@@ -106,7 +106,7 @@ def _rare(value: Any, element: Element) -> Any:
     import ml_dtypes
 
     number, dtype = _number(value, element), element.dtype()
-    limits: Any = ml_dtypes.finfo(dtype) if element.is_float else ml_dtypes.iinfo(dtype)
+    limits = getattr(ml_dtypes, "finfo" if element.is_float else "iinfo")(dtype)
     if float(limits.min) <= number <= float(limits.max):
         return dtype.type(number)
     if isinstance(value, str) and strict(float(dtype.type(number))) == value:

@@ -40,7 +40,7 @@ def write(path: StrPath, members: Iterable[Member]) -> None:
                 raise PzkmError(f"{quoted(name)} cannot be a name in an .npz archive; rename the tensor")
             with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
-                np.lib.format.write_array_header_1_0(entry, header)  # type: ignore[no-untyped-call]
+                np.lib.format.write_array_header_1_0(entry, header)
                 for chunk in chunks:
                     entry.write(chunk)
 
@@ -53,9 +53,7 @@ def write_arrays(path: StrPath, arrays: Mapping[str, Array]) -> None:
 def _read_array(entry: IO[bytes], name: str) -> Array:
     """Read an .npy stream, taking memory as the bytes arrive rather than on the header's word."""
     form: Any = np.lib.format
-    read_header = (
-        form.read_array_header_1_0 if form.read_magic(entry) == (1, 0) else form.read_array_header_2_0
-    )
+    read_header = form.read_array_header_1_0 if form.read_magic(entry) == (1, 0) else form.read_array_header_2_0
     shape, fortran_order, dtype = read_header(entry)
     if dtype.hasobject:
         raise PzkmError(f"array {quoted(name)} holds pickled objects; save strings with dtype=str")
@@ -76,7 +74,5 @@ def read(path: StrPath) -> dict[str, Array]:
                         arrays[name] = _read_array(entry, name)
         except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
             cause = printable(str(error)[:200])
-            raise PzkmError(
-                f"this is not a readable .npz archive ({cause}); write it with numpy.savez"
-            ) from None
+            raise PzkmError(f"this is not a readable .npz archive ({cause}); write it with numpy.savez") from None
     return arrays

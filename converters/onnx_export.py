@@ -127,7 +127,7 @@ class _Exporter:
             if layer.attrs is not None and layer.attrs not in attribute_sets:
                 attributes = [self.message(attribute) for attribute in layer.attrs.buffer]
                 attribute_sets[layer.attrs] = self._join(_NODE.parts({"attribute": attributes}))
-            parts = []
+            parts: list[bytes] = []
             for connect in layer.input_id:
                 parts += _INPUT, names[connect.tensor_id]
             for connect in layer.output_id:
@@ -169,9 +169,7 @@ class _Exporter:
         values |= {field: self._declarations(graph, getattr(graph, field)) for field in lists}
         tensors = graph.tensor_buffer
         values["initializer"] = [self._tensor(tensors[id]) for id in graph.initializer]
-        values["sparse_initializer"] = [
-            self._sparse_initializer(tensors[id]) for id in graph.sparse_initializer
-        ]
+        values["sparse_initializer"] = [self._sparse_initializer(tensors[id]) for id in graph.sparse_initializer]
         values["node"] = self._nodes(graph)
         return self.write(graph, values)
 

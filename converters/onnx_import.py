@@ -207,8 +207,8 @@ class _Importer:
     def _move_types_to_tensors(graph: records.Graph) -> None:
         """Give each tensor its declared type, and drop the declarations that then say no more."""
         for value in (*graph.input, *graph.output, *graph.value_info):
-            declared = value.type and value.type.tensor_type
-            element = declared and elements.BY_ONNX.get(declared.elem_type or 0)
+            declared = value.type.tensor_type if value.type else None
+            element = elements.BY_ONNX.get(declared.elem_type or 0) if declared else None
             if value.type is None or declared is None or element is None:
                 continue
             tensor = graph.tensor_buffer[value.tensor_id]
@@ -222,9 +222,7 @@ class _Importer:
         scope = _Scope()
         graph = records.Graph(tensor_buffer=scope.tensors)
         graph.input = self._declarations(values.pop("input", ()), scope)
-        graph.initializer = [
-            scope.define(self.record(records.Tensor, t)) for t in values.get("initializer", ())
-        ]
+        graph.initializer = [scope.define(self.record(records.Tensor, t)) for t in values.get("initializer", ())]
         sparse = values.get("sparse_initializer", ())
         graph.sparse_initializer = [scope.define(self._sparse_initializer(data)) for data in sparse]
         graph.layer_buffer = self._layers(values.get("node", ()), scope)

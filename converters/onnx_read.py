@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 
-from pzkm._errors import PzkmError, about, quoted
+from pzkm._errors import PzkmError, about, printable, quoted, warn
 from pzkm._format import elements
 from pzkm._format.blobs import Blob, Span
 from pzkm._format.source import Source
@@ -17,9 +17,7 @@ from pzkm.converters.skeleton import PREFIX, Skeleton, Store
 from pzkm.schema import records
 from pzkm.schema.records import DataLocation, Encoding
 
-_PAYLOADS = {
-    rule.number: rule.name for rule in TENSOR.rules.values() if rule.packed or rule.name == "raw_data"
-}
+_PAYLOADS = {rule.number: rule.name for rule in TENSOR.rules.values() if rule.packed or rule.name == "raw_data"}
 # Takes a large field's place, length first, while the rest of its tensor is parsed.
 _STAND_IN = b"\x08#values#"
 
@@ -96,6 +94,10 @@ def read(source: Source) -> Skeleton:
     assert source.path is not None
     with about(source.path):
         skeleton = scan(source, Store(), os.path.dirname(source.path))
-        if "graph" not in MESSAGES[records.PModel].read(skeleton.data):
+        fields = MESSAGES[records.PModel].read(skeleton.data)
+        if "graph" not in fields:
             raise damaged("it has no graph, so it is truncated or another kind of file")
+        # Protobuf does not mark its end, and the operator sets come just after the graph.
+        if "opset_import" not in fields and fields.get("ir_version", 0) >= 3:
+            warn(f"{printable(source.path)} names no operator set, so it may be truncated")
         return skeleton

@@ -83,9 +83,7 @@ def _pieces(span: Span, always: tuple[int, ...], marker: bytes | None, top: bool
                 at, length = start, 4 * length
         if position + at > end:
             if top and source.read(span.offset, 1) == b"\x08":
-                raise PzkmError(
-                    f"the ONNX file is truncated: it ends at byte {end:,}, in the middle of a field"
-                )
+                raise PzkmError(f"the ONNX file is truncated: it ends at byte {end:,}, in the middle of a field")
             raise damaged("a field runs past the end of its message")
         yield window[run:at]
         position += at

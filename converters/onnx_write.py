@@ -46,9 +46,7 @@ def _point(tensor: Values, place: dict[str, bytes], was_external: bool) -> None:
     """Make a tensor external, keeping the order of its entries and any that are not ours."""
     entries = [ENTRY.read(entry) for entry in tensor["external_data"]] if was_external else []
     present = {entry.get("key") for entry in entries}
-    entries += [
-        {"key": key.encode()} for key in ("location", "offset", "length") if key.encode() not in present
-    ]
+    entries += [{"key": key.encode()} for key in ("location", "offset", "length") if key.encode() not in present]
     for entry in entries:
         key = entry.get("key", b"").decode("latin-1")
         if key in place:
@@ -160,7 +158,7 @@ def _write_pair(skeleton: Skeleton, path: str, data: _DataFile) -> None:
             import hashlib
 
             weights.file.seek(0)
-            data.sha1 = hashlib.file_digest(weights.file, "sha1").hexdigest().encode()  # type: ignore[arg-type]
+            data.sha1 = hashlib.file_digest(weights.file, "sha1").hexdigest().encode()  # type: ignore[call-overload]
 
         def write_model(draft: Draft, data_name: str) -> None:
             _copy(assemble(skeleton, data.placer(os.path.basename(data_name))), draft.file, lambda done: None)

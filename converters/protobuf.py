@@ -221,9 +221,7 @@ def _add_irregular(found: Values, rule: Rule, wire: int, value: Any) -> bool:
     if displaced or name in found or (rule.repeated and rule.packed != (wire == LENGTH)):
         found["rearranged"] = True
     if rule.repeated and not rule.packed:
-        items = (
-            [value[at : at + width] for at in range(0, len(value), width)] if width else read_varints(value)
-        )
+        items = [value[at : at + width] for at in range(0, len(value), width)] if width else read_varints(value)
         found.setdefault(name, []).extend(items)
         return True
     if rule.packed and wire == VARINT:

@@ -72,15 +72,11 @@ def _substitute(weight: _Weight, format: str) -> Element:
     if element.name in _SAFETENSORS if format == "safetensors" else element.in_numpy or not element.bits:
         return element
     if element.name in ("string", "complex128"):
-        raise PzkmError(
-            f"{weight.what} is of type {element.name}, which safetensors lacks; write .npz instead"
-        )
+        raise PzkmError(f"{weight.what} is of type {element.name}, which safetensors lacks; write .npz instead")
     return elements.BY_NAME["float32" if element.is_float else "uint8" if element.name[0] == "u" else "int8"]
 
 
-def _chunks(
-    contents: Contents, weight: _Weight, element: Element, advance: _progress.Advance
-) -> Iterator[bytes]:
+def _chunks(contents: Contents, weight: _Weight, element: Element, advance: _progress.Advance) -> Iterator[bytes]:
     if weight.blob is None:
         array = values.array_of(weight.tensor, values.reader_of(contents), weight.what)
         yield array.astype(element.dtype()).tobytes()
@@ -98,9 +94,7 @@ def _safetensors_header(weights: list[tuple[_Weight, Element]]) -> bytes:
     header, at = {}, 0
     for weight, element in weights:
         if weight.name == "__metadata__" or any("\ud800" <= letter <= "\udfff" for letter in weight.name):
-            raise PzkmError(
-                f"{quoted(weight.name)} cannot be a name in a safetensors file; rename the tensor"
-            )
+            raise PzkmError(f"{quoted(weight.name)} cannot be a name in a safetensors file; rename the tensor")
         span = [at, at := at + element.nbytes(elements.count(weight.shape) or 0)]
         header[weight.name] = {
             "dtype": _SAFETENSORS[element.name],
@@ -116,9 +110,7 @@ def write(contents: Contents, path: StrPath, format: str) -> None:
     with about(contents.path):
         weights = [(weight, _substitute(weight, format)) for weight in _weights(contents)]
         for old, new in dict.fromkeys((w.element.name, e.name) for w, e in weights if w.element != e):
-            warn(
-                f"{printable(str(path))}: {format} has no {old}, so those weights are written as {new}, exactly"
-            )
+            warn(f"{printable(str(path))}: {format} has no {old}, so those weights are written as {new}, exactly")
         with _progress.task("Writing", sum(w.blob.size for w, _ in weights if w.blob)) as advance:
             if format == "npz":
                 members = (

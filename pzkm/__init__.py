@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 from pzkm._errors import PzkmError, PzkmWarning
 
 if TYPE_CHECKING:
-    from pzkm._builder import Builder
+    from pzkm._builder import Builder, Value
     from pzkm._edits.diff import diff
     from pzkm._edits.edit import edit
     from pzkm._edits.extract import extract
@@ -24,7 +24,7 @@ __version__ = "1.0.0"
 
 # Each name is imported on first use: onnx alone takes longer to import than most commands to run.
 _HOMES = {
-    "_builder": ("Builder",),
+    "_builder": ("Builder", "Value"),
     "_edits.diff": ("diff",),
     "_edits.edit": ("edit",),
     "_edits.extract": ("extract",),
@@ -49,6 +49,7 @@ __all__ = [
     "PzkmWarning",
     "Quantization",
     "Tensor",
+    "Value",
     "convert",
     "diff",
     "dump",

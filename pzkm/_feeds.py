@@ -43,9 +43,7 @@ def _fitted(given: Any, port: Port) -> Any:
     # ONNX Runtime reports an unknown rank as it does a scalar's, and checks those itself.
     if port.shape and (
         array.ndim != len(port.shape)
-        or any(
-            isinstance(size, int) and 0 <= size != n for size, n in zip(port.shape, array.shape, strict=True)
-        )
+        or any(isinstance(size, int) and 0 <= size != n for size, n in zip(port.shape, array.shape, strict=True))
     ):
         raise PzkmError(
             f"input {quoted(port.name)} has shape {_sizes(array.shape)}, but the model takes {_sizes(port.shape)}"
@@ -86,8 +84,6 @@ def flattened(results: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
     """Yield outputs as arrays: item `k` of a sequence or map `y` as `y/k`, an empty optional not at all."""
     for key, value in results.items():
         if isinstance(value, list | dict):
-            yield from flattened(
-                value if isinstance(value, dict) else dict(enumerate(value)), f"{prefix}{key}/"
-            )
+            yield from flattened(value if isinstance(value, dict) else dict(enumerate(value)), f"{prefix}{key}/")
         elif value is not None:
             yield f"{prefix}{key}", np.asarray(value)

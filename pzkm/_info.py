@@ -14,18 +14,14 @@ from pzkm.converters.formats import open_any
 from pzkm.schema import records
 
 
-def _ports(
-    graph: records.Graph, declared: Sequence[records.ValueInfo], ids: list[int]
-) -> list[dict[str, Any]]:
+def _ports(graph: records.Graph, declared: Sequence[records.ValueInfo], ids: list[int]) -> list[dict[str, Any]]:
     wanted = set(ids)
     ports = []
     for value in declared:
         if value.tensor_id in wanted:
             tensor = graph.tensor_buffer[value.tensor_id]
             dtype, shape = describe.type_of(tensor, value.type)
-            ports.append(
-                {"name": tensor.name or "", "dtype": dtype, "shape": None if shape is None else list(shape)}
-            )
+            ports.append({"name": tensor.name or "", "dtype": dtype, "shape": None if shape is None else list(shape)})
     return ports
 
 
@@ -51,9 +47,7 @@ def info(path: StrPath) -> dict[str, Any]:
     model, graph = contents.model, main_graph(contents.model)
     inputs, outputs = runtime_ids(graph)
     operators = Counter(
-        f"{layer.domain}.{layer.type or ''}"
-        if layer.domain and layer.domain != "ai.onnx"
-        else layer.type or ""
+        f"{layer.domain}.{layer.type or ''}" if layer.domain and layer.domain != "ai.onnx" else layer.type or ""
         for inner in all_graphs(model, each_use=True)
         for layer in inner.layer_buffer
     )

@@ -106,9 +106,7 @@ def _start(
         if mapped := _mapped(skeleton, verify):
             model, folder = mapped
         else:
-            folder = stack.enter_context(
-                tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True)
-            )
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True))
             model = _unpacked(skeleton, folder)
         with _runtime_errors("load the model"):
             if folder is not None:
@@ -165,9 +163,7 @@ def run(
     with about(path if isinstance(inputs, Mapping) else inputs):
         feeds = _feeds.checked(arrays, started.get_inputs(), started.get_overridable_initializers())
     with about(path), _runtime_errors("run the model"):
-        results = dict(
-            zip([port.name for port in started.get_outputs()], started.run(None, feeds), strict=True)
-        )
+        results = dict(zip([port.name for port in started.get_outputs()], started.run(None, feeds), strict=True))
     if output is not None:
         npz.write_arrays(output, dict(_feeds.flattened(results)))
     return results

@@ -37,9 +37,7 @@ def _layout_faults(source: FileSource, head: header.Header, model: records.PMode
     """Check the parts of a sound PzkM file that no other reader depends on, so that no byte goes unchecked."""
     if list(model.name_index) not in ([], name_order(model.tensor_buffer)):
         yield "the name index is not in the order of the names"
-    if (list(model.model_runtime_input_id), list(model.model_runtime_output_id)) != runtime_ids(
-        main_graph(model)
-    ):
+    if (list(model.model_runtime_input_id), list(model.model_runtime_output_id)) != runtime_ids(main_graph(model)):
         yield "the lists of input and output ids disagree with the graph's declarations"
     if any(tensor.id != position for position, tensor in enumerate(model.tensor_buffer)):
         yield "the tensors' ids are not their positions"
@@ -50,9 +48,7 @@ def _layout_faults(source: FileSource, head: header.Header, model: records.PMode
         at = max(at, offset + length)
 
 
-def _check_weight(
-    contents: Contents, what: str, tensor: records.Tensor, advance: _progress.Advance
-) -> str | None:
+def _check_weight(contents: Contents, what: str, tensor: records.Tensor, advance: _progress.Advance) -> str | None:
     """Raise if the weight is damaged or misshapen; return a note if it is not finite."""
     assert tensor.weights is not None
     element, blob = elements.BY_PZKM.get(tensor.data_type), contents.blob(tensor.weights)
@@ -76,7 +72,7 @@ def _weight_findings(contents: Contents, unreadable: set[int]) -> Iterator[Findi
     sound: set[Hashable] = set()
     with _progress.task("Checking", sum(blob.size for blob in contents.blobs)) as advance:
         for what, tensor in constants(contents.model):
-            key, index = None, tensor.weights and tensor.weights.segment
+            key, index = None, tensor.weights.segment if tensor.weights else None
             if index is not None:
                 if index in unreadable or index >= len(contents.blobs):
                     continue

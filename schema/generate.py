@@ -42,9 +42,7 @@ def _packing_order(table: Table) -> list[Field]:
 def _annotation(field: Field) -> str:
     if _is_bytes(field):
         return "bytes" if field.vector else "bytes | None"
-    element = {"string": "str", "bool": "bool", "table": field.target, "struct": field.target}.get(
-        field.type, "int"
-    )
+    element = {"string": "str", "bool": "bool", "table": field.target, "struct": field.target}.get(field.type, "int")
     if field.vector:
         return f"Sequence[{element}]"
     return f"{element} | None" if field.optional or _is_offset(field) else f"{element}"

@@ -126,9 +126,7 @@ class Unpacking:
         return values
 
     def structs(self, at: int, kind: Callable[..., T], layout: str) -> list[T]:
-        return [
-            kind(*values) for values in struct.iter_unpack(layout, self.bytes(at, struct.calcsize(layout)))
-        ]
+        return [kind(*values) for values in struct.iter_unpack(layout, self.bytes(at, struct.calcsize(layout)))]
 
     def strings(self, at: int) -> list[str]:
         return self.tables(at, lambda place, depth: self.string(place), 0)

@@ -56,9 +56,7 @@ class Attempt:
         #: For each call of `choose`, the option taken and the number of options.
         self.choices: list[tuple[int, int]] = []
         self._layer, self._new_name, self._script = layer, new_name, script
-        self._attributes = {
-            a.key: attributes2021.decode(a) for a in (layer.attrs.buffer if layer.attrs else ())
-        }
+        self._attributes = {a.key: attributes2021.decode(a) for a in (layer.attrs.buffer if layer.attrs else ())}
 
     def choose(self, what: str, options: dict[str, T], *, always_say: bool = False) -> T:
         """Return one of the options, of which the first is the rule and needs no warning."""
@@ -80,13 +78,10 @@ class Attempt:
                 self.assumptions.append(f"{key} is not set; assuming {default}")
             return default
         items, kind = (
-            (value, int)
-            if isinstance(default, list) and isinstance(value, list)
-            else ([value], type(default))
+            (value, int) if isinstance(default, list) and isinstance(value, list) else ([value], type(default))
         )
         if not all(
-            isinstance(item, (int, float) if kind is float else int if kind is bool else kind)
-            for item in items
+            isinstance(item, (int, float) if kind is float else int if kind is bool else kind) for item in items
         ):
             raise PzkmError(f"its attribute {key} has the unexpected value {printable(repr(value)[:60])}")
         return value  # type: ignore[no-any-return]
@@ -116,13 +111,9 @@ class Attempt:
         """Add a node, and return its result with the shape that ONNX infers."""
         given = {value.name: value for value in inputs if value}
         self.constants |= {name: value.array for name, value in given.items() if value.array is not None}
-        types = {
-            name: helper.make_tensor_type_proto(value.element, value.shape) for name, value in given.items()
-        }
+        types = {name: helper.make_tensor_type_proto(value.element, value.shape) for name, value in given.items()}
         small = {
-            n: numpy_helper.from_array(v.array)
-            for n, v in given.items()
-            if v.array is not None and v.array.size < 64
+            n: numpy_helper.from_array(v.array) for n, v in given.items() if v.array is not None and v.array.size < 64
         }
         names = [value.name if value else "" for value in inputs]
         while not names[-1]:

@@ -49,10 +49,7 @@ def _running_order(layers: list[records.Layer]) -> list[records.Layer]:
             raise PzkmError(f"layer {quoted(layer.name)} has {len(layer.output_id)} outputs, not one")
         if producers.setdefault(layer.output_id[0].tensor_id, layer) is not layer:
             raise PzkmError(f"layer {quoted(layer.name)} writes a tensor that another layer writes too")
-    needs = {
-        layer: [producers[c.tensor_id] for c in layer.input_id if c.tensor_id in producers]
-        for layer in layers
-    }
+    needs = {layer: [producers[c.tensor_id] for c in layer.input_id if c.tensor_id in producers] for layer in layers}
     try:
         return list(graphlib.TopologicalSorter(needs).static_order())
     except graphlib.CycleError as error:
@@ -63,9 +60,7 @@ class _Lowering:
     def __init__(self, contents: Contents) -> None:
         self._contents, self._tensors = contents, contents.model.tensor_buffer
         self._names, self._node_names = _Names(), _Names()
-        self.names = [
-            self._names.new(_valid(tensor.name) or f"tensor_{tensor.id}") for tensor in self._tensors
-        ]
+        self.names = [self._names.new(_valid(tensor.name) or f"tensor_{tensor.id}") for tensor in self._tensors]
         self.known: dict[int, Value] = {}
         self.nodes: list[onnx.NodeProto] = []
         self.constants: dict[str, Array] = {}
@@ -78,7 +73,7 @@ class _Lowering:
         )
         if element is None or len(shape) > _MAX_RANK or not elements.count(shape):
             raise PzkmError(f"{what} has an unknown element type or an impossible shape")
-        array = tensor.weights and values.array_of(tensor, values.reader_of(self._contents), what)
+        array = values.array_of(tensor, values.reader_of(self._contents), what) if tensor.weights else None
         return Value(self.names[id], element.onnx, shape, array, tensor.data_layout)
 
     def value(self, id: int) -> Value:
@@ -88,17 +83,13 @@ class _Lowering:
             self.known[id] = self.stated(id)
         return self.known[id]
 
-    def _attempt(
-        self, layer: records.Layer, output: Value, script: list[int]
-    ) -> tuple[Attempt, Misfit | Value]:
+    def _attempt(self, layer: records.Layer, output: Value, script: list[int]) -> tuple[Attempt, Misfit | Value]:
         inputs = [self.value(connect.tensor_id) for connect in layer.input_id]
         at = Attempt(layer, inputs, output.shape or None, lambda: self._names.new(output.name), script)
         try:
             result = RULES[layer.type or ""](at)
             if output.shape and unpadded(result.shape) != unpadded(output.shape):
-                raise Misfit(
-                    f"it gives the shape {list(result.shape)}, but the file states {list(output.shape)}"
-                )
+                raise Misfit(f"it gives the shape {list(result.shape)}, but the file states {list(output.shape)}")
             result = at.as_stated(result)
             if result.element != output.element:
                 result = at.op("Cast", result, to=output.element)
@@ -138,9 +129,7 @@ def lower(contents: Contents) -> Skeleton:
     model, where = contents.model, printable(contents.path or "")
     layers = [x for x in model.layer_buffer if x.type not in _MARKERS or (x.input_id and x.output_id)]
     if unknown := list(dict.fromkeys(quoted(layer.type) for layer in layers if layer.type not in RULES)):
-        raise NoLoweringError(
-            f"there is no lowering to ONNX for the 2021 layer type {', '.join(unknown[:10])}"
-        )
+        raise NoLoweringError(f"there is no lowering to ONNX for the 2021 layer type {', '.join(unknown[:10])}")
     lowering = _Lowering(contents)
     inputs = {id: lowering.stated(id)._replace(array=None) for id in model.model_runtime_input_id}
     lowering.known |= inputs
@@ -161,9 +150,7 @@ def lower(contents: Contents) -> Skeleton:
     lowering.constants |= {value.name: value.array for value in outputs if value.array is not None}
 
     document = Document(onnx.ModelProto())
-    ports = (
-        [helper.make_tensor_value_info(*value[:3]) for value in side] for side in (inputs.values(), outputs)
-    )
+    ports = ([helper.make_tensor_value_info(*value[:3]) for value in side] for side in (inputs.values(), outputs))
     graph = helper.make_graph(lowering.nodes, _valid(model.model_name) or "model", *ports)  # type: ignore[arg-type]
     graph.initializer.extend(document.tensor(name, array) for name, array in lowering.constants.items())
     document.proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)

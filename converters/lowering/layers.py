@@ -33,9 +33,7 @@ def _activation(at: Attempt) -> Value:
         case "Linear":
             return at.op("Add", _scaled(at, x, "a"), at.constant(at.get("b", 0.0), x))
         case "BoundedReLu":
-            return at.op(
-                "Clip", x, at.constant(at.get("b", 0.0), x), at.constant(at.get("a", 6.0, say=True), x)
-            )
+            return at.op("Clip", x, at.constant(at.get("b", 0.0), x), at.constant(at.get("a", 6.0, say=True), x))
         case "LeakyReLu":
             return at.op("LeakyRelu", x, alpha=float(at.get("a", 0.01, say=True)))
         case "Elu":
@@ -92,9 +90,7 @@ def _softmax(at: Attempt) -> Value:
 
 def _concat(at: Attempt) -> Value:
     axes = {str(axis): axis for axis in range(max(len(at.input().shape), 1))}
-    axis = (
-        at.get("concatAxis", 0) if at.is_set("concatAxis") else at.choose("concatAxis", axes, always_say=True)
-    )
+    axis = at.get("concatAxis", 0) if at.is_set("concatAxis") else at.choose("concatAxis", axes, always_say=True)
     return at.op("Concat", *at.inputs, axis=axis)
 
 

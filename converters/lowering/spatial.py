@@ -47,9 +47,7 @@ def bias(at: Attempt, count: int) -> Value | None:
     value = at.port(2, "biases")
     # The original writer lists every port, and leaves the id of an unconnected one to chance.
     if value is not None and value.array is None and math.prod(value.shape) != count:
-        at.assumptions.append(
-            "its biases are taken to be unconnected, as they are no constant of the right size"
-        )
+        at.assumptions.append("its biases are taken to be unconnected, as they are no constant of the right size")
         return None
     return value and at.reshape(value, [count])
 
@@ -77,9 +75,7 @@ def convolution(at: Attempt, x: Value, last: bool) -> Value:
 def depthwise(at: Attempt, x: Value, last: bool) -> Value:
     # Arm NN had [M, I, H, W] until 2021, then [1, H, W, I * M]; ONNX has [I * M, 1, H, W].
     tagged_last = at.input(1, "weights").layout == DataLayout.NHWC
-    filters, order = _filters(
-        at, "IMHW", ["MHWI", "MIHW", "IMHW"] if tagged_last else ["MIHW", "MHWI", "IMHW"]
-    )
+    filters, order = _filters(at, "IMHW", ["MHWI", "MIHW", "IMHW"] if tagged_last else ["MIHW", "MHWI", "IMHW"])
     channels, multiplier, *kernel = filters.shape
     if channels != x.shape[1] and (multiplier != 1 or order == "MIHW"):
         raise Misfit(f"its weights {list(at.input(1, 'weights').shape)} do not fit {x.shape[1]} channels")
@@ -102,15 +98,11 @@ def pooling(at: Attempt, x: Value, last: bool) -> Value:
         at.get("poolWidth", x.shape[3], say=True) or x.shape[3],
     )
     window = _window(at, kernel)
-    rounding = at.get("outputShapeRounding", "") or at.choose(
-        "the rounding", {"Floor": "Floor", "Ceiling": "Ceiling"}
-    )
+    rounding = at.get("outputShapeRounding", "") or at.choose("the rounding", {"Floor": "Floor", "Ceiling": "Ceiling"})
     window["ceil_mode"] = int(rounding == "Ceiling")
     if kind == "Max":
         return at.op("MaxPool", x, **window)
-    window["count_include_pad"] = int(
-        at.get("paddingMethod", "Exclude", say=any(window["pads"])) == "IgnoreValue"
-    )
+    window["count_include_pad"] = int(at.get("paddingMethod", "Exclude", say=any(window["pads"])) == "IgnoreValue")
     if kind == "Average":
         return at.op("AveragePool", x, **window)
     if kind != "L2":
@@ -124,9 +116,7 @@ def batch_normalization(at: Attempt, x: Value, last: bool) -> Value:
         at.reshape(at.input(position, name), [x.shape[1]])
         for position, name in enumerate(("mean", "variance", "beta", "gamma"), start=1)
     )
-    return at.op(
-        "BatchNormalization", x, gamma, beta, mean, variance, epsilon=float(at.get("eps", 1e-4, say=True))
-    )
+    return at.op("BatchNormalization", x, gamma, beta, mean, variance, epsilon=float(at.get("eps", 1e-4, say=True)))
 
 
 def _resize(at: Attempt, x: Value, last: bool, method: str) -> Value:

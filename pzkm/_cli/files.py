@@ -15,12 +15,8 @@ Model = Annotated[str, typer.Argument(metavar="MODEL", help="A PzkM, ONNX or JSO
 
 def convert(
     src: Annotated[str, typer.Argument(metavar="SRC", help="A PzkM, ONNX or JSON file.")],
-    dst: Annotated[
-        str, typer.Argument(metavar="DST", help="Ends in .pzkm, .onnx, .json, .safetensors or .npz.")
-    ],
-    compress: Annotated[
-        bool, typer.Option("--compress", help="Compress a PzkM file's weights, losslessly.")
-    ] = False,
+    dst: Annotated[str, typer.Argument(metavar="DST", help="Ends in .pzkm, .onnx, .json, .safetensors or .npz.")],
+    compress: Annotated[bool, typer.Option("--compress", help="Compress a PzkM file's weights, losslessly.")] = False,
     external_data: Annotated[
         bool, typer.Option("--external-data", help="Put an ONNX file's weights in DST.data.")
     ] = False,
@@ -35,9 +31,7 @@ def dump(
     output: Annotated[
         str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
     ] = None,
-    weights: Annotated[
-        bool, typer.Option("--weights", help="Include all weights, so that it converts back.")
-    ] = False,
+    weights: Annotated[bool, typer.Option("--weights", help="Include all weights, so that it converts back.")] = False,
 ) -> None:
     """Print a model as JSON."""
     pzkm.dump(model, None if output == "-" else output, weights=weights)
@@ -48,8 +42,7 @@ def _print_summary(found: dict[str, Any]) -> None:
 
     kind = {"pzkm": "PzkM", "onnx": "ONNX", "json": "JSON dump of PzkM"}[found["format"]]
     facts = {
-        "format": " ".join(filter(None, (kind, found["format_version"])))
-        + ", compressed" * found["compressed"],
+        "format": " ".join(filter(None, (kind, found["format_version"]))) + ", compressed" * found["compressed"],
         "size": console.size(found["file_bytes"]),
         **{key: found[key] for key in ("name", "author", "version", "created", "producer")},
         "IR version": found["ir_version"],
@@ -73,9 +66,7 @@ def _print_summary(found: dict[str, Any]) -> None:
         )
         for name, total in found["weights"].items()
     ]
-    sections["metadata"] = [
-        (key, text[:100] + "..." * (len(text) > 100)) for key, text in found["metadata"].items()
-    ]
+    sections["metadata"] = [(key, text[:100] + "..." * (len(text) > 100)) for key, text in found["metadata"].items()]
     for title, rows in sections.items():
         if rows:
             print(f"\n{title}")
@@ -99,12 +90,8 @@ def verify(model: Model) -> None:
 
 def run(
     model: Model,
-    output: Annotated[
-        str, typer.Option("--output", "-o", metavar="OUT.npz", help="Where to write the outputs.")
-    ],
-    inputs: Annotated[
-        str | None, typer.Option(metavar="IN.npz", help="An array for each input, by name.")
-    ] = None,
+    output: Annotated[str, typer.Option("--output", "-o", metavar="OUT.npz", help="Where to write the outputs.")],
+    inputs: Annotated[str | None, typer.Option(metavar="IN.npz", help="An array for each input, by name.")] = None,
 ) -> None:
     """Run a model once in ONNX Runtime."""
     from pzkm._format.describe import type_text

@@ -37,7 +37,7 @@ def _unpack(data: Any, bits: int) -> Array:
     """Return one byte for each `bits`-wide element of a bit stream."""
     stream = np.frombuffer(data, np.uint8)
     if 8 % bits == 0:
-        return ((stream[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1)).reshape(-1)
+        return np.ravel((stream[:, None] >> np.arange(0, 8, bits, dtype=np.uint8)) & (2**bits - 1))
     spread = np.unpackbits(stream, count=len(stream) * 8 // bits * bits, bitorder="little")
     return np.packbits(spread.reshape(-1, bits), axis=1, bitorder="little").reshape(-1)
 
@@ -67,9 +67,7 @@ def check_size(element: Element | None, dims: Sequence[Any], size: int, what: st
     if not element.bits:
         raise PzkmError(f"{what} holds strings as raw bytes, which ONNX does not define")
     if element.nbytes(count) != size:
-        raise PzkmError(
-            f"{what} has {size:,} bytes, but its shape and type call for {element.nbytes(count):,}"
-        )
+        raise PzkmError(f"{what} has {size:,} bytes, but its shape and type call for {element.nbytes(count):,}")
     return element, count
 
 

@@ -22,8 +22,8 @@ ENUMS = {
     "paddingMethod": ("IgnoreValue", "Exclude"),
     "poolType": ("Max", "Average", "L2"),
 }
-_BOOLEANS = ("keepDims", "transposeWeightsMatrix", "useRegularNms")
-_LISTS = (
+BOOLEANS = ("keepDims", "transposeWeightsMatrix", "useRegularNms")
+LISTS = (
     "axis",
     "begin",
     "blockShape",
@@ -59,15 +59,13 @@ def decode(attribute: AttrMeta) -> Any:
     if not data:
         return None
     names = ENUMS.get(key, ())
-    if attribute.buffer_data == DataType.CHAR and key not in _LISTS and _WORD.fullmatch(data):
+    if attribute.buffer_data == DataType.CHAR and key not in LISTS and _WORD.fullmatch(data):
         word = data.rstrip(b"\0").decode()
-        return ({name.lower(): name for name in names} | {"true": True, "false": False}).get(
-            word.lower(), word
-        )
+        return ({name.lower(): name for name in names} | {"true": True, "false": False}).get(word.lower(), word)
     numbers = _numbers(key, attribute.buffer_data, data)
-    if key in _LISTS or len(numbers) != 1:
+    if key in LISTS or len(numbers) != 1:
         return numbers
-    if key in _BOOLEANS or key.endswith("Enabled"):
+    if key in BOOLEANS or key.endswith("Enabled"):
         return bool(numbers[0])
     return dict(enumerate(names)).get(numbers[0], numbers[0])
 

@@ -132,9 +132,7 @@ def runtime_ids(graph: records.Graph) -> tuple[list[int], list[int]]:
     return inputs, [value.tensor_id for value in graph.output]
 
 
-def _attributes(
-    graph: records.Graph, each_use: bool = False
-) -> Iterator[tuple[records.Layer, records.AttrMeta]]:
+def _attributes(graph: records.Graph, each_use: bool = False) -> Iterator[tuple[records.Layer, records.AttrMeta]]:
     """Yield a graph's attributes. Without `each_use`, a set that layers share comes once."""
     seen = set()
     for layer in graph.layer_buffer:
@@ -166,9 +164,7 @@ def all_graphs(model: records.PModel, each_use: bool = False) -> list[records.Gr
     return found
 
 
-def _dense(
-    what: str, item: records.Tensor | records.SparseTensor | None
-) -> Iterator[tuple[str, records.Tensor]]:
+def _dense(what: str, item: records.Tensor | records.SparseTensor | None) -> Iterator[tuple[str, records.Tensor]]:
     if isinstance(item, records.SparseTensor):
         yield from _dense(what, item.values)
         yield from _dense(what, item.indices)
@@ -197,9 +193,7 @@ def constants(model: records.PModel, each_use: bool = False) -> Iterator[tuple[s
     for function in model.functions:
         for default in function.attribute_proto:
             for item in _held_by(default):
-                yield from _dense(
-                    f"attribute {quoted(default.key)} of function {quoted(function.name)}", item
-                )
+                yield from _dense(f"attribute {quoted(default.key)} of function {quoted(function.name)}", item)
 
 
 def reference_faults(model: records.PModel, segment_count: int) -> Iterator[str]:

@@ -71,8 +71,10 @@ def moment(time: records.time | None, is_2021: bool) -> datetime | None:
     """Return a creation time, if it is a valid one. That of a 2021 file has no time zone."""
     from datetime import UTC, datetime
 
+    if time is None:
+        return None
     try:
         zone = None if is_2021 else UTC
-        return time and datetime(time.year, time.month, time.day, time.hour, time.min, time.sec, tzinfo=zone)
+        return datetime(time.year, time.month, time.day, time.hour, time.min, time.sec, tzinfo=zone)
     except (ValueError, OverflowError):
         return None

@@ -37,7 +37,8 @@ class Element(NamedTuple):
             return np.dtype(self.name if self.bits else object)
         import ml_dtypes
 
-        return np.dtype(getattr(ml_dtypes, self.name))
+        scalar: type[np.generic] = getattr(ml_dtypes, self.name)
+        return np.dtype(scalar)
 
     def nbytes(self, count: int) -> int:
         return (count * self.bits + 7) // 8

@@ -61,9 +61,7 @@ def tidy(model: records.PModel) -> None:
         return positions.get(id, id if id >= len(positions) else id | _DANGLING)
 
     def connects(old: records.Layer, field: str) -> list[records.Connect]:
-        return [
-            records.Connect(_unquoted(c.name), c.necessary, moved(c.tensor_id)) for c in getattr(old, field)
-        ]
+        return [records.Connect(_unquoted(c.name), c.necessary, moved(c.tensor_id)) for c in getattr(old, field)]
 
     model.model_runtime_input_id = [moved(id) for id in model.model_runtime_input_id]
     model.model_runtime_output_id = [moved(id) for id in model.model_runtime_output_id]

@@ -55,9 +55,7 @@ def parse(start: bytes, file_size: int) -> Header:
         return Header(int.from_bytes(start[:4], "little"), 0, 0, 0, file_size, 0)
     if file_size < LENGTH:
         raise PzkmError(f"the file is truncated: it has only {file_size} bytes")
-    root, _, _, length, major, minor, crc, flatbuffer_length, file_length, graph_crc = _LAYOUT.unpack_from(
-        start
-    )
+    root, _, _, length, major, minor, crc, flatbuffer_length, file_length, graph_crc = _LAYOUT.unpack_from(start)
     intact = LENGTH <= length <= len(start) and _checksum(start[:length]) == crc
     if major > MAJOR:
         raise PzkmError(

@@ -70,7 +70,7 @@ def _inflate(stored: bytes, length: int) -> bytes:
     inflater = zlib_ng.decompressobj(-15)
     try:
         plane = inflater.decompress(stored, length + 1)
-    except zlib_ng.error:
+    except zlib_ng.error:  # type: ignore[misc]
         raise PzkmError("a compressed chunk does not inflate") from None
     if len(plane) != length or not inflater.eof or inflater.unused_data:
         raise PzkmError("a compressed chunk does not inflate to its stated size")

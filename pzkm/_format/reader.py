@@ -29,9 +29,7 @@ def check_generation(head: header.Header, model: records.PModel) -> None:
 def owner_of(model: records.PModel, segment: records.Segment) -> str:
     """Return the words that name the tensors stored in `segment`."""
     indices = {index for index, other in enumerate(model.segments) if other == segment}
-    owners = [
-        what for what, tensor in constants(model) if tensor.weights and tensor.weights.segment in indices
-    ]
+    owners = [what for what, tensor in constants(model) if tensor.weights and tensor.weights.segment in indices]
     if len(owners) > 1:
         return f"{owners[0]} (and so {', '.join(owners[1:4])}{', ...' if owners[4:] else ''})"
     return owners[0] if owners else f"the unused segment at byte {segment.offset}"

@@ -34,9 +34,7 @@ def bounds_fault(segment: Segment, header: Header, file_size: int) -> str | None
     return None
 
 
-def table_faults(
-    segments: Sequence[Segment], header: Header, file_size: int
-) -> Iterator[tuple[Segment, str]]:
+def table_faults(segments: Sequence[Segment], header: Header, file_size: int) -> Iterator[tuple[Segment, str]]:
     distinct = sorted(set(segments))
     for segment in distinct:
         if fault := bounds_fault(segment, header, file_size):

@@ -24,9 +24,7 @@ def array_of(constant: records.Tensor | records.SparseTensor | None, read: Reade
     """Return the values, read-only. A sparse tensor is made dense."""
     sparse = constant.sparse if isinstance(constant, records.Tensor) else constant
     if sparse is not None:
-        return arrays.densify(
-            _dense(sparse.values, read, what), _dense(sparse.indices, read, what), sparse.dims, what
-        )
+        return arrays.densify(_dense(sparse.values, read, what), _dense(sparse.indices, read, what), sparse.dims, what)
     return _dense(constant if isinstance(constant, records.Tensor) else None, read, what)
 
 

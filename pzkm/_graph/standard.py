@@ -15,7 +15,7 @@ from pzkm.converters.document import Document, all_tensors
 
 
 def _checker_error(doc: Document) -> str | None:
-    """Run the checker on a sorted copy. It takes references for data in memory, but must see sparse indices."""
+    """Check a sorted copy. The checker takes references for data in memory, but must see sparse indices."""
     model = onnx.ModelProto()
     model.CopyFrom(doc.proto)
     sort_nodes(Index(model))

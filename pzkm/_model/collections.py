@@ -20,9 +20,7 @@ V = TypeVar("V")
 
 
 def _unknown(path: str, kind: str, name: object, names: Iterable[str]) -> UnknownNameError:
-    error = UnknownNameError(
-        f"{printable(path)}: there is no {kind} {quoted(str(name))}{suggest(str(name), names)}"
-    )
+    error = UnknownNameError(f"{printable(path)}: there is no {kind} {quoted(str(name))}{suggest(str(name), names)}")
     error.located = True
     return error
 

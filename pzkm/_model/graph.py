@@ -24,11 +24,7 @@ _VALUE_FIELDS = dict(
         ("f", "i", "s", "t", "g", "floats", "ints", "strings", "tensors", "graphs"),
         start=records.AttributeType.FLOAT,
     )
-) | dict(
-    enumerate(
-        ("sparse_tensor", "sparse_tensors", "tp", "type_protos"), start=records.AttributeType.SPARSE_TENSOR
-    )
-)
+) | dict(enumerate(("sparse_tensor", "sparse_tensors", "tp", "type_protos"), start=records.AttributeType.SPARSE_TENSOR))
 
 
 def entries(items: Sequence[records.Entry]) -> dict[str, str]:
@@ -96,12 +92,8 @@ class Tensor:
             for key in ("SCALE_TENSOR", "ZERO_POINT_TENSOR", "AXIS_TENSOR")
         )
         if axis is not None and (axis.size != 1 or axis.dtype.kind not in "iu"):
-            raise file_error(
-                self._graph._path, f"the quantization axis of {quoted(self.name)} is not one integer"
-            )
-        return (
-            None if scale is None else Quantization(scale, zero_point, None if axis is None else axis.item())
-        )
+            raise file_error(self._graph._path, f"the quantization axis of {quoted(self.name)} is not one integer")
+        return None if scale is None else Quantization(scale, zero_point, None if axis is None else axis.item())
 
     def numpy(self) -> Array:
         """Return a weight's values, read-only."""
@@ -166,9 +158,7 @@ class Layer:
                 return describe.type_text(*describe.declared_type(item))
             return self._subgraph(item) if isinstance(item, records.Graph) else item
 
-        present = (
-            name for name in _VALUE_FIELDS.values() if getattr(attribute, name) not in (None, (), [], b"")
-        )
+        present = (name for name in _VALUE_FIELDS.values() if getattr(attribute, name) not in (None, (), [], b""))
         field = _VALUE_FIELDS.get(attribute.type or 0) or next(present, None)
         value = field and getattr(attribute, field)
         if field in ("f", "floats"):
@@ -230,9 +220,7 @@ class Graph:
     @cached_property
     def outputs(self) -> Listing[Tensor]:
         main = self._storage.model
-        ids = (
-            [value.tensor_id for value in self._rest.output] if self._parent else main.model_runtime_output_id
-        )
+        ids = [value.tensor_id for value in self._rest.output] if self._parent else main.model_runtime_output_id
         return Listing(self._path, "output", len(ids), lambda position: self._tensor(ids[position]))
 
     @cached_property
@@ -256,16 +244,12 @@ class Graph:
     def _tensor(self, id: int) -> Tensor:
         """Return the tensor that an id stands for, which may belong to an enclosing graph."""
         if id >= len(self.tensors):
-            raise file_error(
-                self._path, f"the file is damaged: it refers to tensor id {id}, which does not exist"
-            )
+            raise file_error(self._path, f"the file is damaged: it refers to tensor id {id}, which does not exist")
         tensor = self.tensors[id]
         if self._parent and tensor.name and id not in self._defined:
             outer: Graph | None = self._parent
             while outer:
-                if (ids := outer.tensors._find(tensor.name)) and (
-                    not outer._parent or ids[0] in outer._defined
-                ):
+                if (ids := outer.tensors._find(tensor.name)) and (not outer._parent or ids[0] in outer._defined):
                     return outer.tensors[ids[0]]
                 outer = outer._parent
         return tensor
@@ -290,9 +274,7 @@ class Graph:
                     wiring.producers.setdefault(tensor, layer)
                 for tensor in filter(None, layer.inputs):
                     wiring.consumers.setdefault(tensor, {})[layer] = None
-                graphs += [
-                    layer._subgraph(inner) for item in layer._attributes() for inner in subgraphs(item)
-                ]
+                graphs += [layer._subgraph(inner) for item in layer._attributes() for inner in subgraphs(item)]
         return wiring
 
     @cached_property
@@ -306,9 +288,7 @@ class Graph:
         return {item.tensor_name: entries(item.quant_parameter_tensor_names) for item in found}
 
     def _parameter(self, name: str) -> Array:
-        return (
-            self._parent._parameter(name) if self._parent and name not in self.weights else self.weights[name]
-        )
+        return self._parent._parameter(name) if self._parent and name not in self.weights else self.weights[name]
 
     def __repr__(self) -> str:
         return f"<pzkm.Graph {quoted(self.name)}: {len(self.layers):,} layers>"

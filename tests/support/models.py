@@ -29,15 +29,11 @@ def model_of(nodes=(), inputs=(), outputs=(), initializers=(), **graph_fields):
 
     def declared(items):
         return [
-            helper.make_tensor_value_info(item[0], TensorProto.FLOAT, item[1])
-            if isinstance(item, tuple)
-            else item
+            helper.make_tensor_value_info(item[0], TensorProto.FLOAT, item[1]) if isinstance(item, tuple) else item
             for item in items
         ]
 
-    graph = helper.make_graph(
-        nodes, "test", declared(inputs), declared(outputs), initializers, **graph_fields
-    )
+    graph = helper.make_graph(nodes, "test", declared(inputs), declared(outputs), initializers, **graph_fields)
     return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 21)], ir_version=10)
 
 
@@ -71,3 +67,55 @@ def big_model(path, count, mebibytes):
         data.truncate(count * length)
     onnx.save(model_of(nodes, [("x0", [1])], [(f"x{count}", [1])], weights), path)
     return path
+
+
+def every_type(count):
+    """Return an array of each ONNX element type, by its numpy name."""
+    arrays = {}
+    for name, code in TensorProto.DataType.items():
+        if name == "STRING":
+            arrays["string"] = np.array([f"词{n}" for n in range(count)], object)
+        elif code:
+            dtype = helper.tensor_dtype_to_np_dtype(code)
+            powers = 2.0 ** (np.arange(count) % 3) if "FLOAT" in name else np.arange(count) % 2
+            arrays[dtype.name] = powers.astype(np.float32).astype(dtype)
+    return arrays
+
+
+def with_subgraphs():
+    """y = Twice(x + w if c else -x), with an If that captures, a function, and a sparse initializer."""
+
+    def branch(op, inputs, name):
+        output = helper.make_tensor_value_info(name, TensorProto.FLOAT, [300])
+        return helper.make_graph([helper.make_node(op, inputs, [name], f"{name}_node")], name, [], [output])
+
+    branches = {"then_branch": branch("Add", ["x", "w"], "sum"), "else_branch": branch("Neg", ["x"], "negative")}
+    nodes = [
+        helper.make_node("If", ["c"], ["chosen"], "if", **branches),
+        helper.make_node("Twice", ["chosen"], ["doubled"], "call", domain="local"),
+        helper.make_node("Add", ["doubled", "sparse"], ["y"], "add"),
+    ]
+    parts = numpy_helper.from_array(np.float32([5, 7]), "sparse"), numpy_helper.from_array(np.int64([1, 299]))
+    model = model_of(
+        nodes,
+        [("x", [300]), helper.make_tensor_value_info("c", TensorProto.BOOL, [])],
+        [("y", [300])],
+        [numpy_helper.from_array(np.arange(300, dtype=np.float32), "w")],
+        sparse_initializer=[helper.make_sparse_tensor(*parts, [300])],
+    )
+    body = [helper.make_node("Add", ["a", "a"], ["b"])]
+    model.functions.append(helper.make_function("local", "Twice", ["a"], ["b"], body, model.opset_import))
+    model.opset_import.append(helper.make_opsetid("local", 1))
+    return model
+
+
+def through(source, *suffixes, **options):
+    """Convert a file to each format in turn, and return the last file. `options` go to the first step."""
+    import pzkm
+
+    for step, suffix in enumerate(suffixes):
+        target = source.with_name(f"step{step}{suffix}")
+        target.unlink(missing_ok=True)
+        pzkm.convert(source, target, **options)
+        source, options = target, {}
+    return source

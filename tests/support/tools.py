@@ -27,9 +27,7 @@ def missing(what, install):
 
 def need(program):
     names = {"chromium": ["chromium", "chromium-browser", "google-chrome"]}.get(program, [program])
-    found = [
-        path for name in [os.environ.get(program.upper()), *names] if name and (path := shutil.which(name))
-    ]
+    found = [path for name in [os.environ.get(program.upper()), *names] if name and (path := shutil.which(name))]
     return found[0] if found else missing(program, _INSTALL[program])
 
 
@@ -45,8 +43,6 @@ def cli(*arguments, **options):
 def peak_mib(*arguments):
     """Run the command, which must succeed, and return its peak resident memory."""
     pytest.importorskip("resource")
-    result = subprocess.run(
-        [sys.executable, "-c", _MEASURE, *command(*arguments)], capture_output=True, text=True
-    )
+    result = subprocess.run([sys.executable, "-c", _MEASURE, *command(*arguments)], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     return float(result.stdout)

@@ -1,0 +1,42 @@
+"""The public surface. Whatever is listed here stays, so a change to this file only adds."""
+
+import inspect
+
+import pzkm
+import pzkm.passes
+
+PARAMETERS = {
+    "Builder": "name author version opset domains metadata",
+    "Builder.input": "name dtype shape",
+    "Builder.layer": "type inputs output name domain attributes keywords",
+    "Builder.multi_layer": "type inputs outputs name domain attributes keywords",
+    "Builder.output": "value dtype shape",
+    "Builder.quantization": "value scale zero_point axis",
+    "Builder.save": "path compress external_data",
+    "Builder.weight": "name values",
+    "convert": "src dst compress external_data author",
+    "dump": "path output weights",
+    "from_onnx": "model_proto dst compress author base_dir",
+    "info": "path",
+    "open": "path verify",
+    "run": "path inputs output providers",
+    "session": "path providers sess_options verify",
+    "to_onnx": "path",
+    "verify": "path",
+}
+CLASSES = "Finding Graph Layer Model PzkmError PzkmWarning Quantization Tensor Value"
+OTHERS = "diff edit extract optimize split view"
+
+
+def test_all():
+    assert set(pzkm.__all__) == {*(name.split(".")[0] for name in PARAMETERS), *CLASSES.split(), *OTHERS.split()}
+    assert {"Pass", "register"} <= set(pzkm.passes.__all__)
+    for module in (pzkm, pzkm.passes):
+        assert all(getattr(module, name).__doc__ for name in module.__all__)
+
+
+def test_parameters():
+    for path, expected in PARAMETERS.items():
+        name, _, method = path.partition(".")
+        function = getattr(getattr(pzkm, name), method) if method else getattr(pzkm, name)
+        assert [key for key in inspect.signature(function).parameters if key != "self"] == expected.split()

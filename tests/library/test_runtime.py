@@ -1,0 +1,101 @@
+import gc
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import onnxruntime
+import pytest
+from models import big_model, model_of, saved, through, with_subgraphs
+from onnx import TensorProto, helper
+
+import pzkm
+
+IMAGE = np.random.default_rng(0).random((1, 3, 32, 32), np.float32)
+
+
+@pytest.mark.parametrize(
+    "route", [(".pzkm", {}), (".pzkm", {"compress": True}), (".json", {}), (".onnx", {"external_data": True})]
+)
+def test_outputs_equal_those_of_the_onnx_file(cnn_onnx, route):
+    session = pzkm.session(through(cnn_onnx, route[0], **route[1]), ["CPUExecutionProvider"])
+    assert isinstance(session, onnxruntime.InferenceSession)
+    feeds = {"image": IMAGE}
+    np.testing.assert_equal(session.run(None, feeds), onnxruntime.InferenceSession(cnn_onnx).run(None, feeds))
+
+
+def test_subgraphs_functions_and_sparse_weights(tmp_path):
+    path = through(saved(with_subgraphs(), tmp_path / "m.onnx"), ".pzkm")
+    assert pzkm.run(path, {"x": np.ones(300, np.float32), "c": True})["y"][:3].tolist() == [2, 9, 6]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
+def test_weights_are_mapped_from_the_file_through_a_link(tmp_path):
+    path = through(big_model(tmp_path / "m.onnx", 2, 1), ".pzkm").rename(tmp_path / "模型.pzkm")
+    (tmp_path / "elsewhere").mkdir()
+    (tmp_path / "elsewhere" / "link.pzkm").symlink_to(path)
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = pzkm.session(tmp_path / "elsewhere" / "link.pzkm", sess_options=options)
+    assert str(path) in Path("/proc/self/maps").read_text("utf-8")
+    assert session.run(None, {"x0": np.float32([10])}) == [13]
+
+
+def test_compressed_weights_above_the_limit_of_protobuf_use_a_temporary_file(tmp_path, monkeypatch):
+    path = through(big_model(tmp_path / "m.onnx", 2, 1), ".pzkm", compress=True)
+    monkeypatch.setattr("pzkm._runtime.MAX_MESSAGE", 2**20)
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    session = pzkm.session(path)
+    assert session.run(None, {"x0": np.float32([10])}) == [13] and list(tmp_path.glob("pzkm-*"))
+    del session
+    gc.collect()
+    assert not list(tmp_path.glob("pzkm-*"))
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({}, r"input 'image' \(float32\[1,3,32,32\]\) is missing"),
+        ({"imgae": IMAGE}, "no input 'imgae'; did you mean 'image'"),
+        ({"image": IMAGE[0]}, r"'image' has shape \[3,32,32\], but the model takes \[1,3,32,32\]"),
+        ({"image": IMAGE.astype(float)}, "'image' is float64, but the model takes float32"),
+        ({"image": np.array([{}])}, "pickled"),
+    ],
+)
+def test_a_wrong_input_is_named(cnn_pzkm, tmp_path, arrays, message):
+    np.savez(tmp_path / "in.npz", **arrays)
+    with pytest.raises(pzkm.PzkmError, match=rf"in\.npz: .*{message}"):
+        pzkm.run(cnn_pzkm, tmp_path / "in.npz", tmp_path / "out.npz")
+    assert not (tmp_path / "out.npz").exists()
+
+
+def test_any_layout_of_an_array_is_read(cnn_pzkm, tmp_path):
+    np.savez_compressed(tmp_path / "in.npz", image=np.asfortranarray(IMAGE.astype(">f4")))
+    np.testing.assert_equal(pzkm.run(cnn_pzkm, tmp_path / "in.npz"), pzkm.run(cnn_pzkm, {"image": IMAGE}))
+    with pytest.raises(pzkm.PzkmError, match=r"not a readable \.npz"):
+        pzkm.run(cnn_pzkm, cnn_pzkm)
+
+
+def test_strings_and_sequences_reach_the_archive(tmp_path):
+    words = helper.make_tensor_value_info("words", TensorProto.STRING, [2])
+    parts = helper.make_tensor_sequence_value_info("file", TensorProto.STRING, None)
+    model = model_of([helper.make_node("SplitToSequence", ["words"], ["file"])], [words], [parts])
+    pzkm.run(saved(model, tmp_path / "m.onnx"), {"words": np.array(["你", "好"])}, tmp_path / "out.npz")
+    assert {key: value.tolist() for key, value in np.load(tmp_path / "out.npz").items()} == {
+        "file/0": ["你"],
+        "file/1": ["好"],
+    }
+
+
+def test_a_model_that_the_runtime_refuses(tmp_path):
+    path = saved(
+        model_of([helper.make_node("No\x1bSuch", ["x"], ["y"])], [("x", [1])], [("y", [1])]), tmp_path / "m.onnx"
+    )
+    with pytest.raises(pzkm.PzkmError, match=r"m\.onnx: ONNX Runtime cannot load the model: .*No\\x1bSuch"):
+        pzkm.session(path)
+
+
+def test_a_missing_extra_names_its_install_command(cnn_pzkm, monkeypatch):
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    with pytest.raises(pzkm.PzkmError, match="pip install onnxruntime"):
+        pzkm.session(cnn_pzkm)

@@ -1,0 +1,85 @@
+"""What is fuzzed: each target takes any bytes, and may raise nothing but `PzkmError`.
+
+Run one under atheris with `python tests/fuzz/run.py TARGET -max_total_time=300`.
+"""
+
+import io
+import random
+import warnings
+from contextlib import suppress
+
+import generated
+import numpy as np
+from crafted import resealed
+from legacy import conv_and_pool
+from models import every_type, saved, through, weights_only, with_subgraphs
+
+import pzkm
+from pzkm._format import planes
+
+
+def _read_all(path):
+    with pzkm.open(path) as model:
+        repr((model, model.created, model.metadata, model.opsets, model.inputs, model.outputs))
+        for layer in model.layers:
+            repr((layer, layer.inputs, layer.attributes))
+        for tensor in model.tensors:
+            repr((tensor, tensor.producer, tensor.quantization, tensor.name in model.weights))
+        dict(model.weights)
+
+
+def _use(data, folder, suffix):
+    """Read a file in every way. Whatever converts must be readable in turn."""
+    (path := folder / "input").write_bytes(data)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for use in (_read_all, pzkm.info, lambda path: pzkm.dump(path, io.StringIO(), weights=True)):
+            with suppress(pzkm.PzkmError):
+                use(path)
+        try:
+            converted = through(path, suffix)
+        except pzkm.PzkmError:
+            return
+        if suffix == ".pzkm":
+            pzkm.info(converted)
+
+
+def pzkm_reader(data, folder):
+    _use(resealed(data), folder, ".onnx")
+
+
+def protobuf_scanner(data, folder):
+    _use(data, folder, ".pzkm")
+
+
+def json_import(data, folder):
+    _use(data, folder, ".pzkm")
+
+
+def decompressor(data, folder):
+    stream, length = io.BytesIO(data[2:]), int.from_bytes(data[:2], "little")
+
+    def read(count):
+        if len(piece := stream.read(count)) < count:
+            raise pzkm.PzkmError("short")
+        return piece
+
+    with suppress(pzkm.PzkmError):
+        assert sum(len(planes.decode(*chunk)) for chunk in planes.split(read, length)) == length
+
+
+def seeds(target, folder):
+    if target is decompressor:
+        data = np.arange(300, dtype=np.float32).tobytes()
+        return [(2400).to_bytes(2, "little") + planes.encode(data, width, width > 2) * 2 for width in (1, 2, 4, 8)]
+    arbitrary = sorted((generated.random_model(random.Random(seed)) for seed in range(20)), key=lambda m: m.ByteSize())
+    suffix = {pzkm_reader: ".pzkm", protobuf_scanner: ".onnx", json_import: ".json"}[target]
+    found = [
+        through(saved(model, folder / "seed.onnx"), suffix, compress=suffix == ".pzkm").read_bytes()
+        for model in (with_subgraphs(), weights_only(**every_type(3)), *arbitrary[:3])
+    ]
+    old = conv_and_pool(quirks=True)[0].save(folder / "old.pzkm")
+    return found + {".pzkm": [old.read_bytes()], ".json": [through(old, ".json").read_bytes()]}.get(suffix, [])
+
+
+TARGETS = {target.__name__: target for target in (pzkm_reader, protobuf_scanner, json_import, decompressor)}
