@@ -5,13 +5,14 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from onnx import AttributeProto, NodeProto, TypeProto, helper, shape_inference
+from onnx import AttributeProto, NodeProto, TypeProto
 
 from pzkm._errors import printable, quoted, suggest
+from pzkm._format import elements
 from pzkm._graph.index import Index, Node, Scope, Value
-from pzkm._graph.infer import ONNX_ERRORS, Types, small_constant
+from pzkm._graph.infer import ONNX_ERRORS, Types, infer_node, small_constant
 from pzkm._graph.operators import STANDARD_DOMAINS, Operator, operator_names, operator_of
-from pzkm._graph.types import describe, elements_differ, schema_name, shapes_differ
+from pzkm._graph.types import describe, elements_differ, schema_name, shape_of, shapes_differ
 from pzkm.converters.document import Document
 
 #: A `Problem`'s kind and signature, and the words that follow the node's label.
@@ -94,6 +95,8 @@ class NodeChecker:
             cause = printable(" ".join(text.split())[:300])
             yield kind, "inference", f"has a {kind} clash with inputs ({inputs}): {cause}"
             return
+        if node.is_op("Reshape"):
+            yield from self._reshaped(node, outputs)
         for slot, value in enumerate(node.outputs):
             if value is None or (actual := outputs.get(value.name)) is None:
                 continue
@@ -107,6 +110,18 @@ class NodeChecker:
                     yield kind, f"output {slot}", cause
                     break
 
+    def _reshaped(self, node: Node, outputs: dict[str, TypeProto]) -> Iterator[Fault]:
+        """ONNX's inference takes a Reshape's target on trust."""
+        kinds = self._types[node.reads[0]], outputs.get(node.proto.output[0])
+        shapes = [shape_of(kind) for kind in kinds]
+        counts = {None if shape is None else elements.count(shape) for shape in shapes}
+        if None not in counts and len(counts) > 1:
+            yield (
+                "shape",
+                "count",
+                f"has a shape clash: {describe(kinds[0])} does not fit {describe(kinds[1])}",
+            )
+
     def _run(self, node: Node, operator: Operator) -> dict[str, TypeProto]:
         proto = NodeProto(op_type=node.proto.op_type, input=node.proto.input, output=node.proto.output)
         proto.attribute.extend(a for a in node.proto.attribute if a.name in operator.attributes)
@@ -117,14 +132,13 @@ class NodeChecker:
                 if scope := graphs.get(attribute.name):
                     self._hollow(attribute, scope)
         data = {v.name: small for v in node.reads if (small := small_constant(self._doc, v.constant))}
-        opsets = [helper.make_opsetid(d, v) for d, v in node.scope.opsets.items() if d in STANDARD_DOMAINS]
         types = {value.name: self._types[value] for value in node.reads}
-        return shape_inference.infer_node_outputs(operator.schema, proto, types, data, opset_imports=opsets)
+        return infer_node(node.scope, operator, proto, types, data)
 
     def _hollow(self, attribute: AttributeProto, scope: Scope) -> None:
         graph = attribute.g
         for name in ("node", "initializer", "sparse_initializer", "value_info"):
-            graph.ClearField(name)  # type: ignore[arg-type]
+            graph.ClearField(name)
         for info, value in zip(graph.output, scope.outputs, strict=True):
             info.type.CopyFrom(self._types[value])
 
@@ -180,7 +194,7 @@ def _attributes(node: Node, operator: Operator) -> Iterator[Fault]:
                 hint = suggest(str(name), operator.attributes)
                 yield "attribute", str(name), f"has attribute {quoted(name)}, which its schema lacks{hint}"
         elif attribute.type not in (wanted, AttributeProto.UNDEFINED):
-            kinds = [AttributeProto.AttributeType.Name(kind).lower() for kind in (attribute.type, wanted)]  # type: ignore[arg-type]
+            kinds = [AttributeProto.AttributeType.Name(kind).lower() for kind in (attribute.type, wanted)]
             yield "schema", f"type {name}", f"has attribute {quoted(name)} of type {kinds[0]}, not {kinds[1]}"
         seen.add(name)
     for name in sorted(operator.required - seen):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
 from google.protobuf.message import Message
@@ -19,6 +19,7 @@ from onnx import (
 )
 
 from pzkm._errors import quoted
+from pzkm._graph.types import tensor_type
 
 Body = GraphProto | FunctionProto
 
@@ -62,6 +63,14 @@ class Value:
         return self.definitions > 0
 
     @property
+    def key(self) -> tuple[str, str]:
+        """What to know it by in another index, of a copy of the model or of an edited one."""
+        scope = self.scope
+        if scope.owner is None:
+            return "" if scope.graph else scope.body.name, self.name
+        return f"{scope.owner.proto.output[:1]}{scope.attribute}", self.name
+
+    @property
     def is_weight(self) -> bool:
         return self.initializer is not None or self.sparse is not None
 
@@ -100,23 +109,13 @@ class Value:
     def declared(self) -> TypeProto | None:
         """The type that the model states for it, without inference."""
         if not self.is_input and self.initializer is not None:
-            return _tensor_type(self.initializer.data_type, list(self.initializer.dims))
+            return tensor_type(self.initializer.data_type, list(self.initializer.dims))
         if not self.is_input and self.sparse is not None:
-            return _tensor_type(self.sparse.values.data_type, list(self.sparse.dims))
+            return tensor_type(self.sparse.values.data_type, list(self.sparse.dims))
         return next((info.type for info in self.infos if info.type.WhichOneof("value")), None)
 
     def __repr__(self) -> str:
         return f"<tensor {quoted(self.name)}>"
-
-
-def _tensor_type(element: int, dims: list[int]) -> TypeProto:
-    result = TypeProto()
-    result.tensor_type.elem_type = element
-    shape = result.tensor_type.shape
-    shape.SetInParent()
-    for size in dims:
-        shape.dim.add(dim_value=size)
-    return result
 
 
 class Node:
@@ -187,6 +186,8 @@ class Scope:
         self.outputs: list[Value] = []
         #: Values of this scope that a quantization annotation names as a scale, zero point or axis.
         self.parameters: set[Value] = set()
+        #: Names that have a value_info entry here, but no tensor.
+        self.strays: set[str] = set()
 
     @property
     def graph(self) -> GraphProto | None:
@@ -241,8 +242,8 @@ FunctionKey = tuple[str, str, str]
 class Index:
     """A snapshot of a model's connections, built in linear time.
 
-    It points into `model`, so changing a `.proto` changes the model. The helpers in `rewire` keep it
-    current; after adding or removing nodes, inputs or initializers, build a new one.
+    It points into `model`, so changing a `.proto` changes the model. The helpers in `rewire` and `splice`
+    say how far they keep it current; after any other change, build a new one.
     """
 
     def __init__(self, model: ModelProto) -> None:
@@ -253,8 +254,7 @@ class Index:
         self.main.overridable = model.ir_version >= 4
         bodies = [Scope(body, None, "", opsets | _opsets(body)) for body in model.functions]
         self.functions: dict[FunctionKey, Scope] = {
-            (body.domain, body.name, body.overload): scope
-            for body, scope in zip(model.functions, bodies, strict=True)
+            (body.domain, body.name, body.overload): scope for body, scope in zip(model.functions, bodies, strict=True)
         }
         #: Every scope, each after the one around it.
         self.scopes = [self.main, *bodies]
@@ -281,6 +281,18 @@ class Index:
         if not self.functions:
             return None
         return self.functions.get((node.proto.domain, node.proto.op_type, node.proto.overload))
+
+    def called(self, nodes: Iterable[Node]) -> set[Scope]:
+        """Return the functions that `nodes` call, themselves or through subgraphs and other functions."""
+        found: set[Scope] = set()
+        pending = list(nodes) if self.functions else []
+        while pending:
+            node = pending.pop()
+            pending += (inner for scope in node.subgraphs for inner in scope.nodes)
+            if (callee := self.callee(node)) and callee not in found:
+                found.add(callee)
+                pending += callee.nodes
+        return found
 
     def annotations(self) -> dict[Value, list[tuple[Message, str]]]:
         """Return, for each tensor that quantization annotations name, the (message, field) that do."""
@@ -366,6 +378,8 @@ class Index:
         for info in infos:
             if value := values.get(info.name) or scope.lookup(info.name):
                 value.infos += (info,)
+            else:
+                scope.strays.add(info.name)
         return captured
 
 

@@ -5,12 +5,25 @@ from __future__ import annotations
 import math
 from collections.abc import Collection, Iterator
 from contextlib import suppress
+from itertools import zip_longest
+from typing import cast
 
 from google.protobuf.message import DecodeError
-from onnx import GraphProto, ModelProto, TensorProto, TypeProto, checker, shape_inference
+from onnx import (
+    FunctionProto,
+    GraphProto,
+    ModelProto,
+    NodeProto,
+    TensorProto,
+    TypeProto,
+    checker,
+    helper,
+    shape_inference,
+)
 
 from pzkm._errors import PzkmError
-from pzkm._graph.index import Index, Scope, Value, collector_paused, subgraphs
+from pzkm._graph.index import Body, Index, Node, Scope, Value, collector_paused, subgraphs
+from pzkm._graph.operators import STANDARD_DOMAINS, Operator
 from pzkm._graph.order import running_order
 from pzkm._graph.rewire import remove_where
 from pzkm.converters.document import Document
@@ -45,23 +58,31 @@ def small_constant(doc: Document, tensor: TensorProto | None) -> TensorProto | N
     return None
 
 
+def infer_node(
+    scope: Scope, operator: Operator, proto: NodeProto, types: dict[str, TypeProto], data: dict[str, TensorProto]
+) -> dict[str, TypeProto]:
+    """Return the types of one node's outputs. Raises one of `ONNX_ERRORS` if its inputs do not suit it."""
+    opsets = [helper.make_opsetid(d, version) for d, version in scope.opsets.items() if d in STANDARD_DOMAINS]
+    return shape_inference.infer_node_outputs(operator.schema, proto, types, data, opset_imports=opsets)
+
+
 def infer(doc: Document, index: Index, *, ignore: Collection[Value] = ()) -> Types:
     """Return the best known type of every tensor that has one, in subgraphs too. `doc` is not changed.
 
     Nodes may be unsorted, and faults only leave types unknown. Declared types are believed, except those
     of `ignore`. An initializer that callers may override decides no shape. Sizes that inference names
-    itself (`unk__3`) are equal where their names are. Function bodies have only their declared types.
+    itself (`unk__3`) are equal where their names are. A function's body has the types of its first call.
     """
     with collector_paused():
-        orders: dict[Scope, list[int]] = {}
-        scratch = stand_in(doc, index, orders, ignore)
-        with suppress(*ONNX_ERRORS):
-            scratch = shape_inference.infer_shapes(scratch, data_prop=True)
-        types: Types = {}
-        for scope, graph in _pairs(index.main, scratch.graph, orders):
-            for info in (*graph.value_info, *graph.output, *graph.input):
-                if (value := scope.values.get(info.name)) and info.type.WhichOneof("value"):
-                    types[value] = info.type
+        types = _infer_graph(doc, index, ignore)
+        callers = index.main.inward() if index.functions else []
+        seen: set[Scope] = set()
+        for scope in callers:  # grows by each function that is called
+            for node in scope.nodes:
+                if (callee := index.callee(node)) and callee not in seen:
+                    seen.add(callee)
+                    types |= _infer_call(doc, index, node, callee, types, ignore)
+                    callers += callee.inward()
         for value in index.values():
             fixed = value.is_weight and not value.is_input
             if (fixed or (value not in types and value not in ignore)) and (declared := value.declared):
@@ -69,14 +90,57 @@ def infer(doc: Document, index: Index, *, ignore: Collection[Value] = ()) -> Typ
     return types
 
 
-def stand_in(
-    doc: Document, index: Index, orders: dict[Scope, list[int]], ignore: Collection[Value] = ()
-) -> ModelProto:
+def _infer_graph(doc: Document, index: Index, ignore: Collection[Value]) -> Types:
+    orders: dict[Scope, list[int]] = {}
+    scratch = stand_in(doc, index, orders, ignore)
+    with suppress(*ONNX_ERRORS):
+        scratch = shape_inference.infer_shapes(scratch, data_prop=True)
+    types: Types = {}
+    for scope, graph in _pairs(index.main, scratch.graph, orders):
+        for info in (*graph.value_info, *graph.output, *graph.input):
+            if (value := scope.values.get(info.name)) and info.type.WhichOneof("value"):
+                types[value] = info.type
+    return types
+
+
+def _infer_call(
+    doc: Document, index: Index, call: Node, callee: Scope, types: Types, ignore: Collection[Value]
+) -> Types:
+    """Infer a function's body as a model of its own, which has the inputs and attributes of `call`."""
+    function = callee.body
+    assert isinstance(function, FunctionProto)
+    if not all(isinstance(name, str) for name in function.input):
+        return {}
+    model = ModelProto(ir_version=index.model.ir_version)
+    for domain, version in callee.opsets.items():
+        model.opset_import.add(domain=domain, version=version)
+    model.functions.extend(cast(FunctionProto, scope.body) for scope in index.called(callee.nodes))
+    model.graph.node.extend(function.node)
+    model.graph.value_info.extend(function.value_info)
+    for name, given in zip_longest(function.input, call.inputs[: len(function.input)]):
+        model.graph.input.add(name=name, type=types.get(given) if given else None)
+    inner = Index(model)
+    attributes = {attribute.name: attribute for attribute in (*function.attribute_proto, *call.proto.attribute)}
+    same: dict[Value, Value] = {}
+    for scope, original in zip(inner.main.inward(), callee.inward(), strict=True):
+        same |= {value: original.values[name] for name, value in scope.values.items() if name in original.values}
+        for attribute in (attribute for node in scope.nodes for attribute in node.proto.attribute):
+            bound = attributes.get(attribute.ref_attr_name)
+            if bound is not None and not (bound.HasField("g") or bound.graphs):
+                name = attribute.name
+                attribute.CopyFrom(bound)
+                attribute.name = name
+    found = _infer_graph(doc, inner, {value for value, original in same.items() if original in ignore})
+    return {same[value]: kind for value, kind in found.items() if value in same}
+
+
+def stand_in(doc: Document, index: Index, orders: dict[Scope, list[int]], ignore: Collection[Value] = ()) -> ModelProto:
     """Return a sorted copy of the model that holds what inference reads. `orders` records the sorting."""
     scratch = ModelProto()
     scratch.CopyFrom(index.model)
     roots = [scope for scope in index.scopes if scope.parent is None]
-    pending = list(zip(roots, (scratch.graph, *scratch.functions), strict=True))
+    bodies: list[Body] = [scratch.graph, *scratch.functions]
+    pending = list(zip(roots, bodies, strict=True))
     for scope, body in pending:
         protos = list(body.node)
         for node, proto in zip(scope.nodes, protos, strict=True):
@@ -132,9 +196,7 @@ def _fill(doc: Document, tensor: TensorProto) -> None:
         tensor.raw_data = small.raw_data
 
 
-def _pairs(
-    main: Scope, graph: GraphProto, orders: dict[Scope, list[int]]
-) -> Iterator[tuple[Scope, GraphProto]]:
+def _pairs(main: Scope, graph: GraphProto, orders: dict[Scope, list[int]]) -> Iterator[tuple[Scope, GraphProto]]:
     """Match each scope under the main graph with its graph in the sorted copy."""
     pending = [(main, graph)]
     for scope, body in pending:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cache, lru_cache
 
-from onnx import defs
+from onnx import AttributeProto, defs
 
 from pzkm._graph.index import Node
 
@@ -70,7 +70,7 @@ def operator(op_type: str, domain: str, version: int | None) -> Operator | None:
         schema,
         tuple(map(port, schema.inputs)),
         tuple(map(port, schema.outputs)),
-        {name: int(attribute.type.value) for name, attribute in attributes.items()},
+        {name: AttributeProto.AttributeType.Value(attribute.type.name) for name, attribute in attributes.items()},
         frozenset(name for name, attribute in attributes.items() if attribute.required),
     )
 

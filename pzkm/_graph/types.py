@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from onnx import TensorProto, TypeProto
 
 from pzkm._errors import printable
@@ -43,6 +45,24 @@ def set_shape(kind: TypeProto, shape: Shape) -> None:
             dim.dim_param = size
 
 
+def tensor_type(element: int, shape: Shape | None) -> TypeProto:
+    kind = TypeProto()
+    kind.tensor_type.elem_type = element
+    if shape is not None:
+        set_shape(kind, shape)
+    return kind
+
+
+def stated_shape(kind: TypeProto | None) -> Shape | None:
+    """Return a tensor's sizes, with `None` for those that have only a name of ONNX's inference."""
+    shape = shape_of(kind)
+    return shape and [None if isinstance(size, str) and size.startswith("unk__") else size for size in shape]
+
+
+def shape_text(shape: Iterable[object]) -> str:
+    return "[" + ",".join("?" if size is None else printable(str(size)) for size in shape) + "]"
+
+
 def describe(kind: TypeProto | None) -> str:
     """Return a type for people to read: `float32[batch,3]`, `sequence<int64>`, or `?`."""
     if kind is None:
@@ -50,8 +70,7 @@ def describe(kind: TypeProto | None) -> str:
     match kind.WhichOneof("value"):
         case "tensor_type":
             shape = shape_of(kind)
-            sizes = ",".join("?" if size is None else printable(str(size)) for size in shape or ())
-            return element_name(kind.tensor_type.elem_type) + ("" if shape is None else f"[{sizes}]")
+            return element_name(kind.tensor_type.elem_type) + ("" if shape is None else shape_text(shape))
         case "sparse_tensor_type":
             return f"sparse<{element_name(kind.sparse_tensor_type.elem_type)}>"
         case "sequence_type":

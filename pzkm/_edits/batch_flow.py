@@ -1,0 +1,242 @@
+"""Following the batch axis through a graph, to the constants that bake its size in."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from typing import NamedTuple
+
+from onnx import NodeProto, TypeProto
+
+from pzkm._edits.resolve import Resolver, has_rank
+from pzkm._format import elements
+from pzkm._format.arrays import Array
+from pzkm._graph.index import Index, Node, Scope, Value
+from pzkm._graph.infer import ONNX_ERRORS, infer_node, small_constant
+from pzkm._graph.operators import operator_of
+from pzkm._graph.order import running_order
+from pzkm._graph.types import Shape, shape_of, tensor_type
+from pzkm.converters.document import Document
+
+# To see where an operator puts the batch, it is asked about one this many times larger: a prime that no
+# real size is a multiple of.
+_PROBE = 1_000_003
+_TARGET_SLOTS = {"Reshape": 1, "Expand": 1, "Resize": 3}
+
+
+class Carried(NamedTuple):
+    """Where a tensor has the batch. An axis may merge it with other sizes, of which `outer` come first."""
+
+    axis: int
+    outer: int = 1
+
+
+class Baked(NamedTuple):
+    """A constant input of `node` whose item at `place` is a multiple of the batch size."""
+
+    node: Node
+    slot: int
+    items: Array
+    place: int
+    #: The Reshape, Expand or Resize that it steers: `node`, or one that `node` concatenates a target for.
+    user: Node
+    #: That whole target, with `None` for what is computed, and the shapes of the user's input and output.
+    whole: list[int | None]
+    before: Shape | None
+    after: Shape | None
+    #: Whether a 0, which copies the input's size, would do.
+    can_copy: bool
+
+
+class _Piece(NamedTuple):
+    node: Node
+    slot: int
+    items: Array
+    place: int
+
+
+class BatchFlow:
+    """One sweep over the model as it is. `old` is the batch size, if that is a number."""
+
+    def __init__(
+        self, doc: Document, index: Index, resolver: Resolver, inputs: Mapping[Value, int], old: int | None
+    ) -> None:
+        self._doc, self._index, self._resolver, self._old = doc, index, resolver, old or 0
+        self.axes = {value: Carried(axis) for value, axis in inputs.items()}
+        self.baked: dict[tuple[Node, int], Baked] = {}
+        #: The outputs of nodes that cannot take another batch size.
+        self.rigid: list[str] = []
+        self._measured: set[Value] = set()  # computed from the batch size at run time
+        self._swept: set[Scope] = set()
+        self._probes: dict[tuple[object, ...], list[Shape | None] | None] = {}
+        if old is not None:
+            self._sweep(index.main)
+
+    def is_plain(self, value: Value) -> bool:
+        """Whether the tensor has an axis that is the batch and nothing else."""
+        carried, shape = self.axes.get(value), self._shape(value)
+        return bool(carried and shape and shape[carried.axis :][:1] == [self._old])
+
+    def _type(self, value: Value) -> TypeProto | None:
+        kind = self._resolver.inferred.get(value)
+        return kind if kind is not None and has_rank(kind) else self._resolver.analysed().get(value, kind)
+
+    def _shape(self, value: Value | None) -> Shape | None:
+        return shape_of(self._type(value)) if value else None
+
+    def _array(self, value: Value | None) -> Array | None:
+        tensor = small_constant(self._doc, value.constant) if value else None
+        return None if tensor is None else self._doc.array(tensor)
+
+    def _pass(self, sources: list[Value | None] | list[Value], targets: list[Value | None] | list[Value]) -> None:
+        for source, target in zip(sources, targets, strict=False):
+            if target is not None and source in self.axes:
+                self.axes[target] = self.axes[source]
+
+    def _sweep(self, scope: Scope) -> None:
+        self._swept.add(scope)
+        for node in running_order(scope):
+            carriers = [value for value in node.inputs if value in self.axes]
+            if node.subgraphs:
+                for inner in node.subgraphs:
+                    self._pass(node.inputs, inner.inputs)
+                    self._sweep(inner)
+                    self._pass(inner.outputs[node.is_op("Loop") :], node.outputs)
+            elif (callee := self._index.callee(node)) and carriers:
+                if callee not in self._swept:
+                    self._pass(node.inputs, callee.inputs)
+                    self._sweep(callee)
+                self._pass(callee.outputs, node.outputs)
+            elif carriers and not node.is_op("Shape", "Size"):
+                self._visit(node, carriers[0])
+            elif carriers or (self._measured.intersection(node.inputs) and not self._picks_other_size(node)):
+                self._measured.update(node.writes)
+
+    def _picks_other_size(self, node: Node) -> bool:
+        source = node.reads[0].producer
+        if not node.is_op("Gather") or source is None or not source.is_op("Shape") or source.proto.attribute:
+            return False
+        picked = self._array(node.inputs[-1])
+        carried = self.axes.get(source.reads[0])
+        return carried is not None and picked is not None and carried.axis not in picked.reshape(-1).tolist()
+
+    def _visit(self, node: Node, data: Value) -> None:
+        carried = self.axes[data]
+        slot = _TARGET_SLOTS.get(node.proto.op_type, 0) if not node.domain else 0
+        if slot and node.inputs[0] is data and node.inputs[slot:][:1] not in ([], [None]) and node.writes:
+            self.axes[node.writes[0]] = self._steered(node, slot, data)
+            return
+        before = self._shape(data)
+        probed = self._probe(node) or [None] * len(node.outputs)
+        for output, shape in zip(node.outputs, probed, strict=True):
+            if output is None:
+                continue
+            scaled = [
+                a
+                for a, size in enumerate(shape or ())
+                if isinstance(size, int) and size >= _PROBE and not size % _PROBE
+            ]
+            after = self._shape(output)
+            if scaled:
+                same = before and after and before[carried.axis :][:1] == after[scaled[0] :][:1]
+                self.axes[output] = Carried(scaled[0], carried.outer if same else 1)
+                continue
+            # Where ONNX cannot tell, the batch most likely stays where it was.
+            unknown = shape is None or (carried.axis < len(shape) and not isinstance(shape[carried.axis], int))
+            if unknown and (carried.axis == 0 or not before or not after or len(before) == len(after)):
+                self.axes[output] = carried
+
+    def _probe(self, node: Node) -> list[Shape | None] | None:
+        """Return the shapes that the node's outputs would have with a larger batch, if ONNX can tell."""
+        operator = operator_of(node)
+        types, data = {}, {}
+        for slot, value in enumerate(node.inputs):
+            if value is None:
+                continue
+            kind, shape = self._type(value), self._shape(value)
+            if kind is None or shape is None or operator is None:
+                return None
+            if (carried := self.axes.get(value)) and carried.axis < len(shape):
+                size = shape[carried.axis]
+                shape[carried.axis] = (size if isinstance(size, int) and size < 2**40 else 1) * _PROBE
+            types[f"i{slot}"] = tensor_type(kind.tensor_type.elem_type, shape)
+            if small := small_constant(self._doc, value.constant):
+                data[f"i{slot}"] = small
+        assert operator is not None
+        proto = NodeProto(op_type=node.proto.op_type, attribute=node.proto.attribute)
+        proto.input.extend(f"i{slot}" if value else "" for slot, value in enumerate(node.inputs))
+        proto.output.extend(f"o{slot}" for slot in range(len(node.outputs)))
+        key = (
+            operator,
+            *(message.SerializeToString() for message in (proto, *types.values(), *data.values())),
+        )
+        if key not in self._probes:
+            try:
+                found = infer_node(node.scope, operator, proto, types, data)
+                self._probes[key] = [shape_of(found.get(name)) for name in proto.output]
+            except ONNX_ERRORS:
+                self._probes[key] = None
+        fixed = all(value in self.axes or value.constant is not None for value in node.reads)
+        if self._probes[key] is None and fixed:
+            self.rigid += [value.name for value in node.writes[:1]]
+        return self._probes[key]
+
+    def _pieces(self, node: Node, slot: int) -> Iterator[_Piece | None]:
+        """Yield where each item of a target comes from; `None` for one that is computed."""
+        value = node.inputs[slot]
+        maker = value.producer if value else None
+        items = self._array(value)
+        if items is None and maker and maker.is_op("Unsqueeze", "Identity") and maker.inputs:
+            items = self._array(maker.inputs[0])
+            items = None if items is None else items.reshape(-1)
+        if items is not None:
+            yield from (_Piece(node, slot, items, place) for place in range(items.size))
+        elif maker and maker.is_op("Concat") and not node.is_op("Concat") and value not in self._measured:
+            for inner in range(len(maker.inputs)):
+                yield from self._pieces(maker, inner)
+        else:
+            yield from [None] * min(elements.count(self._shape(value) or [1]) or 1, 64)
+
+    def _steered(self, node: Node, slot: int, data: Value) -> Carried:
+        """Return where a Reshape, Expand or Resize puts the batch, and note a constant that bakes it in."""
+        carried, before, after = self.axes[data], self._shape(data), self._shape(node.writes[0])
+        pieces = list(self._pieces(node, slot))
+        whole = [piece and int(piece.items.flat[piece.place]) for piece in pieces]
+        result: Carried | None = carried
+        if node.is_op("Reshape"):
+            stated: Shape = [size if size and size > 0 else None for size in whole]
+            sizes = after if after and len(after) == len(whole) else stated
+            result = self._reshaped(carried, before, sizes)
+        elif node.is_op("Expand") and before is not None:
+            result = carried._replace(axis=carried.axis + len(whole) - len(before))
+        elif any(attribute.name == "axes" for attribute in node.proto.attribute):
+            return carried
+        if result is None or not 0 <= result.axis < len(whole):
+            return carried
+        piece, size = pieces[result.axis], whole[result.axis]
+        if piece is None or size is None or size <= 0 or size % self._old or (node.is_op("Expand") and size == 1):
+            return result
+        if size == self._old or (before is not None and piece.node is node):
+            allows_zero = any(attribute.name == "allowzero" and attribute.i for attribute in node.proto.attribute)
+            same = before[result.axis :][:1] == [size] if before else size == self._old
+            can_copy = result.axis == carried.axis and same and not allows_zero
+            self.baked.setdefault((piece.node, piece.slot), Baked(*piece, node, whole, before, after, can_copy))
+        return result
+
+    def _reshaped(self, carried: Carried, before: Shape | None, sizes: Shape) -> Carried | None:
+        """A Reshape keeps the order of the elements, so the batch keeps the number of steps around it."""
+        outside = elements.count(before[: carried.axis]) if before else 1 if carried.axis == 0 else None
+        if not outside:
+            return carried if sizes[carried.axis :][:1] == [self._old] else None
+        outside *= carried.outer
+        choices = []
+        for axis, size in enumerate(sizes):
+            steps = elements.count(sizes[:axis])
+            if not steps or outside % steps:
+                break
+            span = steps * size if isinstance(size, int) else math.inf
+            if span >= outside * self._old:
+                # With a batch of 1 several axes fit: prefer its size, its old place, and not the last.
+                merit = size != self._old, axis != carried.axis, axis == len(sizes) - 1, steps != outside
+                choices.append((merit, Carried(axis, outside // steps)))
+        return min(choices)[1] if choices else None

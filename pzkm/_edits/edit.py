@@ -1,0 +1,118 @@
+"""Applying an edit list, all or none, and checking the result."""
+
+from __future__ import annotations
+
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+from pzkm._edits.bench import Bench
+from pzkm._edits.fields import shown
+from pzkm._edits.operations import OPERATIONS, Operation
+from pzkm._errors import PzkmError, StrPath, about, warn
+from pzkm._graph.check import Problem, new_problems, problems
+from pzkm._graph.index import collector_paused
+from pzkm.converters.document import Document, load
+from pzkm.converters.formats import check_target
+from pzkm.converters.json_text import load_json
+
+_HINTS = {"type": "; if the output is to have that type, add a set_type operation"}
+
+
+def faults(bench: Bench) -> list[Problem]:
+    """Return what keeps a finished model from being written. An attribute too many is only warned of."""
+    found = [problem for problem in problems(bench.doc, bench.reindex()) if problem.kind != "attribute"]
+    if not bench.doc.proto.graph.output:
+        found.append(Problem("dangling", "the model has no output left", None, "no output", ("",)))
+    return found
+
+
+def _position(number: int, entries: Sequence[object]) -> str:
+    entry = entries[number]
+    name = entry.get("op") if isinstance(entry, Mapping) else None
+    known = isinstance(name, str) and name in OPERATIONS
+    return f"operation {number + 1} of {len(entries)}" + f" ({name})" * known
+
+
+@contextmanager
+def _at(number: int, entries: Sequence[object]) -> Iterator[None]:
+    try:
+        yield
+    except PzkmError as error:
+        raise PzkmError(f"{_position(number, entries)}: {error}") from error.__cause__
+
+
+def _applied(source: Bench, operations: Sequence[Operation], entries: Sequence[object]) -> Bench:
+    bench, notes = source.copy(), []
+    for number, operation in enumerate(operations):
+        with _at(number, entries):
+            operation.apply(bench)
+        notes += [f"{_position(number, entries)}: {note}" for note in dict.fromkeys(bench.warnings)]
+        bench.warnings.clear()
+    bench.finish()
+    bench.warnings[:0] = notes
+    return bench
+
+
+def _culprit(
+    source: Bench, operations: Sequence[Operation], entries: Sequence[object], result: Bench, fault: Problem
+) -> int:
+    """Return the operation that brought `fault`, by bisection: a model may be broken between operations."""
+    sound, broken = 0, len(operations)
+    while broken - sound > 1:
+        middle = (sound + broken) // 2
+        with warnings.catch_warnings(action="ignore"):
+            partial = _applied(source, operations[:middle], entries)
+        if new_problems(faults(partial), [fault], result.renamed(len(partial.renames))):
+            sound = middle
+        else:
+            broken = middle
+    return sound
+
+
+def edited(doc: Document, entries: object, folder: str = "") -> Document:
+    """Return `doc` after the edit list, which may name files in `folder`. `doc` itself stays as it is."""
+    if isinstance(entries, Mapping) and "op" in entries:
+        entries = [entries]
+    if not isinstance(entries, list | tuple):
+        raise PzkmError(f"an edit list is an array of operations, not {shown(entries)}")
+    operations = []
+    for number, entry in enumerate(entries):
+        with _at(number, entries):
+            operations.append(Operation.read(entry))
+        file = operations[-1].arguments.get("file")
+        if file and (os.path.exists(beside := os.path.join(folder, file)) or not os.path.exists(file)):
+            operations[-1].arguments["file"] = beside
+    if not operations:
+        return doc
+    source = Bench(doc)
+    with collector_paused():
+        result = _applied(source, operations, entries)
+        found = faults(result)
+        found = found and new_problems(faults(source), found, result.renamed())
+    if found:
+        fault = found[0]
+        position = _position(_culprit(source, operations, entries, result, fault), entries)
+        hint = _HINTS.get(fault.kind, "") if fault.signature.startswith("output") else ""
+        more = f" (and {len(found) - 1} more problem{'s' * (len(found) > 2)})" if found[1:] else ""
+        raise PzkmError(f"{position}: {fault.message}{hint}{more}")
+    for note in result.warnings:
+        warn(note)
+    return result.doc
+
+
+def edit(src: StrPath, dst: StrPath, edits: StrPath | Sequence[Mapping[str, Any]]) -> None:
+    """Apply an edit list, or the JSON file that holds one, to `src` and write the result to `dst`.
+
+    The result is checked first. If an operation fails, or leaves a fault that `src` did not have, the error
+    gives its position and nothing is written. `dst` may be `src`.
+    """
+    check_target(dst)
+    path = edits if isinstance(edits, str | os.PathLike) else None
+    entries = edits if path is None else load_json(path)
+    with load(src) as doc:
+        with about(path):
+            result = edited(doc, entries, os.path.dirname(path or ""))
+        result.save(dst)

@@ -1,0 +1,192 @@
+"""The kinds of field that operations have. An operation's signature is its specification."""
+
+from __future__ import annotations
+
+import inspect
+import json
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from functools import cache
+from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
+
+from onnx import TensorProto
+
+from pzkm._errors import PzkmError, printable, quoted, suggest
+from pzkm._format import elements
+from pzkm._format.elements import Element
+from pzkm._graph import types
+
+_ELEMENTS = elements.BY_NAME | {
+    name.lower(): elements.BY_ONNX[code] for name, code in TensorProto.DataType.items() if code in elements.BY_ONNX
+}
+_ELEMENTS["boolean"] = _ELEMENTS["bool"]  # as Netron shows it
+
+
+def shown(value: object) -> str:
+    """Return a field's value as JSON spells it, shortened and safe to print."""
+    try:
+        text = json.dumps(value, ensure_ascii=False, default=repr)
+    except (ValueError, TypeError, RecursionError):
+        text = type(value).__name__
+    return printable(text if len(text) <= 60 else text[:60] + "...")
+
+
+def expected(what: str, value: object) -> PzkmError:
+    return PzkmError(f"must be {what}, not {shown(value)}")
+
+
+def text(value: object) -> str:
+    if not isinstance(value, str):
+        raise expected("a string", value)
+    try:
+        value.encode()
+    except UnicodeEncodeError:
+        raise expected("valid Unicode", value) from None
+    return value
+
+
+def name(value: object) -> str:
+    if value == "":
+        raise PzkmError("must not be empty")
+    return text(value)
+
+
+def integer(value: object) -> int:
+    if isinstance(value, float) and value.is_integer():
+        value = int(value)
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
+        raise expected("a whole number", value)
+    if not -(2**63) <= int(value) < 2**63:
+        raise expected("a number that fits 64 bits", value)
+    return int(value)
+
+
+def _names(value: object) -> list[str]:
+    return [name(item) for item in _ports(value)]
+
+
+def _ports(value: object) -> list[str]:
+    items = [value] if isinstance(value, str) else value
+    if not isinstance(items, list | tuple) or not all(isinstance(item, str) for item in items):
+        raise expected("a list of names", value)
+    return list(map(text, items))
+
+
+def _size(value: object) -> int | str | None:
+    if isinstance(value, str):
+        stripped = name(value.strip())
+        if not (stripped.isascii() and stripped.removeprefix("-").isdigit() and len(stripped) < 30):
+            return None if stripped == "?" else stripped
+        value = int(stripped)
+    size = None if value is None else integer(value)
+    if size is not None and size < -1:
+        raise expected("a size from 0, or a symbol", value)
+    return None if size == -1 else size
+
+
+def _batch(value: object) -> int | str:
+    size = _size(value)
+    if not size:
+        raise expected('a number from 1, or a symbol such as "batch"', value)
+    return size
+
+
+def shape(value: object) -> types.Shape:
+    if not isinstance(value, list | tuple):
+        raise expected('a list of numbers and symbols, such as ["batch", 3]', value)
+    return list(map(_size, value))
+
+
+def element(value: object) -> Element:
+    if found := _ELEMENTS.get(text(value).strip().lower()):
+        return found
+    hint = suggest(text(value), elements.BY_NAME)
+    raise PzkmError(f"must be an element type such as float32 or int64, not {shown(value)}{hint}")
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise expected("true or false", value)
+    return value
+
+
+def _members(value: object) -> dict[str, Any]:
+    if not isinstance(value, Mapping):
+        raise expected("an object", value)
+    return {name(key): item for key, item in value.items()}
+
+
+def _path(value: object) -> str:
+    return os.fspath(value) if isinstance(value, os.PathLike) else name(value)
+
+
+def _place(value: object) -> str | list[str]:
+    return name(value) if isinstance(value, str) else _names(value)
+
+
+def one_of(*choices: str) -> Callable[[object], str]:
+    def read(value: object) -> str:
+        if (word := text(value).lower()) not in choices:
+            raise PzkmError(f"must be one of {', '.join(choices)}, not {shown(value)}{suggest(word, choices)}")
+        return word
+
+    return read
+
+
+Text = Annotated[str, text]
+Name = Annotated[str, name]
+NameList = Annotated[list[str], _names]
+#: Names of a node's inputs or outputs, with "" for one that is omitted.
+Ports = Annotated[list[str], _ports]
+Integer = Annotated[int, integer]
+Batch = Annotated[int | str, _batch]
+Shape = Annotated[types.Shape, shape]
+Dtype = Annotated[Element, element]
+Flag = Annotated[bool, _flag]
+Members = Annotated[dict[str, Any], _members]
+Path = Annotated[str, _path]
+#: A subgraph or function: its name, or the nodes and attributes that lead to it.
+Place = Annotated[str | list[str], _place]
+#: Any JSON value, null included; the operation makes sense of it.
+Json = Annotated[Any, None]
+
+
+class _Field(NamedTuple):
+    read: Callable[[object], object] | None
+    required: bool
+
+
+@cache
+def _fields(operation: Callable[..., None]) -> dict[str, _Field]:
+    hints = get_type_hints(operation, include_extras=True)
+    fields = {}
+    for key, parameter in list(inspect.signature(operation).parameters.items())[1:]:
+        hint = hints[key] if get_origin(hints[key]) is Annotated else get_args(hints[key])[0]
+        fields[key] = _Field(hint.__metadata__[0], parameter.default is parameter.empty)
+    return fields
+
+
+def read_field(key: str, read: Callable[[Any], Any], value: object) -> Any:
+    try:
+        return read(value)
+    except PzkmError as error:
+        raise PzkmError(f"{quoted(key)} {error}") from None
+
+
+def arguments(operation: Callable[..., None], given: Mapping[str, object]) -> dict[str, Any]:
+    """Return the checked arguments for an operation, from its members other than "op"."""
+    fields = _fields(operation)
+    found = {}
+    for key, value in given.items():
+        if key not in fields:
+            hint = suggest(str(key), fields) or f"; its fields are {', '.join(fields)}"
+            raise PzkmError(f"it has no field {quoted(str(key))}{hint}")
+        read, required = fields[key]
+        if read is None:
+            found[key] = value
+        elif value is not None or required:
+            found[key] = read_field(key, read, value)
+    if missing := [key for key, field in fields.items() if field.required and key not in found]:
+        raise PzkmError(f"it lacks the field{'s' * (len(missing) > 1)} {', '.join(map(quoted, missing))}")
+    return found

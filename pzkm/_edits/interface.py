@@ -1,0 +1,203 @@
+"""Operations on the inputs and outputs of a graph, and on what is declared of a tensor."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from onnx import TypeProto, ValueInfoProto
+
+from pzkm._edits.bench import Bench
+from pzkm._edits.fields import Dtype, Name, Place, Shape
+from pzkm._edits.locate import listed
+from pzkm._edits.resolve import fill, has_rank, is_typed
+from pzkm._errors import PzkmError, quoted, suggest
+from pzkm._graph import types
+from pzkm._graph.index import Index, Scope, Value
+from pzkm._graph.rewire import remove_where
+
+
+def _declaration(
+    bench: Bench, name: str, value: Value | None, dtype: Dtype | None, shape: Shape | None, scope: Scope
+) -> ValueInfoProto:
+    """Return the entry for a new input or output: as given, and otherwise as inferred."""
+    info = ValueInfoProto(name=name)
+    if value is not None and value.infos:
+        info.CopyFrom(value.infos[0])
+        info.ClearField("type")
+    if dtype is not None:
+        info.type.tensor_type.elem_type = dtype.onnx
+    if shape is not None:
+        types.set_shape(info.type, shape)
+    if value is not None and not has_rank(info.type):
+        found = bench.types().resolve([value])[value]
+        if shape is not None and found.HasField("tensor_type"):
+            found.tensor_type.ClearField("shape")
+        fill(info.type, found)
+    if scope is bench.index.main and not has_rank(info.type):
+        if not is_typed(info.type):
+            raise PzkmError(f"the type of {quoted(name)} cannot be inferred; give 'dtype' and 'shape'")
+        bench.warnings.append(f"the shape of {quoted(name)} is not known, and ONNX's checker wants one; give 'shape'")
+    return info
+
+
+def _append(scope: Scope, side: str, info: ValueInfoProto) -> None:
+    getattr(scope.body, side).append(info if scope.graph else info.name)
+
+
+def _remove(scope: Scope, side: str, name: str) -> None:
+    if scope.graph:
+        remove_where(getattr(scope.graph, side), lambda info: info.name == name)
+    else:
+        getattr(scope.body, side).remove(name)
+
+
+def _visible(bench: Bench, name: str, graph: Place | None) -> Value:
+    scope, value = bench.find.scope(graph), bench.find.value(name, graph)
+    if scope.lookup(name) is not value:
+        raise PzkmError(f"{quoted(name)} exists only inside {value.scope.label}; name that as 'graph', or use extract")
+    return value
+
+
+def add_output(
+    bench: Bench,
+    name: Name,
+    dtype: Dtype | None = None,
+    shape: Shape | None = None,
+    graph: Place | None = None,
+) -> None:
+    bench.types()
+    scope, value = bench.find.scope(graph), _visible(bench, name, graph)
+    if scope in value.output_of:
+        raise PzkmError(f"{quoted(name)} is already an output")
+    info = _declaration(bench, name, value, dtype, shape, scope)
+    _append(scope, "output", info)
+    # A list of many such operations needs only one inference, as long as they declare nothing new.
+    if scope is bench.index.main and bench.types().inferred.get(value) == info.type:
+        scope.outputs.append(value)
+        value.output_of += (scope,)
+        entry = bench.doc.proto.graph.output[-1]
+        value.infos = (*value.infos, entry) if value.is_input else (entry, *value.infos)
+    else:
+        bench.drop_index()
+
+
+def add_input(
+    bench: Bench,
+    name: Name,
+    dtype: Dtype | None = None,
+    shape: Shape | None = None,
+    graph: Place | None = None,
+) -> None:
+    """Add a new input, or make a weight or a node's output one."""
+    bench.types()
+    scope = bench.find.scope(graph)
+    value = scope.values.get(name)
+    if value is None:
+        if dtype is None and scope is bench.index.main:
+            _visible(bench, name, graph)
+        bench.claim(scope, name)
+    elif value.is_input and not value.is_weight:
+        raise PzkmError(f"{quoted(name)} is already an input")
+    info = _declaration(bench, name, value, dtype, shape, scope)
+    bench.will_change([name])
+    if value is not None:
+        _undefine(bench, value)
+    _append(scope, "input", info)
+    bench.drop_index()
+
+
+def _undefine(bench: Bench, value: Value) -> None:
+    """Cut a tensor off from where it came from. What served only to compute it goes in the end."""
+    scope, name, node = value.scope, value.name, value.producer
+    remove_where(scope.body.value_info, lambda info: info.name == name)
+    if node is not None:
+        spare = node.proto.output[node.outputs.index(value)] = bench.fresh(f"{name}_unused")
+        bench.pending.orphans.add(spare)
+    elif scope.graph:
+        _remove(scope, "input", name)
+        remove_where(scope.graph.initializer, lambda tensor: tensor.name == name)
+        remove_where(scope.graph.sparse_initializer, lambda sparse: sparse.values.name == name)
+
+
+def own_port(scope: Scope, side: str, name: str) -> Value:
+    values = {value.name: value for value in (scope.inputs if side == "input" else scope.outputs)}
+    if name not in values:
+        hint = suggest(name, values) or f"; it has {listed(values) or 'none'}"
+        raise PzkmError(f"{scope.label} has no {side} {quoted(name)}{hint}")
+    return values[name]
+
+
+def remove_input(bench: Bench, name: Name, graph: Place | None = None) -> None:
+    """Remove an input. One with a default becomes a weight."""
+    scope = bench.find.scope(graph)
+    if own_port(scope, "input", name).is_weight and not scope.overridable:
+        bench.doc.proto.ir_version = 4
+        bench.warnings.append("the model is now of IR version 4, as before that every weight was an input")
+    _remove(scope, "input", name)
+    bench.drop_index()
+
+
+def remove_output(bench: Bench, name: Name, graph: Place | None = None) -> None:
+    bench.end_with_loose_ends()
+    scope = bench.find.scope(graph)
+    own_port(scope, "output", name)
+    _remove(scope, "output", name)
+    bench.pending.ends = []
+    bench.drop_index()
+
+
+def _described(bench: Bench, name: str, graph: Place | None) -> Value:
+    """Return a tensor that has a declaration, which is up to date unless the tensor is an input."""
+    bench.end_with_loose_ends()
+    value = bench.find.value(name, graph)
+    if value.is_weight and not value.is_input:
+        raise PzkmError(f"{quoted(name)} is a weight; use set_weight, with 'shape' or 'dtype'")
+    if not value.is_input:
+        bench.refresh()
+        value = bench.find.value(name, graph)
+    if not value.infos:
+        kind = bench.types().inferred.get(value := bench.find.value(name, graph))
+        fill(value.scope.body.value_info.add(name=name).type, kind)
+        bench.drop_index()
+        value = bench.find.value(name, graph)
+    if any(info.type.WhichOneof("value") not in (None, "tensor_type") for info in value.infos):
+        raise PzkmError(f"{quoted(name)} is {types.describe(value.declared)}, not a tensor")
+    bench.will_change([name] if value.is_input else [])
+    return value
+
+
+def substitute(index: Index, sizes: Mapping[str, int | str]) -> None:
+    """Replace symbols wherever the main graph or a subgraph declares them."""
+    for scope in index.main.inward() if sizes else ():
+        graph = scope.graph
+        assert graph is not None
+        for info in (*graph.input, *graph.output, *graph.value_info):
+            _substitute(info.type, sizes)
+
+
+def _substitute(kind: TypeProto, sizes: Mapping[str, int | str]) -> None:
+    while (field := kind.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        kind = getattr(kind, field).elem_type
+    for dim in kind.tensor_type.shape.dim:
+        if dim.dim_param in sizes:
+            size = sizes[dim.dim_param]
+            setattr(dim, "dim_value" if isinstance(size, int) else "dim_param", size)
+
+
+def set_shape(bench: Bench, name: Name, shape: Shape, graph: Place | None = None) -> None:
+    value = _described(bench, name, graph)
+    old = types.shape_of(value.declared) or []
+    for info in value.infos:
+        types.set_shape(info.type, shape)
+    main = bench.index.main
+    if value in main.inputs and len(old) == len(shape):
+        # A symbol that no input has any more stands for the size that took its place.
+        kept = {size for other in main.inputs for size in types.shape_of(other.declared) or ()}
+        pairs = {(a, b) for a, b in zip(old, shape, strict=True) if isinstance(a, str) and a not in kept}
+        sizes = {a: b for a, b in pairs if b is not None and sum(a == other for other, _ in pairs) == 1}
+        substitute(bench.index, sizes)
+
+
+def set_type(bench: Bench, name: Name, dtype: Dtype, graph: Place | None = None) -> None:
+    for info in _described(bench, name, graph).infos:
+        info.type.tensor_type.elem_type = dtype.onnx

@@ -1,0 +1,146 @@
+"""Tensors from the values in an edit list, or from a .npy file."""
+
+from __future__ import annotations
+
+import base64
+import binascii
+import io
+import math
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib import format as npy_format
+from onnx import TensorProto
+
+from pzkm._edits.fields import shown
+from pzkm._errors import PzkmError, about
+from pzkm._format import arrays, elements
+from pzkm._format.arrays import Array
+from pzkm._format.blobs import SMALL, Blob, Span, whole_units
+from pzkm._format.elements import Element
+from pzkm._format.source import FileSource, Source
+from pzkm.converters.document import Document
+
+# JSON has no spelling for these, and JavaScript writes no bare ones.
+_SPECIAL = {"nan": math.nan, "inf": math.inf, "infinity": math.inf, "-inf": -math.inf, "-infinity": -math.inf}
+
+
+def number(item: object) -> object:
+    """Return the number that "NaN" or "Infinity" stands for, and anything else as it is."""
+    return _SPECIAL.get(item.lower(), item) if isinstance(item, str) else item
+
+
+def converted(array: Array, element: Element) -> Array:
+    """Return the values in another type. Floats may be rounded; no value may be lost otherwise."""
+    target = element.dtype()
+    if array.dtype == target:
+        return array
+    if (array.dtype.kind in "SU") != (not element.bits) or (array.dtype.kind == "c" and target.kind != "c"):
+        raise PzkmError(f"{arrays.element_of(array).name} values cannot become {element.name}")
+    with np.errstate(all="ignore"):
+        result = array.astype(target)
+        if not element.bits:
+            return result
+        if element.is_float:
+            wrong = np.isfinite(array) & ~np.isfinite(result)
+        else:
+            wrong = (result.astype(array.dtype) != array) | ((result < 0) != (array < 0))
+    if wrong.any():
+        raise PzkmError(f"the value {shown(array[wrong].flat[0].item())} does not fit {element.name}")
+    return result
+
+
+def from_values(values: object, element: Element | None) -> Array:
+    """Return nested lists as an array; without a type, of bool, int64, float32 or string."""
+    if isinstance(values, np.ndarray | np.generic):
+        return converted(np.asarray(values), element) if element else np.asarray(values)
+    try:
+        items = np.array(values, dtype=object)
+        flat = items.reshape(-1).tolist()
+    except (ValueError, RecursionError):
+        raise PzkmError("the values are ragged, or nested too deeply") from None
+    if any(isinstance(item, list | tuple) for item in flat):
+        raise PzkmError("the values are ragged: rows must have equal lengths")
+    if not element.bits if element else flat and all(isinstance(item, str) for item in flat):
+        if not all(isinstance(item, str) for item in flat):
+            raise PzkmError("the values must be strings")
+        return items
+    flat = [item.item() if isinstance(item, np.generic) else number(item) for item in flat]
+    for item in flat:
+        if not isinstance(item, int | float | complex):
+            raise PzkmError(f"the values must be numbers, and {shown(item)} is none")
+    kinds = set(map(type, flat))
+    default = "bool" if kinds == {bool} else "int64" if flat and kinds <= {bool, int} else "float32"
+    element = element or elements.BY_NAME[default]
+    whole = default != "float32" and not element.is_float
+    wide = "complex128" if complex in kinds else "float64"
+    try:
+        array = np.array(flat, ("uint64" if element.name == "uint64" else "int64") if whole else wide)
+    except OverflowError:
+        raise PzkmError(f"a value does not fit {element.name}") from None
+    return converted(array.reshape(items.shape), element)
+
+
+class _Converted(Blob):
+    """The values of a .npy file in another type or byte order, made as they are read."""
+
+    def __init__(self, blob: Blob, dtype: np.dtype[Any], element: Element) -> None:
+        self._blob, self._dtype, self._element = blob, dtype, element
+        self.size = element.nbytes(blob.size // dtype.itemsize)
+
+    def chunks(self) -> Iterator[bytes]:
+        # Eight values fill whole bytes, however few bits each has.
+        for chunk in whole_units(self._blob.chunks(), 8 * self._dtype.itemsize):
+            yield arrays.to_bytes(converted(np.frombuffer(chunk, self._dtype), self._element))
+
+
+class Npy:
+    """A .npy file, whose values stay in it."""
+
+    def __init__(self, source: Source) -> None:
+        self._path = source.path
+        with about(self._path):
+            start = io.BytesIO(source.read(0, min(source.size, 2**16)))
+            if not start.getvalue().startswith(npy_format.MAGIC_PREFIX):
+                is_zip = start.getvalue().startswith(b"PK")
+                raise PzkmError(f"this is {'an archive (.npz), ' * is_zip}not a .npy file; write one with numpy.save")
+            try:
+                old = npy_format.read_magic(start) == (1, 0)
+                read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
+                self.shape, self._fortran, self._dtype = read(start)
+            except Exception as error:  # numpy lets the tokenizer's and the parser's errors through
+                raise PzkmError("the header of the .npy file is damaged") from error
+            if self._dtype.kind not in "biufcSU" or not self._dtype.itemsize:
+                raise PzkmError("it holds objects or records; save numbers, and give 'dtype' to convert them")
+            self.element = arrays.element_of(np.empty(0, self._dtype))
+            count = elements.count(self.shape)
+            if count is None or start.tell() + count * self._dtype.itemsize > source.size:
+                raise PzkmError("the .npy file is truncated")
+            self._blob = Span(source, start.tell(), count * self._dtype.itemsize)
+
+    @classmethod
+    def open(cls, path: str) -> Npy:
+        return cls(FileSource(path))
+
+    @classmethod
+    def decode(cls, text: str) -> Npy:
+        try:
+            return cls(Source(base64.b64decode(text, validate=True)))
+        except (binascii.Error, ValueError):
+            raise PzkmError("'npy' must be a .npy file in base64") from None
+
+    def tensor(self, doc: Document, name: str, element: Element) -> TensorProto:
+        with about(self._path):
+            if self._fortran or not element.bits or not self.element.bits or self._blob.size < 64 * SMALL:
+                flat = np.frombuffer(self._blob.read(), self._dtype)
+                array = flat.reshape(self.shape, order="F" if self._fortran else "C")
+                return doc.tensor(name, converted(array, element))
+            blob: Blob = self._blob
+            if self._dtype != element.dtype():
+                blob = _Converted(blob, self._dtype, element)
+                for _ in blob.chunks():  # so that a value that does not fit fails this operation
+                    pass
+        tensor = TensorProto(name=name, data_type=element.onnx, dims=self.shape)
+        doc.refer(tensor, blob)
+        return tensor

@@ -1,0 +1,147 @@
+"""From the names in an edit to the tensors, nodes and graphs that they mean, and back."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import cast
+
+from onnx import FunctionProto
+
+from pzkm._errors import PzkmError, printable, quoted, suggest
+from pzkm._graph.index import Index, Node, Scope, Value
+
+Place = str | list[str] | None
+
+
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Return names for a message: the first few, and how many more there are."""
+    names = list(names)
+    return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most} more" if names[most:] else "")
+
+
+def _function_names(scope: Scope) -> tuple[str, str]:
+    """Return a function's short name and its full one, `domain::name:overload`."""
+    body = cast(FunctionProto, scope.body)
+    return body.name, f"{body.domain}::{body.name}" + (f":{body.overload}" if body.overload else "")
+
+
+def _exists(value: Value | None) -> bool:
+    return value is not None and (value.defined or value.used)
+
+
+class Locator:
+    """Looks names up in constant time for each graph. Tell it of nodes that come, go or are renamed."""
+
+    def __init__(self, index: Index) -> None:
+        self.index = index
+        self._by_name: dict[str, list[Node]] | None = None
+
+    def named(self, name: str) -> list[Node]:
+        if self._by_name is None:
+            self._by_name = {}
+            for node in self.index.nodes():
+                self.remember(node)
+        return self._by_name.get(name, [])
+
+    def remember(self, node: Node) -> None:
+        if self._by_name is not None and (name := node.proto.name):
+            self._by_name.setdefault(name, []).append(node)
+
+    def forget(self, node: Node) -> None:
+        if self._by_name is not None and (name := node.proto.name):
+            self._by_name[name].remove(node)
+
+    def scope(self, place: Place) -> Scope:
+        """Return the graph at `place`; the main graph if there is none."""
+        if not place:
+            return self.index.main
+        if isinstance(place, str):
+            return self._scope_named(place, self.index.scopes)
+        scope, steps = self.index.main, place
+        if len(steps) % 2:
+            scope, steps = self._scope_named(steps[0], list(self.index.functions.values())), steps[1:]
+        for name, attribute in zip(steps[::2], steps[1::2], strict=True):
+            node = self._node_in(name, scope)
+            inner = {subgraph.attribute: subgraph for subgraph in node.subgraphs}
+            if attribute not in inner:
+                raise PzkmError(f"{node.label} has no subgraph {quoted(attribute)}{suggest(attribute, inner)}")
+            scope = inner[attribute]
+        return scope
+
+    def _scope_named(self, name: str, scopes: Sequence[Scope]) -> Scope:
+        def names(scope: Scope) -> tuple[str, str]:
+            return (scope.body.name, scope.attribute) if scope.graph else _function_names(scope)
+
+        found = [scope for scope in scopes if name in names(scope)]
+        if not found:
+            hint = suggest(name, (known for scope in scopes for known in names(scope)))
+            raise PzkmError(f"there is no graph or function {quoted(name)}{hint}")
+        if len(found) > 1:
+            raise self._ambiguous(f"the graph {quoted(name)}", found)
+        return found[0]
+
+    def _ambiguous(self, what: str, scopes: Sequence[Scope]) -> PzkmError:
+        places = " or ".join(printable(json.dumps(self.place(s), ensure_ascii=False, default=repr)) for s in scopes[:3])
+        return PzkmError(f"{what} is in {len(scopes)} places; say which with the graph {places}")
+
+    def value(self, name: str, place: Place = None) -> Value:
+        """Return the tensor `name` at `place`; by default the main graph's, or else the only one."""
+        scope = self.scope(place)
+        if (value := scope.lookup(name)) and _exists(value):
+            return value
+        scopes = self.index.scopes if place is None else list(scope.outward())
+        found = [s.values[name] for s in scopes if _exists(s.values.get(name))]
+        if len(found) > 1:
+            raise self._ambiguous(f"the tensor {quoted(name)}", [value.scope for value in found])
+        if found:
+            return found[0]
+        if (nodes := self.named(name)) and nodes[0].writes:
+            hint = f"; that is a node, which makes {listed(value.name for value in nodes[0].writes)}"
+        else:
+            hint = suggest(name, (key for s in scopes for key, value in s.values.items() if value.defined))
+        raise PzkmError(f"there is no tensor {quoted(name)}{_within(scope, place)}{hint}")
+
+    def node(self, name: str, place: Place = None) -> Node:
+        """Return the node with this name, or else with this output."""
+        return self._node_in(name, None if place is None else self.scope(place))
+
+    def _node_in(self, name: str, scope: Scope | None) -> Node:
+        named = [node for node in self.named(name) if scope in (None, node.scope)]
+        if len(named) == 1:
+            return named[0]
+        scopes = [scope] if scope else self.index.scopes
+        makers = [value.producer for s in scopes if (value := s.values.get(name)) and value.producer]
+        if len(makers) == 1 or (makers and makers[0].scope is self.index.main):
+            return makers[0]
+        holders = list(dict.fromkeys(node.scope for node in makers or named))
+        if len(holders) > 1:
+            raise self._ambiguous(f"the node {quoted(name)}", holders)
+        if named:
+            outputs = listed(node.writes[0].name for node in named if node.writes)
+            raise PzkmError(f"{len(named)} nodes are named {quoted(name)}; give one's output instead: {outputs}")
+        known = (key for s in scopes for node in s.nodes for key in (node.proto.name, *node.proto.output))
+        raise PzkmError(f"there is no node {quoted(name)}{_within(scope, scope)}{suggest(name, known)}")
+
+    def handle(self, node: Node) -> str:
+        """Return a name that means `node` in its own graph."""
+        for name in filter(None, (node.proto.name, *node.proto.output)):
+            with suppress(PzkmError):
+                if isinstance(name, str) and self._node_in(name, node.scope) is node:
+                    return name
+        raise PzkmError(f"{node.label} has no name or output of its own; run the pass unique_node_names first")
+
+    def place(self, scope: Scope) -> list[str]:
+        """Return the place that means `scope`."""
+        steps: list[str] = []
+        for inner in scope.outward():
+            if inner.owner is not None:
+                steps[:0] = self.handle(inner.owner), inner.attribute
+            elif inner.graph is None:
+                steps.insert(0, _function_names(inner)[1])
+        return steps
+
+
+def _within(scope: Scope | None, place: object) -> str:
+    return "" if scope is None or place is None else f" in {scope.label}"

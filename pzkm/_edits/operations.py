@@ -1,0 +1,97 @@
+"""The table of operations, and those that concern the model as a whole."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
+
+from pzkm._edits import attributes, batch, fields, interface, nodes, quantization, weights
+from pzkm._edits.bench import Bench
+from pzkm._edits.extract import extracted
+from pzkm._edits.fields import Json, Name, NameList, Place
+from pzkm._errors import PzkmError, quoted, suggest
+from pzkm._graph.rewire import remove_where
+
+
+def set_metadata(bench: Bench, key: Name, value: Json) -> None:
+    """Set an entry of the model's metadata, or with null remove it."""
+    entries = bench.doc.proto.metadata_props
+    present = [entry for entry in entries if entry.key == key]
+    # PzkM's own fields start out as copies of these entries, and are copied anew.
+    if key in ("author", "model_author"):
+        bench.doc.header.author = None
+    elif key == "version":
+        bench.doc.header.version = None
+    if value is None:
+        if not present:
+            raise PzkmError(f"there is no metadata {quoted(key)}{suggest(key, (entry.key for entry in entries))}")
+        remove_where(entries, lambda entry: entry.key == key)
+        return
+    text = fields.read_field("value", fields.text, json.dumps(value) if isinstance(value, int | float) else value)
+    for entry in present or [entries.add(key=key)]:
+        entry.value = text
+
+
+def run_pass(bench: Bench, name: Name) -> None:
+    from pzkm.passes._pipeline import run_passes
+
+    bench.finish()
+    bench.replace(run_passes(bench.doc, [name]))
+
+
+def extract(
+    bench: Bench, inputs: NameList | None = None, outputs: NameList | None = None, graph: Place | None = None
+) -> None:
+    bench.finish()
+    bench.replace(extracted(bench.doc, inputs or [], outputs or [], graph, bench.warnings.append))
+
+
+_FUNCTIONS: tuple[Callable[..., None], ...] = (
+    nodes.rename_value,
+    nodes.rename_node,
+    nodes.remove_nodes,
+    nodes.add_node,
+    nodes.set_input,
+    nodes.set_op_type,
+    attributes.set_attribute,
+    attributes.remove_attribute,
+    weights.set_weight,
+    weights.add_weight,
+    interface.add_input,
+    interface.add_output,
+    interface.remove_input,
+    interface.remove_output,
+    interface.set_shape,
+    interface.set_type,
+    batch.set_batch,
+    quantization.set_quantization,
+    quantization.remove_quantization,
+    set_metadata,
+    run_pass,
+    extract,
+)
+OPERATIONS = {function.__name__: function for function in _FUNCTIONS}
+
+
+class Operation(NamedTuple):
+    """An entry of an edit list whose fields have been checked."""
+
+    name: str
+    arguments: dict[str, Any]
+
+    @classmethod
+    def read(cls, entry: object) -> Operation:
+        if not isinstance(entry, Mapping):
+            raise fields.expected('an object such as {"op": "set_batch", "value": 4}', entry)
+        if "op" not in entry:
+            raise PzkmError(f"it lacks the field 'op', which is one of {', '.join(OPERATIONS)}")
+        name = fields.read_field("op", fields.name, entry["op"])
+        if name not in OPERATIONS:
+            hint = suggest(name, OPERATIONS) or f"; there are {', '.join(OPERATIONS)}"
+            raise PzkmError(f"there is no operation {quoted(name)}{hint}")
+        return cls(name, fields.arguments(OPERATIONS[name], {k: v for k, v in entry.items() if k != "op"}))
+
+    def apply(self, bench: Bench) -> None:
+        """After an error the bench may be half changed, and must not be used."""
+        OPERATIONS[self.name](bench, **self.arguments)

@@ -1,0 +1,149 @@
+"""Quantization parameters, kept as ONNX's annotations: notes that name initializers and change no result."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from pzkm._edits import literals
+from pzkm._edits.bench import Bench
+from pzkm._edits.fields import Dtype, Integer, Json, Name, Place
+from pzkm._errors import PzkmError, quoted
+from pzkm._format import elements
+from pzkm._format.arrays import Array
+from pzkm._format.elements import Element
+from pzkm._graph import splice
+from pzkm._graph.index import Scope, Value
+from pzkm._graph.rewire import remove_where
+from pzkm._graph.types import describe, shape_of
+
+#: The keys of an annotation, by the names of the fields that they come from.
+KEYS = {"scale": "SCALE_TENSOR", "zero_point": "ZERO_POINT_TENSOR", "axis": "AXIS_TENSOR"}
+
+
+def _numbers(key: str, values: object, element: Element) -> Array:
+    try:
+        array = literals.from_values(values, element)
+    except PzkmError as error:
+        raise PzkmError(f"{quoted(key)} is wrong: {error}") from None
+    if array.ndim > 1 or not array.size:
+        raise PzkmError(f"{quoted(key)} must be a number, or a list with one for each channel")
+    return array
+
+
+def _parameters(scale: object, zero_point: object, axis: int | None, element: Element | None) -> dict[str, Array]:
+    scales = _numbers("scale", scale, elements.BY_NAME["float32"])
+    if not (np.isfinite(scales) & (scales > 0)).all():
+        raise PzkmError("'scale' must be above 0, and finite")
+    points = _numbers("zero_point", zero_point, element or elements.BY_NAME["int64"])
+    if element is None:
+        fitting = (n for n in ("uint8", "int8") if np.iinfo(n).min <= points.min() <= points.max() <= np.iinfo(n).max)
+        points = _numbers("zero_point", zero_point, elements.BY_NAME[next(fitting, "int32")])
+    if points.size not in (1, scales.size):
+        raise PzkmError(f"there are {scales.size} scales, but {points.size} zero points")
+    if axis is None:
+        if scales.size > 1:
+            raise PzkmError("a scale for each channel needs an 'axis'")
+        return {"scale": scales.reshape(()), "zero_point": points.reshape(())}
+    scales = scales.reshape(-1)
+    return {"scale": scales, "zero_point": np.resize(points, scales.shape), "axis": np.array(axis, np.int64)}
+
+
+def _check_axis(bench: Bench, values: list[Value], axis: int, channels: int) -> None:
+    for value in values:
+        kind = bench.types().inferred.get(value)
+        if (shape := shape_of(kind)) is None:
+            continue
+        if not -len(shape) <= axis < len(shape):
+            raise PzkmError(f"{quoted(value.name)} is {describe(kind)}, which has no axis {axis}")
+        if isinstance(shape[axis], int) and channels not in (1, shape[axis]):
+            raise PzkmError(
+                f"{quoted(value.name)} is {describe(kind)}, so axis {axis} needs {shape[axis]} scales, not {channels}"
+            )
+
+
+def _remove(bench: Bench, values: list[Value]) -> int:
+    """Remove the annotations of `values`, and in the end the parameters that only they had."""
+    doomed = {
+        id(message): message
+        for value in values
+        for message, field in bench.index.annotations().get(value, ())
+        if field == "tensor_name"
+    }
+    for graph in (scope.graph for scope in bench.index.scopes if doomed and scope.graph):
+        for annotation in graph.quantization_annotation:
+            if id(annotation) in doomed:
+                bench.pending.orphans.update(entry.value for entry in annotation.quant_parameter_tensor_names)
+        remove_where(graph.quantization_annotation, lambda annotation: id(annotation) in doomed)
+    return len(doomed)
+
+
+def _is_annotated(bench: Bench, value: Value) -> bool:
+    return any(field == "tensor_name" for _, field in bench.index.annotations().get(value, ()))
+
+
+def _annotate(bench: Bench, scope: Scope, values: list[Value], stem: str, parameters: dict[str, Array]) -> None:
+    index = bench.index
+    # Before IR 4 a subgraph could have no initializer, but it sees the main graph's.
+    home = scope if index.model.ir_version >= 4 else index.main
+    tensors = {
+        KEYS[key]: splice.append_initializer(index, home, bench.doc.tensor(bench.fresh(f"{stem}_{key}"), array))
+        for key, array in parameters.items()
+    }
+    home.parameters.update(tensors.values())
+    assert scope.graph is not None
+    places = index.annotations()
+    for value in values:
+        annotation = scope.graph.quantization_annotation.add(tensor_name=value.name)
+        places.setdefault(value, []).append((annotation, "tensor_name"))
+        for key, tensor in tensors.items():
+            entry = annotation.quant_parameter_tensor_names.add(key=key, value=tensor.name)
+            places.setdefault(tensor, []).append((entry, "value"))
+
+
+def _everywhere(bench: Bench, graph: Place | None) -> list[Scope]:
+    return bench.index.scopes if graph is None else bench.find.scope(graph).inward()
+
+
+def set_quantization(
+    bench: Bench,
+    name: Name,
+    scale: Json,
+    zero_point: Json = 0,
+    axis: Integer | None = None,
+    dtype: Dtype | None = None,
+    graph: Place | None = None,
+) -> None:
+    if axis is not None:
+        bench.types()
+    if name == "*":
+        outputs = (value for scope in _everywhere(bench, graph) for node in scope.nodes for value in node.writes)
+        values = [v for v in outputs if not _is_annotated(bench, v) and isinstance(v.name, str)]
+        if skipped := sum(value.scope.graph is None for value in values):
+            bench.warnings.append(f"{skipped} tensors in functions got no parameters, as ONNX has no place for them")
+        values = [value for value in values if value.scope.graph]
+    else:
+        values = [bench.find.value(name, graph)]
+        if values[0].scope.graph is None:
+            raise PzkmError("ONNX has no place for quantization parameters in a function; run inline_functions first")
+        declared = values[0].declared if values[0].producer is None else None
+        own = elements.BY_ONNX.get(declared.tensor_type.elem_type) if declared else None
+        dtype = dtype or (own if own and "int" in own.name else None)
+    parameters = _parameters(scale, zero_point, axis, dtype)
+    if axis is not None:
+        _check_axis(bench, values, axis, parameters["scale"].size)
+    replaced = _remove(bench, values)
+    by_scope: dict[Scope, list[Value]] = {}
+    for value in values:
+        by_scope.setdefault(value.scope, []).append(value)
+    for scope, members in by_scope.items():
+        _annotate(bench, scope, members, "quantization" if name == "*" else name, parameters)
+    if replaced or len(bench.index.scopes) > 1:
+        bench.drop_index()
+
+
+def remove_quantization(bench: Bench, name: Name, graph: Place | None = None) -> None:
+    if name == "*":
+        _remove(bench, [value for scope in _everywhere(bench, graph) for value in scope.values.values()])
+    elif not _remove(bench, [bench.find.value(name, graph)]):
+        raise PzkmError(f"{quoted(name)} has no quantization parameters")
+    bench.drop_index()

@@ -1,0 +1,148 @@
+"""Full types for tensors that are to become inputs or outputs, from whoever can tell."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Collection, Iterator
+
+from onnx import TypeProto
+
+from pzkm._errors import PzkmError
+from pzkm._format import elements
+from pzkm._graph.index import Index, Node, Value
+from pzkm._graph.infer import Types, infer, small_constant, stand_in
+from pzkm._graph.operators import operator_of
+from pzkm._graph.rewire import remove_where
+from pzkm._graph.types import schema_name, set_shape, shape_of, stated_shape, tensor_type
+from pzkm.converters.document import Document
+
+_BY_SCHEMA_NAME = {schema_name(tensor_type(element.onnx, None)): element.onnx for element in elements.ALL}
+
+
+def is_typed(kind: TypeProto | None) -> bool:
+    """Whether a runtime can take it for an input's type."""
+    if kind is None or kind.WhichOneof("value") is None:
+        return False
+    return not kind.HasField("tensor_type") or bool(kind.tensor_type.elem_type)
+
+
+def has_rank(kind: TypeProto) -> bool:
+    """Whether ONNX's checker accepts it for an input or output of a model."""
+    return is_typed(kind) and (not kind.HasField("tensor_type") or shape_of(kind) is not None)
+
+
+def fill(kind: TypeProto, other: TypeProto | None) -> None:
+    """Add to `kind` what it lacks and `other` knows."""
+    if other is None:
+        return
+    if not other.HasField("tensor_type"):
+        if kind.WhichOneof("value") is None:
+            kind.CopyFrom(other)
+        return
+    if kind.WhichOneof("value") not in (None, "tensor_type"):
+        return
+    if not kind.tensor_type.elem_type and other.tensor_type.elem_type:
+        kind.tensor_type.elem_type = other.tensor_type.elem_type
+    ours, theirs = shape_of(kind), stated_shape(other)
+    if ours is None and theirs is not None:
+        set_shape(kind, theirs)
+    elif ours and theirs and len(ours) == len(theirs) and None in ours:
+        set_shape(kind, [b if a is None else a for a, b in zip(ours, theirs, strict=True)])
+
+
+class Resolver:
+    """Asks ONNX's inference, then slower sources as far as needed, each once. None of them reads a weight."""
+
+    def __init__(self, doc: Document, index: Index) -> None:
+        self._doc, self._index = doc, index
+        self.inferred = infer(doc, index)
+        self._analysed: Types | None = None
+
+    def resolve(self, values: Collection[Value]) -> Types:
+        """Return a new type for each value. It may still lack a shape, or be empty."""
+        found = {value: TypeProto() for value in values}
+        for value, kind in found.items():
+            fill(kind, self.inferred.get(value))
+            if not has_rank(kind) or None in (shape_of(kind) or ()):
+                fill(kind, self.analysed().get(value))
+        if vague := [value for value, kind in found.items() if not has_rank(kind)]:
+            for value, kind in self._ask_runtime(vague):
+                fill(found[value], kind)
+        for value in vague:
+            if not is_typed(found[value]):
+                fill(found[value], self._from_neighbours(value))
+        return found
+
+    def analysed(self) -> Types:
+        """The passes follow sizes through Shape, Gather and Concat, where ONNX often loses even the rank."""
+        if self._analysed is None:
+            from pzkm.passes._pipeline import run_passes
+
+            self._analysed = {}
+            try:
+                with warnings.catch_warnings(action="ignore"):
+                    doc = run_passes(self._doc, ["infer_shapes"])
+            except PzkmError:  # a model may be broken halfway through an edit list
+                return self._analysed
+            declared = {value.key: value.declared for value in Index(doc.proto).values()}
+            self._analysed = {v: kind for v in self._index.values() if (kind := declared.get(v.key))}
+        return self._analysed
+
+    def _ask_runtime(self, values: list[Value]) -> Iterator[tuple[Value, TypeProto]]:
+        """ONNX Runtime knows its own operators. Given weights as inputs, it has none to load."""
+        main = self._index.main
+        wanted = {v.name: v for v in values if v.scope is main and v.producer and isinstance(v.name, str)}
+        if not wanted:
+            return
+        try:
+            import onnxruntime
+        except ImportError:
+            return
+        model = stand_in(self._doc, self._index, {})
+        graph = model.graph
+        large = [v for v in main.values.values() if v.constant and not small_constant(self._doc, v.constant)]
+        names = {value.name for value in large}
+        remove_where(graph.initializer, lambda tensor: tensor.name in names)
+        remove_where(graph.node, lambda node: node.op_type == "Constant" and node.output[0] in names)
+        for value in [*large, *(value for value in main.values.values() if value.sparse)]:
+            if not value.is_input and isinstance(value.name, str):
+                graph.input.add(name=value.name, type=self.inferred.get(value))
+        del graph.output[:]
+        for name in wanted:
+            graph.output.add(name=name)
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.log_severity_level = 4
+        options.intra_op_num_threads = 1
+        try:
+            session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except Exception:  # its errors share no base class, and any of them only leaves the types unknown
+            return
+        for output in session.get_outputs():
+            if code := _BY_SCHEMA_NAME.get(output.type):
+                # It writes an unknown rank as it does a scalar.
+                yield wanted[output.name], tensor_type(code, output.shape or None)
+
+    def _from_neighbours(self, value: Value) -> TypeProto | None:
+        """Follow ports that must have the same element type until one's is known."""
+        pending, seen = [value], {value}
+        for current in pending:
+            kind = self.inferred.get(current)
+            if kind is not None and kind.tensor_type.elem_type:
+                return tensor_type(kind.tensor_type.elem_type, None)
+            for node in filter(None, (current.producer, *current.consumers)):
+                for other in _same_type(node, current):
+                    if other not in seen:
+                        seen.add(other)
+                        pending.append(other)
+        return None
+
+
+def _same_type(node: Node, value: Value) -> list[Value]:
+    operator = operator_of(node)
+    if operator is None:
+        return []
+    ports = [(operator.input(slot), other) for slot, other in enumerate(node.inputs)]
+    ports += [(operator.output(slot), other) for slot, other in enumerate(node.outputs)]
+    groups = {port.group for port, other in ports if port and port.group and other is value}
+    return [other for port, other in ports if port and other and port.group in groups]

@@ -1,0 +1,266 @@
+"""Cutting a model into parts that run one after another."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+import tempfile
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
+from itertools import accumulate
+from typing import Any
+
+from onnx import ModelProto, ValueInfoProto
+
+from pzkm._edits.extract import Cutter, names_of
+from pzkm._edits.locate import Locator, listed
+from pzkm._edits.resolve import is_typed
+from pzkm._errors import PzkmError, StrPath, about, file_error, quoted, warn
+from pzkm._format.atomic import writing
+from pzkm._graph.index import Index, Node, Value, collector_paused
+from pzkm._graph.operators import operator_of
+from pzkm._graph.order import cycles, running_order, upstream
+from pzkm._graph.types import describe, element_name, shape_of
+from pzkm.converters.document import Document, all_tensors, load
+from pzkm.converters.json_text import load_json
+
+MANIFEST = "manifest.json"
+# How far a cut may stray from the best balance to find a narrow place, as a share of a part's size.
+_LEEWAY = 0.15
+
+
+class _Plan:
+    """The nodes that the outputs need, in running order. Constants are left out: each part gets its own."""
+
+    def __init__(self, doc: Document, index: Index) -> None:
+        self.doc, self.index = doc, index
+        main = index.main
+        if loops := cycles(main):
+            raise PzkmError(f"{loops[0][0].label} is on a cycle, so the nodes have no running order")
+        live, met = upstream(main.outputs)
+        if undefined := [value.name for value in met if not value.defined]:
+            raise PzkmError(f"nothing produces {listed(undefined)}")
+        self.constants = {value for value in main.values.values() if value.is_weight}
+        self.nodes: list[Node] = []
+        for node in filter(live.__contains__, running_order(main)):
+            operator = operator_of(node)
+            repeatable = operator is not None and "seed" not in operator.attributes and not node.subgraphs
+            if repeatable and self.constants.issuperset(node.reads):
+                self.constants.update(node.writes)
+            else:
+                self.nodes.append(node)
+
+    def at(self, names: Sequence[str]) -> list[list[Node]]:
+        """End a part at each tensor. Tensors that do not depend on each other make one cut."""
+        find = Locator(self.index)
+        cuts = dict.fromkeys(find.value(name) for name in names)
+        members = set(self.nodes)
+        for value in cuts:
+            if value.scope is not self.index.main:
+                raise PzkmError(f"{quoted(value.name)} is inside {value.scope.label}, which cannot be split")
+            if value.producer not in members:
+                what = "an input" if value.is_input else "constant" if value in self.constants else "unused"
+                raise PzkmError(f"{quoted(value.name)} is {what}, so there is nothing to split there")
+        passed: dict[Node | None, int] = {}  # the most cuts on a way to a node
+        for node in self.nodes:
+            passed[node] = max((passed.get(v.producer, 0) + (v in cuts) for v in node.reads), default=0)
+        last = max(passed[value.producer] for value in cuts) + 1
+        part = {value.producer: passed[value.producer] for value in cuts}
+        parts: list[list[Node]] = [[] for _ in range(last + 1)]
+        for node in reversed(self.nodes):
+            number = part.setdefault(node, last)
+            parts[number].append(node)
+            for value in node.reads:
+                part[value.producer] = min(part.get(value.producer, last), number)
+        if not parts[last]:
+            ends = listed(value.name for value in cuts if passed[value.producer] == last - 1)
+            raise PzkmError(f"nothing follows {ends}, so there is nothing to split there")
+        return parts
+
+    def _costs(self) -> list[int]:
+        """Return the bytes of the weights that each node is the first to need, plus one for itself."""
+        seen: set[Value] = set()
+        costs = []
+        for node in self.nodes:
+            fresh = [value for value in node.reads if value in self.constants]
+            makers, met = upstream(fresh, seen)
+            holders = [maker.proto for maker in (node, *makers) if maker.subgraphs or not maker.inputs]
+            holders += [scope.body for scope in self.index.called([node])]  # type: ignore[misc]
+            tensors = [tensor for holder in holders for tensor in all_tensors(holder)]
+            for value in met:
+                if value not in seen:
+                    tensors += filter(None, [value.initializer, value.sparse.values if value.sparse else None])
+            seen.update(met)
+            costs.append(1 + sum(map(self.doc.nbytes, tensors)))
+        return costs
+
+    def _widths(self, cutter: Cutter) -> list[int]:
+        """Return how many tensors cross the gap after each node. One without a plain type counts more."""
+        places = {node: place for place, node in enumerate(self.nodes)}
+        ends = {value: place for place, node in enumerate(self.nodes) for value in node.reads}
+        steps = [0] * len(self.nodes)
+        types = cutter.resolver.inferred
+        for value, end in ends.items():
+            if value.producer in places:
+                kind = types.get(value)
+                width = 1 if kind is not None and is_typed(kind) and kind.HasField("tensor_type") else 8
+                steps[places[value.producer]] += width
+                steps[end] -= width
+        return list(accumulate(steps))
+
+    def evenly(self, count: int, cutter: Cutter) -> list[list[Node]]:
+        """Cut into parts of about equal weight size, where few tensors cross."""
+        nodes = self.nodes
+        if count > len(nodes):
+            raise PzkmError(f"the model has only {len(nodes)} nodes to share out, too few for {count} parts")
+        totals, widths = list(accumulate(self._costs())), self._widths(cutter)
+        parts, start = [], 0
+        for left in range(count, 1, -1):
+            done = totals[start - 1] if start else 0
+            share = (totals[-1] - done) / left
+            goal, stop = done + share, len(nodes) - left + 1
+            near = bisect_left(totals, goal, start, stop)
+            reach = min(abs(totals[gap] - goal) for gap in (near - 1, near) if start <= gap < stop)
+            # A part should hold weights if it can, even where the next weight alone is above its share.
+            if near < stop and totals[max(near - 1, start)] - done < _LEEWAY * share:
+                goal, reach = totals[near], 0
+            reach += _LEEWAY * share
+            gaps = range(
+                bisect_left(totals, goal - reach, start, stop),
+                bisect_right(totals, goal + reach, start, stop),
+            )
+            _, _, gap = min((widths[gap], abs(totals[gap] - goal), gap) for gap in gaps)
+            parts.append(nodes[start : gap + 1])
+            start = gap + 1
+        return [*parts, nodes[start:]]
+
+    def models(self, parts: list[list[Node]], cutter: Cutter) -> list[ModelProto]:
+        main = self.index.main
+        home = {node: number for number, part in enumerate(parts) for node in part}
+        inputs: list[dict[Value, None]] = [{} for _ in parts]
+        outputs: list[dict[Value, None]] = [{} for _ in parts]
+        for node in self.nodes:
+            for value in node.reads:
+                if value not in self.constants and home.get(value.producer) != home[node]:  # type: ignore[arg-type]
+                    inputs[home[node]][value] = None
+                    if value.producer:
+                        outputs[home[value.producer]][value] = None
+        for value in main.outputs:
+            outputs[home.get(value.producer, -1)][value] = None  # type: ignore[arg-type]
+            if value.producer is None and not value.is_weight:
+                inputs[-1][value] = None
+        cutter.find_types(value for side in outputs for value in side)
+        models = []
+        for starts, ends in zip(inputs, outputs, strict=True):
+            nodes, met = upstream(ends, starts)
+            models.append(cutter.model(nodes, met, list(starts), list(ends)))
+        return models
+
+
+def _entry(info: ValueInfoProto) -> dict[str, Any]:
+    kind = info.type
+    dtype = element_name(kind.tensor_type.elem_type) if kind.HasField("tensor_type") else describe(kind)
+    return {
+        "name": _text(info.name),
+        "dtype": dtype,
+        "shape": shape_of(kind) and [_text(s) for s in shape_of(kind) or ()],
+    }
+
+
+def _text(item: Any) -> Any:
+    return item.decode("utf-8", "backslashreplace") if isinstance(item, bytes) else item
+
+
+def _manifest(doc: Document, models: dict[str, ModelProto]) -> dict[str, Any]:
+    graph = doc.proto.graph
+    makers: dict[str, str] = {}
+    readers: dict[str, list[str]] = {}
+    parts = []
+    for file, model in models.items():
+        weights = {tensor.name for tensor in model.graph.initializer}
+        inputs = [info for info in model.graph.input if info.name not in weights]
+        for info in inputs:
+            readers.setdefault(info.name, []).append(file)
+        parts.append(
+            {
+                "file": file,
+                "nodes": len(model.graph.node),
+                "weight_bytes": sum(map(doc.nbytes, all_tensors(model))),
+                "inputs": [_entry(info) | {"from": makers.get(info.name)} for info in inputs],
+                "outputs": [_entry(info) | {"to": readers.setdefault(info.name, [])} for info in model.graph.output],
+            }
+        )
+        makers |= {info.name: file for info in model.graph.output}
+    return {
+        "source": os.path.basename(doc.path or ""),
+        "inputs": [_entry(info) for info in graph.input if readers.get(info.name)],
+        "outputs": [_entry(info) for info in graph.output],
+        "parts": parts,
+    }
+
+
+def _earlier_parts(folder: str) -> set[str]:
+    """Return the files that an earlier split left in the folder."""
+    path = os.path.join(folder, MANIFEST)
+    if not os.path.lexists(path):
+        return set()
+    try:
+        files = {part["file"] for part in load_json(path)["parts"]}
+        return {name for name in os.listdir(folder) if name.startswith("part-") and name.removesuffix(".data") in files}
+    except (PzkmError, KeyError, TypeError):
+        raise file_error(path, "refusing to replace it: it is not from `pzkm split`; choose another folder") from None
+
+
+def _write(doc: Document, models: dict[str, ModelProto], manifest: dict[str, Any], folder: str) -> None:
+    """Write everything aside first, so that a failure leaves the folder as it was."""
+    if os.path.lexists(folder) and not os.path.isdir(folder):
+        raise file_error(folder, "cannot write here: it is not a folder")
+    is_new, earlier = not os.path.isdir(folder), _earlier_parts(folder)
+    for name in (*earlier, *models):
+        if os.path.exists(path := os.path.join(folder, name)) and os.path.samefile(path, doc.path or ""):
+            raise file_error(path, "refusing to replace the source with a part of it; choose another folder")
+    with writing(folder):
+        os.makedirs(folder, exist_ok=True)
+        aside = tempfile.mkdtemp(prefix=".pzkm-", dir=folder)
+        try:
+            for name, model in models.items():
+                doc.with_proto(model).save(os.path.join(aside, name))
+            written = sorted(os.listdir(aside), reverse=True)  # a data file before the model that uses it
+            with open(os.path.join(aside, MANIFEST), "w", encoding="ascii") as file:
+                file.write(json.dumps(manifest, indent=2) + "\n")
+            for name in (*written, MANIFEST):
+                os.replace(os.path.join(aside, name), os.path.join(folder, name))
+            for name in earlier.difference(written):
+                os.unlink(os.path.join(folder, name))
+        finally:
+            shutil.rmtree(aside, ignore_errors=True)
+            if is_new:
+                with suppress(OSError):  # it is empty only after a failure
+                    os.rmdir(folder)
+
+
+def split(
+    src: StrPath, folder: StrPath, *, at: Sequence[str] | None = None, parts: int | None = None
+) -> dict[str, Any]:
+    """Cut `src` at the tensors `at`, or into `parts` of about equal weight size, and return the manifest.
+
+    `folder` gets part-1, part-2... in the source's format and in running order, and manifest.json, which
+    says what flows between them. Only the parts of an earlier split are removed from it.
+    """
+    names = names_of(at)
+    if bool(names) == (parts is not None):
+        raise PzkmError("give either the tensors to cut at or the number of parts")
+    if parts is not None and (not isinstance(parts, int) or parts < 1):
+        raise PzkmError("the number of parts must be a whole number from 1")
+    with load(src) as doc, about(src):
+        with collector_paused():
+            index = Index(doc.proto)
+            plan, cutter = _Plan(doc, index), Cutter(doc, index, warn)
+            pieces = plan.models(plan.evenly(parts, cutter) if parts else plan.at(names), cutter)
+        digits = len(str(len(pieces)))
+        models = {f"part-{number:0{digits}}.{doc.format}": model for number, model in enumerate(pieces, 1)}
+        manifest = _manifest(doc, models)
+        _write(doc, models, manifest, os.fspath(folder))
+    return manifest

@@ -1,0 +1,131 @@
+"""Operations on weights."""
+
+from __future__ import annotations
+
+import math
+
+from onnx import TensorProto
+
+from pzkm._edits import literals
+from pzkm._edits.bench import Bench
+from pzkm._edits.fields import Dtype, Json, Name, Path, Place, Shape
+from pzkm._errors import PzkmError, quoted
+from pzkm._format import elements
+from pzkm._graph import splice
+from pzkm._graph.index import Value
+from pzkm._graph.rewire import remove_where
+from pzkm._graph.types import element_name, shape_text
+from pzkm.converters.document import Document
+
+
+def _given(
+    doc: Document,
+    name: str,
+    sources: tuple[object, str | None, str | None],
+    dtype: Dtype | None,
+    hint: Dtype | None,
+) -> TensorProto:
+    """Return the tensor that one of values, file and npy gives. Plain numbers take the type `hint`."""
+    values, file, npy = sources
+    if sum(source is not None for source in sources) != 1:
+        raise PzkmError("give either 'values' or 'file'")
+    if values is not None:
+        return doc.tensor(name, literals.from_values(values, dtype or (None if hasattr(values, "dtype") else hint)))
+    array = literals.Npy.open(file) if file else literals.Npy.decode(npy or "")
+    return array.tensor(doc, name, dtype or array.element)
+
+
+def reshape(tensor: TensorProto, shape: Shape | None) -> None:
+    if shape is None:
+        return
+    if elements.count(shape) != math.prod(tensor.dims):
+        raise PzkmError(f"{math.prod(tensor.dims)} values do not make the shape {shape_text(shape)}")
+    tensor.dims[:] = [size for size in shape if isinstance(size, int)]
+
+
+def stored(value: Value) -> TensorProto | None:
+    """Return a weight's or a Constant's tensor. For a sparse one, only its type and shape."""
+    sparse, node = value.sparse, value.producer
+    if node and node.is_op("Constant") and node.proto.attribute and node.proto.attribute[0].HasField("sparse_tensor"):
+        sparse = node.proto.attribute[0].sparse_tensor
+    if sparse is not None:
+        return TensorProto(data_type=sparse.values.data_type, dims=sparse.dims)
+    return value.initializer or value.constant
+
+
+def overwrite(value: Value, tensor: TensorProto) -> None:
+    """Give a weight or Constant other values. Its name, doc string and metadata stay."""
+    if value.producer is not None:
+        attribute = value.producer.proto.attribute[0]
+        if attribute.name != "value":
+            attribute.Clear()
+            attribute.name, attribute.type = "value", attribute.TENSOR
+        target = attribute.t
+    elif value.initializer is not None:
+        target = value.initializer
+    else:
+        graph = value.scope.graph
+        assert graph is not None
+        remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name == value.name)
+        target = value.initializer = graph.initializer.add(name=value.name)
+        value.sparse = None
+    for field, _ in target.ListFields():
+        if field.name not in ("name", "doc_string", "metadata_props"):
+            target.ClearField(field.name)
+    tensor.ClearField("name")
+    target.MergeFrom(tensor)
+
+
+def set_weight(
+    bench: Bench,
+    name: Name,
+    values: Json = None,
+    file: Path | None = None,
+    npy: Name | None = None,
+    dtype: Dtype | None = None,
+    shape: Shape | None = None,
+    graph: Place | None = None,
+) -> None:
+    value = bench.find.value(name, graph)
+    old = stored(value)
+    if old is None:
+        what = f"the output of {value.producer.label}" if value.producer else "an input"
+        raise PzkmError(f"{quoted(name)} is not a weight, but {what}")
+    new = _given(bench.doc, name, (values, file, npy), dtype, elements.BY_ONNX.get(old.data_type))
+    reshape(new, shape)
+    if shape is None and new.dims != old.dims:
+        raise PzkmError(
+            f"{quoted(name)} has the shape {shape_text(old.dims)}, but the new values have "
+            f"{shape_text(new.dims)}; give 'shape' if that is meant"
+        )
+    if dtype is None and new.data_type != old.data_type:
+        raise PzkmError(
+            f"{quoted(name)} has the type {element_name(old.data_type)}, but the new values have "
+            f"{element_name(new.data_type)}; give 'dtype' to convert them"
+        )
+    # A short list may be a shape, axes or scales.
+    if len(new.dims) <= 1 or (new.dims, new.data_type) != (old.dims, old.data_type):
+        bench.will_change([name])
+    overwrite(value, new)
+
+
+def add_weight(
+    bench: Bench,
+    name: Name,
+    values: Json = None,
+    file: Path | None = None,
+    npy: Name | None = None,
+    dtype: Dtype | None = None,
+    shape: Shape | None = None,
+    graph: Place | None = None,
+) -> None:
+    scope = bench.find.scope(graph)
+    bench.claim(scope, name)
+    tensor = _given(bench.doc, name, (values, file, npy), dtype, None)
+    reshape(tensor, shape)
+    awaited = scope.lookup(name)
+    bench.will_change([name])
+    if splice.append_constant(bench.index, scope, tensor).producer:
+        bench.pending.moved.add(name)
+    if awaited is not None:
+        bench.drop_index()

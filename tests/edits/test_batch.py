@@ -1,0 +1,94 @@
+import numpy as np
+import onnx
+import pytest
+from models import CASES, small_cnn
+from surgery import edit, op, parse, ports, run
+
+from pzkm import PzkmError, PzkmWarning
+
+
+def reshapes(shape, *targets, between="Relu"):
+    """A model that takes x through Reshapes to constant targets, with every shape declared."""
+    weights = ", ".join(f"int64[{len(t)}] s{i} = {{{str(t)[1:-1]}}}" for i, t in enumerate(targets))
+    nodes = "".join(f"r{i} = Reshape(t{i}, s{i}) t{i + 1} = {between}(r{i}) " for i in range(len(targets)))
+    model = parse(f"(float{shape} t0) => (t{len(targets)}) <{weights}> {{ {nodes} }}")
+    return onnx.shape_inference.infer_shapes(model, strict_mode=True)
+
+
+MODELS = {
+    "shared target": onnx.load(CASES / "rebatch_reshape" / "model.onnx"),
+    "cnn": small_cnn(),
+    "flatten": reshapes([1, 2, 3], [1, -1]),
+    "heads": reshapes([1, 4, 6], [1, 4, 2, 3], [4, 6], [1, 24], between="Softmax"),
+    "batch of 2 beside other 2s": reshapes([2, 2, 2], [2, 4], [8], [2, 2, 2]),
+    "copies and rests": reshapes([1, 4, 6], [0, 24], [-1, 6], [1, 4, 6]),
+    "sequence first": parse("""(float[1,4,6] x) => (float[1,4,6] y)
+        <int64[3] heads = {4, 2, 3}, int64[2] rows = {4, 6}, int64[3] back = {4, 1, 6}> {
+        a = Transpose <perm = [1, 0, 2]> (x) b = Reshape(a, heads) c = Softmax <axis = 0> (b)
+        d = Reshape(c, rows) e = Reshape(d, back) y = Transpose <perm = [1, 0, 2]> (e) }"""),
+    "constant nodes": parse("""(float[1,2,3] x) => (float[1,6] y) {
+        s = Constant <value_ints = [1, 6]> () y = Reshape <allowzero = 1> (x, s) }"""),
+    "concatenated": parse("""(float[1,2,3] x) => (float[1,2,3] y)
+        <int64[1] one = {1}, int64[1] at = {1}, int64[1] rest = {3}> {
+        s = Shape(x) n = Gather(s, at) t = Concat <axis = 0> (one, n, rest) y = Reshape(x, t) }"""),
+    "resize": parse("""(float[1,1,2,2] x) => (float[1,1,4,4] y)
+        <int64[4] s = {1, 1, 4, 4}> { y = Resize(x, , , s) }"""),
+    "expand": parse("""(float[2,1] x) => (float[2,3] y) <int64[2] s = {2, 3}> { y = Expand(x, s) }"""),
+    "branch": parse("""(float[1,2,3] x) => (float[1,6] y) <int64[2] s = {1, 6}, bool c = {1}> { y = If(c) <
+        then_branch = a () => (float[1,6] t) { t = Reshape(x, s) },
+        else_branch = b () => (float[1,6] e) { e = Flatten(x) }> }"""),
+    "function": parse("""(float[1,2,3] x) => (float[1,6] y) { y = local.Flat(x) }
+        <domain: "local", opset_import: ["": 21]>
+        Flat (a) => (b) { s = Constant <value_ints = [1, 6]> () b = Reshape(a, s) }"""),
+}  # fmt: skip
+
+
+@pytest.mark.parametrize("value", [6, "batch"])
+@pytest.mark.parametrize("name", MODELS)
+def test_a_batch_equals_its_single_runs(name, value):
+    source = MODELS[name]
+    (entry,), (output,) = source.graph.input, source.graph.output
+    old, *rest = (dim.dim_value for dim in entry.type.tensor_type.shape.dim)
+    samples = np.random.default_rng(0).normal(size=[6, *rest]).astype(np.float32)
+    singles = [run(source, **{entry.name: part})[output.name] for part in np.split(samples, 6 // old)]
+    model = edit(source, op("set_batch", value=value))
+    np.testing.assert_allclose(run(model, **{entry.name: samples})[output.name], np.concatenate(singles), atol=1e-6)
+    assert ports(model.graph.output)[output.name] == ports([output])[output.name].replace(f"[{old},", f"[{value},")
+
+
+def sizes_after(inputs, body, *values, **fields):
+    model = parse(f"({inputs}) => (float y) <int64 one = {{1}}> {{ {body} y = Constant <value_float = 1.0> () }}")
+    model = edit(model, *(op("set_batch", value=value, **fields) for value in values))
+    return " ".join(kind[kind.index("[") :] for kind in ports(model.graph.input).values())
+
+
+@pytest.mark.parametrize(
+    ("inputs", "body", "values", "expected"),
+    [
+        ("int64[batch,n] a, int64[batch] b, float[3] scales", "", [2], "[2,n] [2] [3]"),
+        ("int64[batch,n] a, int64[batch] b, float[3] scales", "s = Gather(scales, one)", [3, 5], "[5,n] [5] [3]"),
+        ("int64[1,n] a, float[1,8] style, float[1] speed", "", [4], "[4,n] [4,8] [1]"),
+        ("float[n,batch,4] a, float[2,batch] b, float[n] c", "", ["B"], "[n,B,4] [2,B] [n]"),
+        ("float[unk__1,4] a, float[unk__2,4] b, float[rows,4] c, float d", "", [2], "[2,4] [2,4] [rows,4] []"),
+        ("float[1,4] a, float[8,4] table", "", [2], "[2,4] [8,4]"),
+        ("float[4] a", "", [2], "[2]"),
+    ],
+)
+def test_only_batch_axes_change(inputs, body, values, expected):
+    assert sizes_after(inputs, body, *values) == expected
+
+
+def test_the_axes_can_be_named():
+    assert sizes_after("float[5,1] a, float[1] b", "", 3, axes={"a": -1, "b": 0}) == "[5,3] [3]"
+
+
+def test_the_same_batch_changes_nothing():
+    assert edit(MODELS["heads"], op("set_batch", value=1)) == MODELS["heads"]
+
+
+def test_a_model_that_cannot_take_another_batch_says_so():
+    source = "(float[1,3] x) => (float[3] y) <int64[1] axes = {0}> { y = Squeeze(x, axes) }"
+    with pytest.raises(PzkmError, match="Squeeze"):
+        edit(source, op("set_batch", value=2))
+    with pytest.warns(PzkmWarning, match="only with the old batch size"):
+        edit(source, op("set_batch", value="n"))
