@@ -93,7 +93,7 @@ class Report:
 
     def row(self, work: str, ours: str, peer: str, theirs: str, ratio: float, limit: float | None = None) -> None:
         verdict = "" if limit is None else f"{limit:g}{'' if ratio <= limit else ', missed'}"
-        print(f"| {work} | {ours} | {peer} | {theirs} | {ratio:#.3g} | {verdict} |", flush=True)
+        print(f"| {work} | {ours} | {peer} | {theirs} | {ratio:.{3 if ratio < 2 else 1}f} | {verdict} |", flush=True)
 
     def measure(self, *works: Work, runs: int | None = None) -> list[Measure]:
         """Run the works in turn, so that a busy moment hits them alike. Return median times and top peaks."""
@@ -124,3 +124,7 @@ class Report:
         assert ours.mebibytes and theirs.mebibytes
         cells = f"{ours.mebibytes:,.0f} MiB", peer, f"{theirs.mebibytes:,.0f} MiB"
         self.row(work, *cells, ours.mebibytes / theirs.mebibytes, limit)
+
+    def sizes(self, work: str, ours: Path, peer: str, theirs: Path, limit: float | None = None) -> None:
+        one, other = ours.stat().st_size, theirs.stat().st_size
+        self.row(work, f"{one / 1e6:.1f} MB", peer, f"{other / 1e6:.1f} MB", one / other, limit)

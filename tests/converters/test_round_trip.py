@@ -15,8 +15,6 @@ from pzkm.converters.onnx_messages import MESSAGES
 from pzkm.converters.protobuf import varint
 from pzkm.schema import records
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*names no operator set")
-
 ROUTES = [(".pzkm", ".onnx"), (".json", ".pzkm", ".onnx")]
 # The record for each ONNX message whose name, without "Proto", is not the record's.
 RECORDS = {

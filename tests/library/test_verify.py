@@ -23,7 +23,7 @@ def test_the_node_test_models_and_the_cases_are_sound(tmp_path):
         case.name: faults for case in node_cases()[::4] if (faults := found(saved(case.model, tmp_path / "m.onnx")))
     } == {}
     faulty = {path.parent.name for path in CASES.glob("*/model.onnx") if found(path)}
-    assert faulty == {"ext_bad_checksum", "ext_missing_file"}
+    assert faulty == {"ext_bad_checksum", "ext_missing_file", "extract_reads_only_needed"}
     assert "not in running order" in found(CASES / "unsorted_nodes" / "model.onnx", "note")[0]
 
 
