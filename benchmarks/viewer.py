@@ -102,7 +102,9 @@ def run(report: Report) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
         for name, limit in (("MiniLM", None), ("Kokoro", 0.25), ("Piper", 0.25)):
-            ours, stock = _ours(browser, models.pzkm(name)), _stock(browser, models.onnx(name))
+            # Netron does not serve a link into another folder, as Hugging Face's cache has.
+            copy = shutil.copyfile(models.onnx(name), report.folder / "stock.onnx")
+            ours, stock = _ours(browser, models.pzkm(name)), _stock(browser, copy)
             report.compare(f"first drawing of {name}", ours, "stock Netron, on the ONNX file", stock, limit, runs=3)
         small = _ours(browser, _shrunk(models.onnx("3GiB"), report.folder / "shrunk.pzkm"))
         large = _ours(browser, models.pzkm("3GiB"))
