@@ -39,9 +39,7 @@ def optimize(
     ] = None,
     tolerance: Annotated[
         float | None,
-        typer.Option(
-            min=0, metavar="X", help="Check to this relative error. Default: 1e-4; 2e-2 for float16."
-        ),
+        typer.Option(min=0, metavar="X", help="Check to this relative error. Default: 1e-4; 2e-2 for float16."),
     ] = None,
     compress: Annotated[bool, typer.Option("--compress", help="Compress a .pzkm file's weights.")] = False,
     external_data: Annotated[
@@ -52,9 +50,7 @@ def optimize(
     names = None if passes is None else _split(passes, "--passes")
     # A comma may be part of a file's name.
     files = [
-        f
-        for text in custom_pass or ()
-        for f in ([text] if os.path.isfile(text) else _split([text], "--custom-pass"))
+        f for text in custom_pass or () for f in ([text] if os.path.isfile(text) else _split([text], "--custom-pass"))
     ]
     shapes = _shapes(input_shape or [])
     report = pzkm.optimize(
@@ -86,9 +82,7 @@ def _shapes(texts: list[str]) -> dict[str, list[int | str]]:
         listed = listed.strip(" []()")
         sizes = [size.strip() for size in listed.split(",")] if listed else []
         if not name or not all(re.fullmatch("[0-9]{1,18}", size) or size.isidentifier() for size in sizes):
-            raise typer.BadParameter(
-                f"{quoted(text)} is not like input_ids=4,384", param_hint="--input-shape"
-            )
+            raise typer.BadParameter(f"{quoted(text)} is not like input_ids=4,384", param_hint="--input-shape")
         if name in shapes:
             raise typer.BadParameter(f"{quoted(name)} is given twice", param_hint="--input-shape")
         shapes[name] = [size if size.isidentifier() else int(size) for size in sizes]

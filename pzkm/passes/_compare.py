@@ -6,10 +6,11 @@ import zlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from onnx import AttributeProto, TensorProto, ValueInfoProto, helper
 
 from pzkm import _feeds
-from pzkm._errors import PzkmError, import_extra, quoted
+from pzkm._errors import PzkmError, import_extra, quoted, warn
 from pzkm._graph.index import Index, Node
 from pzkm._graph.operators import operator_of
 from pzkm._graph.types import shape_of
@@ -53,24 +54,34 @@ def compare(
             if mismatch:
                 raise PzkmError(f"the check failed: output {quoted(name)} {mismatch}; nothing was written")
             largest[name] = max(gap, largest.get(name, 0.0))
+    if blank := _blank_outputs(trials):
+        warn(f"output {quoted(blank[0])} held no finite number, so its check says little; give other --inputs")
     return largest
 
 
-def _expected(
-    before: Document, after: Document, inputs: Mapping[str, Any] | None
-) -> list[tuple[Values, Values]]:
+def _blank_outputs(trials: list[tuple[Values, Values]]) -> list[str]:
+    """Return the outputs that were NaN, infinite or empty in every trial."""
+
+    def is_blank(value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).any()
+
+    return [name for name in trials[0][1] if all(is_blank(outputs[name]) for _, outputs in trials)]
+
+
+def _expected(before: Document, after: Document, inputs: Mapping[str, Any] | None) -> list[tuple[Values, Values]]:
     """Return inputs with the original's outputs. Its session ends here, to leave memory for the next."""
     session = _session(before, "the original model, so there is nothing to check against")
     if inputs is not None:
         feeds = _feeds.checked(inputs, session.get_inputs(), session.get_overridable_initializers())
         return [(feeds, _run(session, feeds, "the original model on the given inputs"))]
-    trials, refusals = [], []
+    trials: list[tuple[Values, Values]] = []
+    refusals = []
     for feeds in samples(list(_inputs(before, after, {port.name for port in session.get_inputs()}))):
         try:
             trials.append((feeds, _run(session, feeds, "the original model on made-up inputs")))
         except PzkmError as error:
             refusals.append(error)
-        if len(trials) == _TRIALS:
+        if len(trials) >= _TRIALS and not _blank_outputs(trials):
             break
     if not trials:
         raise PzkmError(f"{refusals[0]}\nGive inputs that it accepts with --inputs.")

@@ -99,9 +99,7 @@ def _unload_weights(doc: Document, model: ModelProto, references: _References) -
             _check_size(tensor, len(data))
             if old is not None and _holds(doc, old, data):
                 tensor.ClearField("raw_data")
-                tensor.MergeFrom(
-                    TensorProto(data_location=old.data_location, external_data=old.external_data)
-                )
+                tensor.MergeFrom(TensorProto(data_location=old.data_location, external_data=old.external_data))
             elif len(data) >= SMALL:
                 tensor.ClearField("raw_data")
                 spilled = doc.reference(doc.tensor("", np.frombuffer(data, np.uint8)))
@@ -116,9 +114,7 @@ def _unload_weights(doc: Document, model: ModelProto, references: _References) -
 
 
 def _check_size(tensor: TensorProto, size: int) -> None:
-    arrays.check_size(
-        elements.BY_ONNX.get(tensor.data_type), tensor.dims, size, f"tensor {quoted(tensor.name)}"
-    )
+    arrays.check_size(elements.BY_ONNX.get(tensor.data_type), tensor.dims, size, f"tensor {quoted(tensor.name)}")
 
 
 def _holds(doc: Document, reference: TensorProto, data: bytes) -> bool:

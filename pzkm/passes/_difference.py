@@ -9,6 +9,8 @@ import numpy as np
 
 from pzkm._format.arrays import Array
 
+_MASK = 1e4  # the least that models subtract to mask a score
+
 
 class Difference(NamedTuple):
     #: The largest absolute difference; infinite where the results cannot be subtracted.
@@ -35,9 +37,7 @@ def difference(before: Any, after: Any, tolerance: float) -> Difference:
 
 def _of_arrays(before: Array, after: Array, tolerance: float) -> Difference:
     if (before.dtype, before.shape) != (after.dtype, after.shape):
-        return Difference(
-            math.inf, f"is {after.dtype}{list(after.shape)}, but was {before.dtype}{list(before.shape)}"
-        )
+        return Difference(math.inf, f"is {after.dtype}{list(after.shape)}, but was {before.dtype}{list(before.shape)}")
     unequal = np.asarray((before != after) & ((before == before) | (after == after)))  # NaN equals NaN
     if not unequal.any():
         return Difference(0.0)
@@ -62,7 +62,7 @@ def _of_arrays(before: Array, after: Array, tolerance: float) -> Difference:
 
 def _typical(values: Array) -> float:
     """Return the size against which an error near zero counts. The huge values of a mask do not set it."""
-    sizes = np.abs(values[np.isfinite(values)])
+    sizes = np.abs(values[np.abs(values) < _MASK])
     if not sizes.size:
-        return 0.0
+        return 1.0
     return max(min(float(sizes.max()), 1.0), float(np.quantile(sizes, 0.25)), 1e-3)

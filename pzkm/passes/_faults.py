@@ -4,14 +4,12 @@ from __future__ import annotations
 
 from collections import Counter
 
-from onnx import checker
-
-from pzkm._errors import printable, quoted
+from pzkm._errors import quoted
 from pzkm._graph.check import Problem, new_problems, problems
 from pzkm._graph.index import Index
-from pzkm._graph.infer import ONNX_ERRORS
 from pzkm._graph.operators import operator_of
 from pzkm._graph.rewire import remove_where
+from pzkm._graph.standard import _checker_error
 from pzkm.converters.document import Document
 from pzkm.passes._measure import bodies
 
@@ -20,6 +18,15 @@ def new_faults(before: Document, after: Document) -> list[Problem]:
     """Return what is wrong with `after` and was not with `before`, which is examined only if need be."""
     found = problems(after)
     return found and new_problems(problems(before), found)
+
+
+def are_old_faults_renamed(before: Document, after: Document) -> bool:
+    """Whether `after` has no more faults of any sort. A rewrite may change the names that they were known by."""
+
+    def sorts(doc: Document) -> Counter[tuple[object, ...]]:
+        return Counter((each.kind, each.signature, each.node and each.node.proto.op_type) for each in problems(doc))
+
+    return sorts(after) <= sorts(before)
 
 
 def summed_up(faults: list[Problem]) -> str | None:
@@ -47,11 +54,8 @@ def _repeated_node_name(doc: Document) -> str | None:
 
 
 def _checker_objection(doc: Document) -> str | None:
-    try:
-        checker.check_model(doc.proto)
-    except ONNX_ERRORS as error:
-        return f"ONNX's checker says: {printable(' '.join(str(error).split())[:300])}"
-    return None
+    error = _checker_error(doc)
+    return error and f"ONNX's checker says: {error}"
 
 
 def forget_inherited_shapes(before: Document, after: Document) -> bool:

@@ -103,13 +103,9 @@ def installed_step(entry: EntryPoint) -> Step | Group:
         target = entry.load()
     if isinstance(target, ModuleType):
         inside = {
-            name: cls
-            for name, cls in REGISTERED.items()
-            if f"{cls.__module__}.".startswith(f"{target.__name__}.")
+            name: cls for name, cls in REGISTERED.items() if f"{cls.__module__}.".startswith(f"{target.__name__}.")
         }
-        chosen = (
-            [(entry.name, inside[entry.name])] if entry.name in inside else _passes_of(target, inside, place)
-        )
+        chosen = [(entry.name, inside[entry.name])] if entry.name in inside else _passes_of(target, inside, place)
     elif inspect.isclass(target) or isinstance(target, Pass):
         chosen = [(entry.name, target)]
     else:

@@ -53,8 +53,6 @@ def model_bytes(doc: Document) -> int:
         tensors = [tensor for node in body.node if node.attribute for tensor in _attribute_tensors(node)]
         if isinstance(body, GraphProto):
             tensors += body.initializer
-            tensors += (
-                part for sparse in body.sparse_initializer for part in (sparse.values, sparse.indices)
-            )
+            tensors += (part for sparse in body.sparse_initializer for part in (sparse.values, sparse.indices))
         total += sum(_referred(doc, tensor) for tensor in tensors)
     return total

@@ -59,9 +59,7 @@ def optimize(
         with about(src):
             differences = compare(before, after, arrays, tolerance) if check else None
         after.save(dst, compress=compress, external_data=external_data)
-        nodes = (
-            (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
-        )
+        nodes = (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
         sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2
     return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds), differences)
 

@@ -12,7 +12,7 @@ from pzkm.passes import _catalog
 from pzkm.passes._blame import failure
 from pzkm.passes._builtin.shapes import InputShapes, fix_input_shapes
 from pzkm.passes._custom import custom_step
-from pzkm.passes._faults import forget_inherited_shapes, new_faults, new_objection, summed_up
+from pzkm.passes._faults import are_old_faults_renamed, forget_inherited_shapes, new_faults, new_objection, summed_up
 from pzkm.passes._loading import load_file, name_of
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport
@@ -84,7 +84,9 @@ def _checked(before: Document, step: Step) -> Outcome:
     # A pass that changes a shape cannot be expected to update what was inferred from it.
     if faults and forget_inherited_shapes(before, doc):
         faults = new_faults(before, doc)
-    if faults and step.run_sparing and all(fault.kind == "shape" for fault in faults):
+    if faults and step.run_sparing and are_old_faults_renamed(before, doc):
+        faults = []
+    if faults and step.run_sparing and all(fault.kind == "shape" or fault.signature == "inference" for fault in faults):
         # A clash in a branch that never runs, or among empty tensors, is harmless while sizes are hidden.
         # Once they are plain to see, runtimes refuse to load the model.
         warn(f"part of the model is left as it is, since simplifying it shows that {summed_up(faults)}")

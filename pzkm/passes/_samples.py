@@ -85,4 +85,6 @@ class _Maker:
             return whole.astype(dtype)
         # Away from zero, since an input that is divided by may decide the size of a tensor.
         values = random.uniform(0.25, 1.5, sizes)
-        return np.asarray(values * random.choice([-1, 1], sizes) if recipe.negative_floats else values, dtype)
+        if recipe.negative_floats:
+            values *= random.choice([-1, 1], sizes) if np.size(values) > 1 else -1
+        return np.asarray(values, dtype)

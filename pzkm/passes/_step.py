@@ -40,9 +40,7 @@ def duplicate(doc: Document) -> Document:
     return doc.with_proto(copy.deepcopy(doc.proto))
 
 
-def simple_step(
-    name: str, description: str, change: Callable[[Document], Document], place: str | None = None
-) -> Step:
+def simple_step(name: str, description: str, change: Callable[[Document], Document], place: str | None = None) -> Step:
     """Return a step that calls `change`, and measures the model before and after."""
 
     def run(doc: Document) -> Outcome:

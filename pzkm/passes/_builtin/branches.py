@@ -49,6 +49,4 @@ def _hoist(work: Sweep, branch: Scope, scope: Scope) -> None:
     branch.nodes = []
 
 
-INLINE_CONSTANT_IFS = Rewrite(
-    "Replace an If whose condition is known by the branch it takes.", _inline, {"If"}
-)
+INLINE_CONSTANT_IFS = Rewrite("Replace an If whose condition is known by the branch it takes.", _inline, {"If"})

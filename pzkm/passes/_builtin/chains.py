@@ -72,9 +72,7 @@ def _merge_reshapes(work: Sweep, node: Node) -> None:
     before, between, after = (work.facts[value].dims for value in (source, inner.outputs[0], node.outputs[0]))
     ops = {inner.proto.op_type, node.proto.op_type}
     first, second = (work.facts.integers(member, 1, "axes") for member in (inner, node))
-    if (before is not None and before == after) or (
-        ops == {"Squeeze", "Unsqueeze"} and first and first == second
-    ):
+    if (before is not None and before == after) or (ops == {"Squeeze", "Unsqueeze"} and first and first == second):
         work.bypass(node, source)
     elif ops in ({"Squeeze"}, {"Unsqueeze"}) and first and second:
         op = node.proto.op_type
@@ -173,7 +171,5 @@ def _merge_slices(work: Sweep, node: Node) -> None:
 
 
 MERGE_TRANSPOSES = Rewrite("Merge a run of Transposes into one, or none.", _merge_transposes, {"Transpose"})
-MERGE_RESHAPES = Rewrite(
-    "Merge a run of Reshape, Flatten, Squeeze and Unsqueeze.", _merge_reshapes, _RESHAPING
-)
+MERGE_RESHAPES = Rewrite("Merge a run of Reshape, Flatten, Squeeze and Unsqueeze.", _merge_reshapes, _RESHAPING)
 MERGE_SLICES = Rewrite("Merge a run of Slices into one.", _merge_slices, {"Slice"})

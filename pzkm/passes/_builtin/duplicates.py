@@ -80,9 +80,11 @@ def _merge_items(work: Sweep, node: Node) -> None:
 
 def _merge_weights(work: Sweep, node: Node) -> None:
     for value in node.inputs:
-        if value is None or value.initializer is None or value in work.gone or value in work.known:
+        if value is None or value.initializer is None or value in work.gone:
             continue
-        work.known[value] = True
+        if work.known.get(value) is value.scope:  # examined, and not moved since
+            continue
+        work.known[value] = value.scope
         if work.constant(value) is None or work.is_kept(value):
             continue
         twin = _first_equal(work, value)
@@ -110,7 +112,7 @@ def _first_equal(work: Sweep, value: Value) -> Value:
     key: Hashable = ("weight", place, tensor.data_type, tuple(tensor.dims), notes)
     for examine in (_head, _digest):
         other = work.known.get(key)
-        if other is None or other in work.gone:
+        if other is None or other is value or other in work.gone:
             break
         if isinstance(other, Value):
             work.known[key, examine(work.doc, _tensor(other))] = other

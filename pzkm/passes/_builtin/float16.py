@@ -21,6 +21,7 @@ from pzkm.passes._engine.sweep import Rewrite, Sweep
 FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
 _SMALLEST = 2.0**-14  # below it, float16 loses digits and then flushes to zero
 _LARGEST = 2.0**15  # above it, adding two values overflows
+_LARGEST_FACTOR = 2.0**8
 _WEIGHT_ITEMS = 256
 
 
@@ -36,9 +37,7 @@ class Range(IntEnum):
     HUGE = 3
 
 
-_BOUNDED = frozenset(
-    {"Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan", "Sign"}
-)
+_BOUNDED = frozenset({"Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan", "Sign"})
 _NORMALISING = frozenset(
     {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
     | {"BatchNormalization", "LpNormalization", "MeanVarianceNormalization"}
@@ -67,7 +66,8 @@ class _Conversion:
         self._halves: dict[tuple[Value, Scope], Value] = {}
 
     def convert(self, scope: Scope) -> None:
-        work, nodes = self._work, []
+        work = self._work
+        nodes: list[Node] = []
         for node in scope.nodes:
             if node in work.gone:
                 continue
@@ -119,6 +119,8 @@ class _Conversion:
             return self._tensor_range(constant)
         if op in _GROWING or (op == "Mul" and node.inputs[0] is node.inputs[-1]):
             return Range.DELICATE
+        if op in ("Mul", "Div") and self._magnifies(node):
+            return Range.HUGE
         if op in ("Cast", "CastLike"):
             source = self._work.facts[node.inputs[0]].element
             narrow = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, FLOAT16, FLOAT)
@@ -129,11 +131,19 @@ class _Conversion:
                 found = max(found, self._tensor_range(entry.t))
             elif entry.type == AttributeProto.FLOAT and entry.name != "seed" and math.isfinite(entry.f):
                 # A Clip's bound is no value of the output, and `stash_type` keeps an epsilon in float32.
-                exempt = (
-                    abs(entry.f) > 1 if op == "Clip" else op in ("LayerNormalization", "RMSNormalization")
-                )
+                exempt = abs(entry.f) > 1 if op == "Clip" else op in ("LayerNormalization", "RMSNormalization")
                 found = found if exempt else max(found, _magnitude(abs(entry.f), abs(entry.f)))
         return found
+
+    def _magnifies(self, node: Node) -> bool:
+        """Whether a Mul or Div scales by a constant that fits itself, but makes modest values overflow."""
+        is_div = node.proto.op_type == "Div"
+        for value in node.inputs[is_div:]:
+            if self._work.facts[value].element == FLOAT and (array := self._work.array(value, 64)) is not None:
+                sizes = np.abs(array)
+                if (sizes < 1 / _LARGEST_FACTOR if is_div else sizes > _LARGEST_FACTOR).any():
+                    return True
+        return False
 
     def _result(self, node: Node, worst: Range) -> Range:
         op = self._work.op(node)
@@ -180,6 +190,8 @@ class _Conversion:
         outputs = slots(node.outputs, list(map(operator.output, range(len(node.outputs)))))
         if op in _NORMALISING and (len(node.writes) > 1 or attribute(node, "training_mode")):
             return None
+        if len(outputs) < sum(work.facts[value].element == FLOAT for value in node.outputs):
+            return None  # the type of the other outputs might follow that of the data, or not
         if any(value in work.protection.values for value in node.reads):
             return None
         return (inputs, outputs) if work.facts[node.inputs[op == "Where"]].element == FLOAT else None
@@ -189,14 +201,11 @@ class _Conversion:
         assert value is not None
         work = self._work
         for outer in scope.outward():
-            if half := self._halves.get((value, outer)):
-                if half not in work.gone:
-                    return half
+            if (half := self._halves.get((value, outer))) and half not in work.gone:
+                return half
         name = f"{value.name}_float16"
         if (tensor := work.constant(value)) is not None:
-            array = np.concatenate(
-                [np.empty(0, np.float16), *(a.astype(np.float16) for a in work.doc.arrays(tensor))]
-            )
+            array = np.concatenate([np.empty(0, np.float16), *(a.astype(np.float16) for a in work.doc.arrays(tensor))])
             scope = value.scope
             half = work.new_constant(scope, name, array.reshape(tensor.dims), like=value)
         else:
@@ -213,22 +222,26 @@ class _Conversion:
         node.outputs[slot], half.producer = half, node
         self._work.new_node(node.scope, "Cast", [half], value, to=FLOAT)
 
+    def _is_stored_halved(self, value: Value) -> bool:
+        """Whether a weight that float32 operators still read is better stored as float16, and cast back."""
+        work = self._work
+        tensor = work.constant(value)
+        if tensor is None or tensor.data_type != FLOAT or math.prod(tensor.dims) < _WEIGHT_ITEMS:
+            return False
+        if value in work.gone or work.is_kept(value) or value.producer is not None or self._range(value):
+            return False
+        return (value, value.scope) in self._halves or any(work.op(n) in _MIXING for n in work.readers[value])
+
     def finish(self) -> None:
         """Store no weight in both types, and give converted tensors the names that have become free."""
         work = self._work
         for scope in work.scopes():
             for value in list(scope.values.values()):
-                tensor = work.constant(value)
-                if tensor is None or tensor.data_type != FLOAT or value in work.gone or self._range(value):
-                    continue
-                mixed = any(work.op(reader) in _MIXING for reader in work.readers[value])
-                large = math.prod(tensor.dims) >= _WEIGHT_ITEMS
-                if large and value.producer is None and not work.is_kept(value) and not value.is_input:
-                    if mixed or (value, scope) in self._halves:
-                        wide = work.new_value(scope, f"{value.name}_float32")
-                        work.new_node(scope, "Cast", [self._half(value, scope)], wide, to=FLOAT)
-                        work.redirect(value, wide)
-                        work.collect([value])
+                if self._is_stored_halved(value):
+                    wide = work.new_value(scope, f"{value.name}_float32")
+                    work.new_node(scope, "Cast", [self._half(value, scope)], wide, to=FLOAT)
+                    work.redirect(value, wide)
+                    work.collect([value])
             scope.nodes[:0] = work.inserted
             work.inserted.clear()
         for (value, scope), half in self._halves.items():

@@ -39,11 +39,10 @@ _PLAIN_ELEMENTS = _HALVES | {
     elements.BY_NAME[name].onnx
     for name in ("bool", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
 }
+_EXACT = KEEP_ORDER | {"Transpose", "Concat", "Slice", "Split", "Gather"}
 # The output of these has no size before they have run, but at most a few times that of their input.
 _SIZED_BY_VALUES = frozenset({"NonZero", "Compress"})
-_NAN_DEPENDENT = frozenset(
-    {"ArgMax", "ArgMin", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign"}
-)
+_NAN_DEPENDENT = frozenset({"ArgMax", "ArgMin", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign"})
 
 
 def _fold(work: Sweep, node: Node) -> None:
@@ -137,8 +136,7 @@ def _evaluate(work: Sweep, node: Node, facts: list[Fact]) -> list[Array] | None:
     inputs = [work.array(value) for value in node.inputs]
     if op in _NAN_DEPENDENT and any(array is not None and (array != array).any() for array in inputs):
         return None
-    # Runtimes calculate with 16-bit floats in float32, and round once.
-    widen = given[0].element in _HALVES and op not in ("Transpose", "Reshape", "Concat", "Slice", "Gather")
+    widen = given[0].element in _HALVES and op not in _EXACT
     if widen:
         half = _dtype(given[0])
         inputs = [a.astype(np.float32) if a is not None and a.dtype == half else a for a in inputs]
@@ -148,8 +146,11 @@ def _evaluate(work: Sweep, node: Node, facts: list[Fact]) -> list[Array] | None:
     for place, (array, fact) in enumerate(zip(arrays, facts, strict=True)):
         if widen and fact.element in _HALVES:
             with np.errstate(over="ignore"):
-                arrays[place] = array = array.astype(_dtype(fact))
-        if array.dtype != _dtype(fact) or numbers(fact.dims) not in (None, array.shape):
+                arrays[place] = array.astype(_dtype(fact))
+            # A runtime may keep a whole chain of 16-bit operators in float32, so rounding here could lose more.
+            if not np.array_equal(arrays[place].astype(array.dtype), array):
+                return None
+        if arrays[place].dtype != _dtype(fact) or numbers(fact.dims) not in (None, array.shape):
             return None
     return arrays if size is not None or work.affords(sum(a.nbytes for a in arrays), node) else None
 
@@ -170,9 +171,7 @@ def _is_portable(work: Sweep, node: Node, given: list[Fact]) -> bool:
         return is_float or given[1].element == first.element
     if op == "Pad":
         pads = work.facts.integers(node, 1, "pads")
-        return (
-            pads is not None and min(pads, default=0) >= 0 and attribute(node, "mode") in (None, b"constant")
-        )
+        return pads is not None and min(pads, default=0) >= 0 and attribute(node, "mode") in (None, b"constant")
     if op == "NonZero":
         return rank > 0
     return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
+from pzkm._format.blobs import SMALL
 from pzkm._graph.index import Node, Value
 from pzkm.passes._engine.facts import numbers
 from pzkm.passes._engine.nodes import attribute, operand
@@ -20,7 +21,6 @@ _NEUTRAL = {
     "And": (1, (1, 0)),
     "Or": (0, (1, 0)),
 }
-_MOST_OPERAND_BYTES = 1023  # larger ones are weights, and stay unread
 
 
 def _keeps_shape(work: Sweep, node: Node, value: Value | None) -> bool:
@@ -40,11 +40,7 @@ def _casts_nothing(work: Sweep, node: Node) -> bool:
 
 def _transposes_nothing(work: Sweep, node: Node) -> bool:
     order, dims = attribute(node, "perm"), work.facts[node.inputs[0]].dims
-    return (
-        dims is not None and len(dims) < 2
-        if order is None
-        else len(order) > 0 and order == list(range(len(order)))
-    )
+    return dims is not None and len(dims) < 2 if order is None else len(order) > 0 and order == list(range(len(order)))
 
 
 def _slices_nothing(work: Sweep, node: Node) -> bool:
@@ -81,8 +77,13 @@ _PASSES_THROUGH: dict[str, Callable[[Sweep, Node], bool]] = {
 
 def _uniform(work: Sweep, value: Value | None) -> object:
     """Return the one value that a small constant is filled with, or `None`."""
-    array = work.array(value, _MOST_OPERAND_BYTES)
-    return None if array is None or array.size == 0 or (array != array.flat[0]).any() else array.flat[0]
+    if work.constant(value) is None:
+        return None
+    key = ("uniform", value)
+    if key not in work.known:
+        array = work.array(value, SMALL - 1)  # larger ones are weights, and stay unread
+        work.known[key] = None if array is None or not array.size or (array != array.flat[0]).any() else array.flat[0]
+    return work.known[key]
 
 
 def _not_stretched(work: Sweep, node: Node, value: Value | None) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 
 from onnx import TypeProto, ValueInfoProto
@@ -28,7 +28,7 @@ def _record(work: Sweep, inputs_changed: bool = False) -> None:
     for scope in work.scopes():
         for value in scope.values.values():
             fact = work.facts[value]
-            if value in work.gone or not (fact.element or fact.container):
+            if value in work.gone or value in work.protection.spared or not (fact.element or fact.container):
                 continue
             if value.is_input:
                 # An output that passes an input through has a declaration of its own.
@@ -92,9 +92,7 @@ def fix_input_shapes(doc: Document, shapes: InputShapes) -> Document:
             raise PzkmError(f"the model has no input {quoted(name)}{hint}")
         kind, shape = inputs[name].type, _checked(name, sizes)
         old = shape_of(kind)
-        wanted = (
-            f"input {quoted(name)} is {describe(kind)}, so its shape cannot be [{','.join(map(str, shape))}]"
-        )
+        wanted = f"input {quoted(name)} is {describe(kind)}, so its shape cannot be [{','.join(map(str, shape))}]"
         if not kind.HasField("tensor_type") or (old is not None and len(old) != len(shape)):
             raise PzkmError(wanted)
         for before, after in zip(old or (), shape, strict=False):
@@ -103,9 +101,7 @@ def fix_input_shapes(doc: Document, shapes: InputShapes) -> Document:
             if isinstance(before, str) and after is not None and before.strip("?") and before != "None":
                 bound.setdefault(before, set()).add(after)
         if name in defaults and list(defaults[name].dims) != shape:
-            raise PzkmError(
-                f"input {quoted(name)} has a default of another shape, {list(defaults[name].dims)}"
-            )
+            raise PzkmError(f"input {quoted(name)} has a default of another shape, {list(defaults[name].dims)}")
         set_shape(kind, shape)
     agreed = {symbol: sizes.pop() for symbol, sizes in bound.items() if len(sizes) == 1}
     for name, info in inputs.items():
@@ -122,10 +118,8 @@ def _checked(name: str, sizes: Sequence[int | str]) -> Shape:
             return size.isidentifier()
         return isinstance(size, numbers.Integral) and not isinstance(size, bool) and 0 <= int(size) < 2**63
 
-    if isinstance(sizes, str | int) or not all(map(valid, sizes)):
-        raise PzkmError(
-            f"the shape for {quoted(name)} must be a list of sizes, each a number from 0 or a name"
-        )
+    if isinstance(sizes, str) or not isinstance(sizes, Iterable) or not all(map(valid, sizes)):
+        raise PzkmError(f"the shape for {quoted(name)} must be a list of sizes, each a number from 0 or a name")
     return [size if isinstance(size, str) else int(size) for size in sizes]
 
 

@@ -75,9 +75,7 @@ class Analysis:
         owner = value.scope.owner
         if value.is_input and owner is not None:
             # What a Loop carries may change its shape on the way, and even its rank.
-            return self._unnamed(
-                _rank_only(declared) if owner.is_op("Scan") else declared._replace(dims=None)
-            )
+            return self._unnamed(_rank_only(declared) if owner.is_op("Scan") else declared._replace(dims=None))
         fact = self._unnamed(declared)
         if owner is None:
             for symbol, name in zip(fact.dims or (), declared.dims or (), strict=True):
@@ -103,6 +101,7 @@ class Analysis:
             return
         self._visits[node] = state
         if self._work.op(node) == "Constant" and self._work.constant(node.outputs[0]) is not None:
+            self.forget(node.writes[0])
             return
         for value, fact in zip(node.outputs, self._outputs(node, inputs), strict=False):
             if value is not None and value.definitions == 1:
@@ -113,10 +112,13 @@ class Analysis:
             return self._control_flow(node)
         if self._work.index.callee(node) or operator_of(node) is None:
             return [self._unnamed(self._stated(node, value)) for value in node.outputs]
+        if node in self._work.protection.malformed:
+            return []
         facts = self._infer(node, inputs)
-        if op := self._work.op(node):
-            facts = refine(op, node, inputs, facts, self.symbols, self._work)
+        if not node.domain:
+            facts = refine(node.proto.op_type, node, inputs, facts, self.symbols, self._work)
         facts = [self._named(fact) for fact in facts]
+        op = self._work.op(node)
         return self._tracker.follow(op, node, inputs, facts) if op else facts
 
     def _named(self, fact: Fact) -> Fact:
@@ -156,8 +158,7 @@ class Analysis:
             return size if isinstance(size, int) else aliases.setdefault(size, f"a{len(aliases)}")
 
         asked = [
-            Fact(fact.element, fact.dims and tuple(map(alias, fact.dims)), None, fact.container)
-            for fact in inputs
+            Fact(fact.element, fact.dims and tuple(map(alias, fact.dims)), None, fact.container) for fact in inputs
         ]
         data = self._shape_data(node, inputs)
         key = (self._work.signature(node), *asked, *data)

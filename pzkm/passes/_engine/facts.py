@@ -103,9 +103,7 @@ class Symbols:
 
     def broadcast(self, shapes: Sequence[Terms]) -> Terms:
         rank = max(map(len, shapes))
-        return tuple(
-            self._widest([dims[axis] for dims in shapes if len(dims) >= -axis]) for axis in range(-rank, 0)
-        )
+        return tuple(self._widest([dims[axis] for dims in shapes if len(dims) >= -axis]) for axis in range(-rank, 0))
 
     def _widest(self, sizes: list[Term]) -> Term:
         symbols = set()

@@ -99,9 +99,7 @@ class ItemTracker:
         return tuple(self._calculate(op, a, b, output.element) for a, b in rows)
 
     def _cast(self, term: Term, element: int) -> Term:
-        fits = (
-            _fits(term, element) if isinstance(term, int) else element == TensorProto.INT64 or is_size(term)
-        )
+        fits = _fits(term, element) if isinstance(term, int) else element == TensorProto.INT64 or is_size(term)
         return term if fits else self._symbols.derived("Cast", term, size=False)
 
     def _choose(self, condition: Term, yes: Term, no: Term) -> Term:

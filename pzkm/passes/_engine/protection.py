@@ -19,8 +19,12 @@ class Protection:
         """The tensors named in `spared` are protected too, with all that they are computed from."""
         #: Neither folded nor replaced. They still go once nothing reads or holds them.
         self.values: set[Value] = set()
+        #: Those of `values` about which nothing new may be declared either.
+        self.spared: set[Value] = set()
         #: Neither rewritten nor looked through.
         self.nodes: set[Node] = set()
+        #: Those of `nodes` that are not what ONNX means by their operator's name.
+        self.malformed: set[Node] = set()
         #: How many annotations, training steps or faults keep each value from being removed.
         self.holds: Counter[Value] = Counter()
         self._annotations: dict[Value, list[tuple[TensorAnnotation, list[Value]]]] = {}
@@ -42,11 +46,10 @@ class Protection:
                 if node.proto.device_configurations:
                     self.values.update(node.reads, node.writes)
                 if not node.domain and (index.callee(node) or _is_malformed(node)):
-                    self.nodes.add(node)
+                    self.malformed.add(node)
+        self.nodes |= self.malformed
         if spared:
-            self._spare(
-                [value for scope in scopes for value in scope.values.values() if value.name in spared]
-            )
+            self._spare([value for scope in scopes for value in scope.values.values() if value.name in spared])
         for scope in scopes if self.values else ():
             self.nodes.update(node for node in scope.nodes if not self.values.isdisjoint(node.outputs))
 
@@ -56,9 +59,10 @@ class Protection:
 
     def _spare(self, values: list[Value]) -> None:
         nodes, met = upstream(values)
-        self.values.update(met)
+        self.spared.update(met)
         for scope in (scope for node in nodes for inner in node.subgraphs for scope in inner.inward()):
-            self.values.update(scope.values.values())
+            self.spared.update(scope.values.values())
+        self.values |= self.spared
 
     def _annotate(self, scope: Scope) -> None:
         for annotation in scope.graph.quantization_annotation if scope.graph else ():

@@ -26,8 +26,7 @@ def refine(
         return outputs
     if (trusted := _trusted_axes(op, node, inputs, work)) is not None:
         return [
-            fact._replace(dims=fact.dims and fact.dims[:trusted] + ("",) * len(fact.dims[trusted:]))
-            for fact in outputs
+            fact._replace(dims=fact.dims and fact.dims[:trusted] + ("",) * len(fact.dims[trusted:])) for fact in outputs
         ]
     fact = outputs[0]
     if fact.dims is not None and "" not in fact.dims:
@@ -47,6 +46,8 @@ def _trusted_axes(op: str, node: Node, inputs: list[Fact], work: Workspace) -> i
         return 2
     if op == "ConvTranspose" and _pads_itself(node):
         return 2
+    if op == "NonZero" and not inputs[0].dims:  # a scalar gives no row by the specification, one in practice
+        return 0
     if op == "STFT":
         return 1
     if op == "MaxUnpool":
@@ -64,11 +65,7 @@ def _trusted_axes(op: str, node: Node, inputs: list[Fact], work: Workspace) -> i
         scales = work.array(node.inputs[-1] if len(node.inputs) < 3 else node.inputs[2], 64)
         cropped = attribute(node, "coordinate_transformation_mode") == b"tf_crop_and_resize"
         return None if scales is not None and (scales * 16 % 1 == 0).all() and not cropped else 0
-    return (
-        0
-        if op == "Resize" and attribute(node, "keep_aspect_ratio_policy", b"stretch") != b"stretch"
-        else None
-    )
+    return 0 if op == "Resize" and attribute(node, "keep_aspect_ratio_policy", b"stretch") != b"stretch" else None
 
 
 def _pads_itself(node: Node) -> bool:

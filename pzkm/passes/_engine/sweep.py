@@ -50,9 +50,7 @@ class Rewrite:
     needs_facts: bool = True
 
 
-def run_rewrites(
-    doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str] = ()
-) -> list[PassReport]:
+def run_rewrites(doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str] = ()) -> list[PassReport]:
     """Apply `rewrites` to `doc` in place, together, to a fixed point. Returns each one's share.
 
     The tensors named in `spared`, and all that they are computed from, stay as they are.

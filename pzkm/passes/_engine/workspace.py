@@ -44,11 +44,11 @@ class Workspace:
         sort_nodes(index, scopes)
         self.name_counts = Counter(name for scope in scopes for name in scope.values)
         self.node_name_counts = Counter(node.proto.name for scope in scopes for node in scope.nodes)
-        #: Replaces `Value.consumers`, from which a node cannot be removed in constant time.
-        self.readers: dict[Value, dict[Node, None]] = defaultdict(dict)
+        #: Who reads each value, and at which inputs. A node cannot leave `Value.consumers` in constant time.
+        self.readers: dict[Value, dict[Node, list[int]]] = defaultdict(dict)
         for scope in scopes:
-            for value in scope.values.values():
-                self.readers[value] = dict.fromkeys(value.consumers)
+            for node in scope.nodes:
+                self._connect(node)
         self.gone: set[Node | Value] = set()
         #: Nodes that take the place before the one being visited; the sweep collects them.
         self.inserted: list[Node] = []
@@ -187,9 +187,7 @@ class Workspace:
             info.CopyFrom(old)
             value.infos = (info,)
 
-    def new_node(
-        self, scope: Scope, op: str, inputs: Sequence[Value], output: Value, /, **attributes: Any
-    ) -> Node:
+    def new_node(self, scope: Scope, op: str, inputs: Sequence[Value], output: Value, /, **attributes: Any) -> Node:
         """Return a node that computes `output`, and add it to `inserted`."""
         proto = helper.make_node(op, [value.name for value in inputs], [output.name], **attributes)
         node = output.producer = Node(proto, scope, 0)
@@ -205,10 +203,14 @@ class Workspace:
         old, node.inputs = node.inputs, list(inputs)
         for value in filter(None, old):
             self.readers[value].pop(node, None)
-        for value in filter(None, inputs):
-            self.readers[value][node] = None
+        self._connect(node)
         self.changes += 1
         self.collect(filter(None, old))
+
+    def _connect(self, node: Node) -> None:
+        for slot, value in enumerate(node.inputs):
+            if value is not None:
+                self.readers[value].setdefault(node, []).append(slot)
 
     def set_attributes(self, node: Node, **attributes: Any) -> None:
         """Set attributes of the node; `None` removes one."""
@@ -235,9 +237,10 @@ class Workspace:
 
     def redirect(self, old: Value, new: Value) -> None:
         """Make the readers of `old` read `new`, which must be equal and defined before them."""
-        for node in self.readers.pop(old, ()):
-            node.inputs = [new if value is old else value for value in node.inputs]
-            self.readers[new][node] = None
+        for node, slots in self.readers.pop(old, {}).items():
+            for slot in slots:
+                node.inputs[slot] = new
+            self.readers[new].setdefault(node, []).extend(slots)
             self.changes += 1
 
     def bypass(self, node: Node, equal: Value) -> None:

@@ -1,0 +1,62 @@
+"""Running passes on small models written in ONNX's text syntax, and checking that their outputs stay."""
+
+import numpy as np
+import onnx
+from onnx import numpy_helper
+from random_graphs import session
+
+from pzkm.converters.document import Document, all_tensors
+from pzkm.passes._measure import bodies
+from pzkm.passes._pipeline import run_passes
+from pzkm.passes._samples import samples
+
+
+def parse(text, opset=21, ir=10, **weights):
+    """Return the model `g<text>`. A weight given as a shape is filled with random positive floats."""
+    model = onnx.parser.parse_model(f'<ir_version: {ir}, opset_import: ["": {opset}, "my": 1]> g {text}')
+    random = np.random.default_rng(0)
+    for name, value in weights.items():
+        array = random.uniform(0.5, 1.5, value).astype(np.float32) if isinstance(value, tuple) else np.asarray(value)
+        model.graph.initializer.append(numpy_helper.from_array(array, name))
+    return model
+
+
+def rewritten(model, *names):
+    """Return the model after the passes (by default, the default pipeline), with its weights."""
+    with Document.from_proto(model) as doc:
+        result = run_passes(doc, names or ["default"])
+        for tensor in all_tensors(result.proto):
+            result.materialize(tensor)
+    return result.proto
+
+
+def operators(model):
+    """Return the operators other than Constant, those of subgraphs and functions last."""
+    return " ".join(node.op_type for body in bodies(model) for node in body.node if node.op_type != "Constant")
+
+
+def assert_same_outputs(before, after, feeds=None, tolerance=1e-5):
+    """Run both models on each set of `feeds`, or on all the made-up inputs that `before` accepts."""
+    one, other = session(before), session(after)
+    assert [port.name for port in one.get_inputs()] == [port.name for port in other.get_inputs()]
+    assert [port.name for port in one.get_outputs()] == [port.name for port in other.get_outputs()]
+    required = {port.name for port in one.get_inputs()}
+    compared = 0
+    for feed in feeds or samples([info for info in before.graph.input if info.name in required]):
+        try:
+            expected = one.run(None, feed)
+        except Exception:
+            continue
+        compared += 1
+        for old, new in zip(expected, other.run(None, feed), strict=True):
+            allowed = 1e-2 if old.dtype == np.float16 else tolerance
+            np.testing.assert_allclose(new, old, rtol=allowed, atol=allowed, strict=True)
+    assert compared
+
+
+def simplified(model, *names, feeds=None):
+    """Return `rewritten`, having checked that it computes the same and that a second run changes nothing."""
+    result = rewritten(model, *names)
+    assert_same_outputs(model, result, feeds)
+    assert rewritten(result, *names) == result
+    return result
