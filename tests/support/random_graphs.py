@@ -28,14 +28,14 @@ def random_model(seed, steps=25):
     """Return a model, and sets of inputs that it accepts."""
     rng = random.Random(seed)
     while True:
-        model, feeds = _attempt(rng)
+        model, feeds = _attempt(rng, steps)
         # Loading infers shapes, which may reveal a clash that no single node showed.
         with contextlib.suppress(Exception):
             started = session(model)
             return model, [feed for feed in feeds if started.run(None, feed)]
 
 
-def _attempt(rng):
+def _attempt(rng, steps):
     graph = _Graph(rng, rng.choice([9, 11, 12, 13, 14, 17, 18, 21]), {}, len(SIZES), iter(range(10**6)))
     static = rng.random() < 0.3
     shapes = [["n", "m"], ["n", 2, "m", 4], ["n", 1, 6], [3, 4], ["m"], ["n", 4], []]
