@@ -6,9 +6,9 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from onnx import NodeProto, TypeProto
+from onnx import NodeProto
 
-from pzkm._edits.resolve import Resolver, has_rank
+from pzkm._edits.resolve import Resolver
 from pzkm._format import elements
 from pzkm._format.arrays import Array
 from pzkm._graph.index import Index, Node, Scope, Value
@@ -77,12 +77,8 @@ class BatchFlow:
         carried, shape = self.axes.get(value), self._shape(value)
         return bool(carried and shape and shape[carried.axis :][:1] == [self._old])
 
-    def _type(self, value: Value) -> TypeProto | None:
-        kind = self._resolver.inferred.get(value)
-        return kind if kind is not None and has_rank(kind) else self._resolver.analysed().get(value, kind)
-
     def _shape(self, value: Value | None) -> Shape | None:
-        return shape_of(self._type(value)) if value else None
+        return shape_of(self._resolver.known(value)) if value else None
 
     def _array(self, value: Value | None) -> Array | None:
         tensor = small_constant(self._doc, value.constant) if value else None
@@ -153,7 +149,7 @@ class BatchFlow:
         for slot, value in enumerate(node.inputs):
             if value is None:
                 continue
-            kind, shape = self._type(value), self._shape(value)
+            kind, shape = self._resolver.known(value), self._shape(value)
             if kind is None or shape is None or operator is None:
                 return None
             if (carried := self.axes.get(value)) and carried.axis < len(shape):
@@ -176,8 +172,7 @@ class BatchFlow:
                 self._probes[key] = [shape_of(found.get(name)) for name in proto.output]
             except ONNX_ERRORS:
                 self._probes[key] = None
-        fixed = all(value in self.axes or value.constant is not None for value in node.reads)
-        if self._probes[key] is None and fixed:
+        if self._probes[key] is None and sum(value.constant is None for value in node.reads) == 1:
             self.rigid += [value.name for value in node.writes[:1]]
         return self._probes[key]
 

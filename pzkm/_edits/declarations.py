@@ -121,7 +121,7 @@ def refresh(doc: Document, index: Index, changed: Iterable[Value], base: bytes, 
         _revise(value, index.main in value.output_of, before.get(value), after.get(value), value in doubtful)
     vague = [v for v in index.main.outputs if v in doubtful and v.infos and None in (shape_of(v.declared) or ())]
     if vague:
-        analysed = Resolver(doc, index).analysed()
+        analysed = Resolver(doc, index).analysed
         for value in vague:
             for info in value.infos:
                 fill(info.type, analysed.get(value))

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from functools import cached_property
 
 from onnx import TypeProto
 
@@ -56,7 +58,6 @@ class Resolver:
     def __init__(self, doc: Document, index: Index) -> None:
         self._doc, self._index = doc, index
         self.inferred = infer(doc, index)
-        self._analysed: Types | None = None
 
     def resolve(self, values: Collection[Value]) -> Types:
         """Return a new type for each value. It may still lack a shape, or be empty."""
@@ -64,7 +65,10 @@ class Resolver:
         for value, kind in found.items():
             fill(kind, self.inferred.get(value))
             if not has_rank(kind) or None in (shape_of(kind) or ()):
-                fill(kind, self.analysed().get(value))
+                fill(kind, self.analysed.get(value))
+        for value, kind in found.items():
+            if not has_rank(kind):
+                fill(kind, self._from_convolutions.get(value))
         if vague := [value for value, kind in found.items() if not has_rank(kind)]:
             for value, kind in self._ask_runtime(vague):
                 fill(found[value], kind)
@@ -73,20 +77,47 @@ class Resolver:
                 fill(found[value], self._from_neighbours(value))
         return found
 
+    @cached_property
     def analysed(self) -> Types:
         """The passes follow sizes through Shape, Gather and Concat, where ONNX often loses even the rank."""
-        if self._analysed is None:
-            from pzkm.passes._pipeline import run_passes
+        from pzkm.passes._pipeline import run_passes
 
-            self._analysed = {}
-            try:
-                with warnings.catch_warnings(action="ignore"):
-                    doc = run_passes(self._doc, ["infer_shapes"])
-            except PzkmError:  # a model may be broken halfway through an edit list
-                return self._analysed
-            declared = {value.key: value.declared for value in Index(doc.proto).values()}
-            self._analysed = {v: kind for v in self._index.values() if (kind := declared.get(v.key))}
-        return self._analysed
+        try:
+            with warnings.catch_warnings(action="ignore"):
+                doc = run_passes(self._doc, ["infer_shapes"])
+        except PzkmError:  # a model may be broken halfway through an edit list
+            return {}
+        return self._matched((value, value.declared) for value in Index(doc.proto).values())
+
+    def known(self, value: Value) -> TypeProto | None:
+        """Return a type that has a rank if the quick sources can tell one."""
+        kind = self.inferred.get(value)
+        return kind if kind is not None and has_rank(kind) else self.analysed.get(value, kind)
+
+    @cached_property
+    def _from_convolutions(self) -> Types:
+        """A convolution's data has the rank of its kernel, so inference can start afresh there."""
+        model = copy.deepcopy(self._doc.proto)
+        index = Index(model)
+        for twin, value in zip(index.values(), self._index.values(), strict=True):
+            kind, node = TypeProto(), value.producer
+            if node is None or not isinstance(value.name, str):
+                continue
+            for types in (self.inferred, self.analysed):
+                fill(kind, types.get(value))
+            for user in (node, *(reader for reader in value.consumers if reader.inputs[0] is value)):
+                if user.is_op("Conv", "ConvTranspose") and len(user.reads) > 1:
+                    kernel = self.inferred.get(user.reads[1])
+                    if kernel is not None and (shape := shape_of(kernel)):
+                        fill(kind, tensor_type(kernel.tensor_type.elem_type, [None] * len(shape)))
+            for info in twin.infos or ([twin.scope.body.value_info.add(name=value.name)] if has_rank(kind) else []):
+                fill(info.type, kind)
+        return self._matched(infer(self._doc.with_proto(model), Index(model)).items())
+
+    def _matched(self, types: Iterable[tuple[Value, TypeProto | None]]) -> Types:
+        """Carry types over from a copy of the model."""
+        by_key = {value.key: kind for value, kind in types}
+        return {value: kind for value in self._index.values() if (kind := by_key.get(value.key))}
 
     def _ask_runtime(self, values: list[Value]) -> Iterator[tuple[Value, TypeProto]]:
         """ONNX Runtime knows its own operators. Given weights as inputs, it has none to load."""

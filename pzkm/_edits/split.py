@@ -16,7 +16,6 @@ from onnx import ModelProto, ValueInfoProto
 
 from pzkm._edits.extract import Cutter, names_of
 from pzkm._edits.locate import Locator, listed
-from pzkm._edits.resolve import is_typed
 from pzkm._errors import PzkmError, StrPath, about, file_error, quoted, warn
 from pzkm._format.atomic import writing
 from pzkm._graph.index import Index, Node, Value, collector_paused
@@ -29,6 +28,25 @@ from pzkm.converters.json_text import load_json
 MANIFEST = "manifest.json"
 # How far a cut may stray from the best balance to find a narrow place, as a share of a part's size.
 _LEEWAY = 0.15
+
+
+def _as_needed(nodes: list[Node]) -> list[Node]:
+    """Reorder sorted nodes so that each runs only when it is needed, which keeps few tensors waiting."""
+    depths: dict[Node | None, int] = {}
+    for node in nodes:
+        depths[node] = 1 + max((depths.get(value.producer, 0) for value in node.reads), default=0)
+    order: list[Node] = []
+    entered: set[Node] = set()
+    pending = [(node, False) for node in sorted(nodes, key=depths.__getitem__)]
+    while pending:  # depth first, and the longest way first
+        node, ready = pending.pop()
+        if ready:
+            order.append(node)
+        elif node not in entered:
+            entered.add(node)
+            needs = [value.producer for value in node.reads if value.producer and value.producer in depths]
+            pending += [(node, True), *((other, False) for other in sorted(needs, key=depths.__getitem__))]
+    return order
 
 
 class _Plan:
@@ -51,6 +69,7 @@ class _Plan:
                 self.constants.update(node.writes)
             else:
                 self.nodes.append(node)
+        self.nodes = _as_needed(self.nodes)
 
     def at(self, names: Sequence[str]) -> list[list[Node]]:
         """End a part at each tensor. Tensors that do not depend on each other make one cut."""
@@ -97,15 +116,14 @@ class _Plan:
         return costs
 
     def _widths(self, cutter: Cutter) -> list[int]:
-        """Return how many tensors cross the gap after each node. One without a plain type counts more."""
+        """Return how many tensors cross the gap after each node. One of unknown rank counts more."""
         places = {node: place for place, node in enumerate(self.nodes)}
         ends = {value: place for place, node in enumerate(self.nodes) for value in node.reads}
         steps = [0] * len(self.nodes)
-        types = cutter.resolver.inferred
         for value, end in ends.items():
             if value.producer in places:
-                kind = types.get(value)
-                width = 1 if kind is not None and is_typed(kind) and kind.HasField("tensor_type") else 8
+                kind = cutter.resolver.known(value)
+                width = 1 if shape_of(kind) is not None else 8
                 steps[places[value.producer]] += width
                 steps[end] -= width
         return list(accumulate(steps))

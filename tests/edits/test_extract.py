@@ -53,6 +53,12 @@ def test_after_a_vendor_operator_without_the_runtime(extract, monkeypatch):
     assert run(model, a=FOUR)["b"].dtype == np.float32
 
 
+def test_a_rank_that_inference_has_lost_is_found_again_at_a_convolution(extract):
+    source = """(float[3] x) => (float[1,1,3] y) <float[1,1,1] w = {2}> {
+        a = local.Mystery(x) b = Conv(a, w) c = Relu(b) y = Neg(c) }"""
+    assert ports(extract(source, "c").graph.input) == {"c": "float32[?,1,?]"}
+
+
 def test_captures_come_along(extract):
     model, k = case(extract, "extract_if_capture")
     assert_allclose(run(model, a=FOUR, c=True)["b"], k / (1 + np.exp(-FOUR)), rtol=1e-5)

@@ -1,6 +1,5 @@
 """Small models in ONNX's text syntax, and editing and running them."""
 
-import itertools
 from contextlib import suppress
 
 import numpy as np
@@ -94,8 +93,9 @@ def chain(count):
 
 def generated(number):
     """Return a random model that ONNX Runtime runs, and inputs for it."""
-    for seed in itertools.count(number, 1000):
+    for seed in range(number, 10_000, 1000):
         model, (feeds, *_) = random_model(seed)
         with suppress(Fail):
             every_tensor(model, feeds)
             return model, feeds
+    raise AssertionError("ONNX Runtime refuses every model")
