@@ -32,7 +32,7 @@ _INLINE_BELOW = 16 * SMALL
 
 
 @contextmanager
-def _runtime_errors(doing: str) -> Iterator[None]:
+def runtime_errors(doing: str) -> Iterator[None]:
     """ONNX Runtime's exceptions share no base class of their own."""
     try:
         yield
@@ -108,7 +108,7 @@ def _start(
         else:
             folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True))
             model = _unpacked(skeleton, folder)
-        with _runtime_errors("load the model"):
+        with runtime_errors("load the model"):
             if folder is not None:
                 options.add_session_config_entry(_FOLDER_KEY, folder)
             started = runtime.InferenceSession(model, options, providers=providers)
@@ -162,7 +162,7 @@ def run(
     started = session(path, providers, sess_options=options)
     with about(path if isinstance(inputs, Mapping) else inputs):
         feeds = _feeds.checked(arrays, started.get_inputs(), started.get_overridable_initializers())
-    with about(path), _runtime_errors("run the model"):
+    with about(path), runtime_errors("run the model"):
         results = dict(zip([port.name for port in started.get_outputs()], started.run(None, feeds), strict=True))
     if output is not None:
         npz.write_arrays(output, dict(_feeds.flattened(results)))

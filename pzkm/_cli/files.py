@@ -2,37 +2,35 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from typing import Any
 
-import typer
+import click
 
 import pzkm
-from pzkm._cli import console
+from pzkm._cli import console, options
 from pzkm._errors import printable
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="A PzkM, ONNX or JSON file.")]
 
+@click.command(epilog="Example: pzkm convert model.onnx model.pzkm --compress")
+@options.src
+@options.dst
+@options.compress
+@options.external_data
+@click.option("--author", metavar="TEXT", help="The author of a .pzkm file.")
+def convert(src: str, dst: str, compress: bool, external_data: bool, author: str | None) -> None:
+    """Convert a model to another format.
 
-def convert(
-    src: Annotated[str, typer.Argument(metavar="SRC", help="A PzkM, ONNX or JSON file.")],
-    dst: Annotated[str, typer.Argument(metavar="DST", help="Ends in .pzkm, .onnx, .json, .safetensors or .npz.")],
-    compress: Annotated[bool, typer.Option("--compress", help="Compress a PzkM file's weights, losslessly.")] = False,
-    external_data: Annotated[
-        bool, typer.Option("--external-data", help="Put an ONNX file's weights in DST.data.")
-    ] = False,
-    author: Annotated[str | None, typer.Option(metavar="TEXT", help="The author of a PzkM file.")] = None,
-) -> None:
-    """Convert a model to the format that DST's extension names."""
+    SRC is PzkM, ONNX or a JSON dump. DST ends in .pzkm, .onnx or .json, or for the weights alone in
+    .safetensors or .npz.
+    """
     pzkm.convert(src, dst, compress, external_data=external_data, author=author)
 
 
-def dump(
-    model: Model,
-    output: Annotated[
-        str | None, typer.Option("--output", "-o", metavar="FILE", help="Default: standard output.")
-    ] = None,
-    weights: Annotated[bool, typer.Option("--weights", help="Include all weights, so that it converts back.")] = False,
-) -> None:
+@click.command(epilog="Example: pzkm dump model.pzkm -o model.json --weights")
+@options.model
+@click.option("-o", "--output", type=options.PATH, metavar="FILE", help="Default: standard output.")
+@click.option("--weights", is_flag=True, help="Include all weights, so that the dump converts back.")
+def dump(model: str, output: str | None, weights: bool) -> None:
     """Print a model as JSON."""
     pzkm.dump(model, None if output == "-" else output, weights=weights)
 
@@ -73,13 +71,18 @@ def _print_summary(found: dict[str, Any]) -> None:
             console.print_rows(rows, indent="  ")
 
 
-def info(model: Model, json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False) -> None:
+@click.command(epilog="Example: pzkm info model.pzkm")
+@options.model
+@options.as_json
+def info(model: str, as_json: bool) -> None:
     """Show a model's inputs, outputs, operators and sizes."""
-    (console.print_json if json else _print_summary)(pzkm.info(model))
+    (console.print_json if as_json else _print_summary)(pzkm.info(model))
 
 
-def verify(model: Model) -> None:
-    """Check a model's structure, checksums and graph, and list what is wrong."""
+@click.command(epilog="Example: pzkm verify model.pzkm")
+@options.model
+def verify(model: str) -> None:
+    """Check a model's structure, checksums and graph."""
     findings = pzkm.verify(model)
     for finding in findings:
         print(finding)
@@ -88,11 +91,11 @@ def verify(model: Model) -> None:
     print(f"{printable(model)}: OK")
 
 
-def run(
-    model: Model,
-    output: Annotated[str, typer.Option("--output", "-o", metavar="OUT.npz", help="Where to write the outputs.")],
-    inputs: Annotated[str | None, typer.Option(metavar="IN.npz", help="An array for each input, by name.")] = None,
-) -> None:
+@click.command(epilog="Example: pzkm run model.pzkm --inputs in.npz -o out.npz")
+@options.model
+@click.option("--inputs", type=options.PATH, metavar="IN.npz", help="An array for each input, by name.")
+@click.option("-o", "--output", type=options.PATH, metavar="OUT.npz", required=True, help="Where the outputs go.")
+def run(model: str, inputs: str | None, output: str) -> None:
     """Run a model once in ONNX Runtime."""
     from pzkm._format.describe import type_text
 
@@ -105,9 +108,4 @@ def run(
     )
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: pzkm convert model.onnx model.pzkm --compress")(convert)
-    app.command(epilog="Example: pzkm dump model.pzkm -o model.json --weights")(dump)
-    app.command(epilog="Example: pzkm info model.pzkm")(info)
-    app.command(epilog="Example: pzkm verify model.pzkm")(verify)
-    app.command(epilog="Example: pzkm run model.pzkm --inputs in.npz -o out.npz")(run)
+COMMANDS = [convert, dump, info, verify, run]

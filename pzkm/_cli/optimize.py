@@ -4,55 +4,58 @@ from __future__ import annotations
 
 import os
 import re
-from typing import TYPE_CHECKING, Annotated
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
-import typer
+import click
 
 import pzkm
-from pzkm._cli import console
+from pzkm._cli import console, options
 from pzkm._errors import printable, quoted
 
 if TYPE_CHECKING:
     from pzkm.passes import PassReport, Report
 
 
+@click.command(epilog="Example: pzkm optimize model.onnx simple.onnx --check")
+@options.src
+@options.dst
+@click.option("--passes", multiple=True, metavar="A,B", help="Run exactly these, in place of the default pipeline.")
+@click.option(
+    "--custom-pass",
+    type=options.PATH,
+    multiple=True,
+    metavar="FILE.py",
+    help="Then run this file's passes. Repeat it, or use commas.",
+)
+@click.option("--input-shape", multiple=True, metavar="NAME=4,384", help="Fix an input's shape first; repeat it.")
+@click.option("--check", is_flag=True, help="Compare outputs in ONNX Runtime, and fail if they differ.")
+@click.option("--inputs", type=options.PATH, metavar="IN.npz", help="Check on these inputs rather than made-up ones.")
+@click.option(
+    "--tolerance",
+    type=click.FloatRange(0),
+    metavar="X",
+    help="Check to this relative error. Default: 1e-4; 2e-2 for float16.",
+)
+@options.compress
+@options.external_data
 def optimize(
-    src: Annotated[str, typer.Argument(metavar="SRC", help="PzkM, ONNX or JSON.")],
-    dst: Annotated[str, typer.Argument(metavar="DST", help="Its extension picks the format.")],
-    passes: Annotated[
-        list[str] | None,
-        typer.Option(metavar="A,B", help="Run exactly these, in place of the default pipeline."),
-    ] = None,
-    custom_pass: Annotated[
-        list[str] | None,
-        typer.Option(metavar="FILE.py", help="Then run this file's passes. Repeat it, or use commas."),
-    ] = None,
-    input_shape: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME=4,384", help="Fix an input's shape first. May be repeated."),
-    ] = None,
-    check: Annotated[
-        bool, typer.Option("--check", help="Compare outputs in ONNX Runtime, and fail if they differ.")
-    ] = False,
-    inputs: Annotated[
-        str | None, typer.Option(metavar="IN.npz", help="Check on these inputs rather than made-up ones.")
-    ] = None,
-    tolerance: Annotated[
-        float | None,
-        typer.Option(min=0, metavar="X", help="Check to this relative error. Default: 1e-4; 2e-2 for float16."),
-    ] = None,
-    compress: Annotated[bool, typer.Option("--compress", help="Compress a .pzkm file's weights.")] = False,
-    external_data: Annotated[
-        bool, typer.Option("--external-data", help="Put an .onnx file's weights in DST.data.")
-    ] = False,
+    src: str,
+    dst: str,
+    passes: Sequence[str],
+    custom_pass: Sequence[str],
+    input_shape: Sequence[str],
+    check: bool,
+    inputs: str | None,
+    tolerance: float | None,
+    compress: bool,
+    external_data: bool,
 ) -> None:
     """Simplify a model, or run chosen or custom passes on it."""
-    names = None if passes is None else _split(passes, "--passes")
+    names = _split(passes, "--passes") if passes else None
     # A comma may be part of a file's name.
-    files = [
-        f for text in custom_pass or () for f in ([text] if os.path.isfile(text) else _split([text], "--custom-pass"))
-    ]
-    shapes = _shapes(input_shape or [])
+    files = [f for text in custom_pass for f in ([text] if os.path.isfile(text) else _split([text], "--custom-pass"))]
+    shapes = _shapes(input_shape)
     report = pzkm.optimize(
         src,
         dst,
@@ -68,23 +71,23 @@ def optimize(
     _print_report(report)
 
 
-def _split(texts: list[str], option: str) -> list[str]:
+def _split(texts: Sequence[str], option: str) -> list[str]:
     items = [item.strip() for text in texts for item in text.split(",") if item.strip()]
     if not items:
-        raise typer.BadParameter("it is empty", param_hint=option)
+        raise click.BadParameter("it is empty", param_hint=option)
     return items
 
 
-def _shapes(texts: list[str]) -> dict[str, list[int | str]]:
+def _shapes(texts: Sequence[str]) -> dict[str, list[int | str]]:
     shapes: dict[str, list[int | str]] = {}
     for text in texts:
         name, _, listed = text.rpartition("=")
         listed = listed.strip(" []()")
         sizes = [size.strip() for size in listed.split(",")] if listed else []
         if not name or not all(re.fullmatch("[0-9]{1,18}", size) or size.isidentifier() for size in sizes):
-            raise typer.BadParameter(f"{quoted(text)} is not like input_ids=4,384", param_hint="--input-shape")
+            raise click.BadParameter(f"{quoted(text)} is not like input_ids=4,384", param_hint="--input-shape")
         if name in shapes:
-            raise typer.BadParameter(f"{quoted(name)} is given twice", param_hint="--input-shape")
+            raise click.BadParameter(f"{quoted(name)} is given twice", param_hint="--input-shape")
         shapes[name] = [size if size.isidentifier() else int(size) for size in sizes]
     return shapes
 
@@ -112,6 +115,7 @@ def _row(done: PassReport) -> tuple[str, ...]:
     return printable(done.name), *nodes, *size, f"{done.seconds * 1000:,.0f} ms"
 
 
+@click.command(epilog="Example: pzkm passes")
 def passes() -> None:
     """List the passes that `optimize --passes` takes."""
     from pzkm.passes._catalog import sections
@@ -123,6 +127,4 @@ def passes() -> None:
         console.print_rows([(step.name.ljust(width), step.description) for step in steps], indent="  ")
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: pzkm optimize model.onnx simple.onnx --check")(optimize)
-    app.command(epilog="Example: pzkm passes")(passes)
+COMMANDS = [optimize, passes]

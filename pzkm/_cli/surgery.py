@@ -2,55 +2,48 @@
 
 from __future__ import annotations
 
+import sys
+from functools import partial
 from itertools import groupby
-from typing import Annotated
 
-import typer
+import click
 
 import pzkm
-from pzkm._cli import console
+from pzkm._cli import console, options
 
-Source = Annotated[str, typer.Argument(metavar="SRC", help="A PzkM or ONNX model.")]
-Target = Annotated[str, typer.Argument(metavar="DST", help="The file to write; its extension picks the format.")]
+Names = tuple[str, ...]
 
 _MOST_LINES = 50
+_names = partial(click.option, multiple=True, metavar="NAME")
 
 
-def extract(
-    src: Source,
-    dst: Target,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option("--input", metavar="NAME", help="A tensor to start from; repeat it. Default: the model's."),
-    ] = None,
-    outputs: Annotated[
-        list[str] | None,
-        typer.Option("--output", metavar="NAME", help="A tensor to end with; repeat it. Default: the model's."),
-    ] = None,
-    graph: Annotated[
-        list[str] | None,
-        typer.Option(metavar="NAME", help="The subgraph or function that has them; repeat it for a path."),
-    ] = None,
-) -> None:
+@click.command(epilog="Example: pzkm extract model.onnx features.onnx --output relu2_out")
+@options.src
+@options.dst
+@_names("--input", "inputs", help="A tensor to start from; repeat it. Default: the model's.")
+@_names("--output", "outputs", help="A tensor to end with; repeat it. Default: the model's.")
+@_names("--graph", help="The subgraph or function that has them; repeat it for a path.")
+def extract(src: str, dst: str, inputs: Names, outputs: Names, graph: Names) -> None:
     """Cut out the part of a model between named tensors."""
-    pzkm.extract(src, dst, inputs, outputs, graph=graph[0] if graph and len(graph) == 1 else graph or None)
+    pzkm.extract(src, dst, inputs or None, outputs or None, graph=graph[0] if len(graph) == 1 else list(graph) or None)
 
 
-def split(
-    context: typer.Context,
-    src: Source,
-    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder for the parts and manifest.json.")],
-    at: Annotated[list[str] | None, typer.Option(metavar="NAME...", help="The tensors to cut at.")] = None,
-    parts: Annotated[
-        int | None, typer.Option(min=1, metavar="N", help="Cut into N parts of about equal weight size.")
-    ] = None,
-) -> None:
-    """Cut a model into parts that run one after another."""
+@click.command(epilog="Example: pzkm split model.pzkm parts --parts 2", context_settings={"allow_extra_args": True})
+@options.src
+@click.argument("folder", type=options.PATH, metavar="DIR")
+@_names("--at", metavar="NAME...", help="The tensors to cut at.")
+@click.option("--parts", type=click.IntRange(1), metavar="N", help="Cut into N parts of about equal weight size.")
+@click.pass_context
+def split(context: click.Context, src: str, folder: str, at: Names, parts: int | None) -> None:
+    """Cut a model into parts that run one after another.
+
+    DIR gets the parts and manifest.json.
+    """
     if bool(at) == (parts is not None):
-        raise typer.BadParameter("give either --at or --parts")
+        raise click.UsageError("give either --at or --parts")
     if context.args and not at:
-        raise typer.BadParameter(f"unexpected argument {context.args[0]!r}")
-    manifest = pzkm.split(src, folder, at=at and at + context.args, parts=parts)
+        raise click.UsageError(f"unexpected argument {context.args[0]!r}")
+    manifest = pzkm.split(src, folder, at=[*at, *context.args] or None, parts=parts)
     console.print_rows(
         [
             (
@@ -64,21 +57,21 @@ def split(
     )
 
 
-def edit(
-    src: Source,
-    dst: Target,
-    edits: Annotated[str, typer.Option(metavar="EDITS.json", help="A JSON array of operations.")],
-) -> None:
-    """Apply an edit list, all or none, and check the result before writing it."""
+@click.command(epilog="Example: pzkm edit model.onnx edited.onnx --edits edits.json")
+@options.src
+@options.dst
+@click.option("--edits", type=options.PATH, metavar="EDITS.json", required=True, help="A JSON array of operations.")
+def edit(src: str, dst: str, edits: str) -> None:
+    """Apply an edit list, all or none, and check the result."""
     pzkm.edit(src, dst, edits)
 
 
-def diff(
-    a: Annotated[str, typer.Argument(metavar="A", help="A PzkM or ONNX model.")],
-    b: Annotated[str, typer.Argument(metavar="B", help="The model to compare it with.")],
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
-    everything: Annotated[bool, typer.Option("--all", help=f"Print more than {_MOST_LINES} lines a section.")] = False,
-) -> None:
+@click.command(epilog="Example: pzkm diff model.onnx edited.pzkm")
+@click.argument("a", type=options.PATH)
+@click.argument("b", type=options.PATH)
+@options.as_json
+@click.option("--all", "everything", is_flag=True, help=f"Print more than {_MOST_LINES} lines a section.")
+def diff(a: str, b: str, as_json: bool, everything: bool) -> None:
     """Compare two models. Exits with 0 if they are the same, 1 if they differ and 2 on trouble."""
     with console.failures(status=2):
         found = pzkm.diff(a, b)
@@ -93,13 +86,7 @@ def diff(
                 print(f"{section.capitalize()} ({len(items):,})", *shown, sep="\n  ")
                 if len(shown) < len(items):
                     print(f"  and {len(items) - len(shown):,} more; --all prints them")
-    raise typer.Exit(1 if found else 0)
+    sys.exit(1 if found else 0)
 
 
-def register(app: typer.Typer) -> None:
-    app.command(epilog="Example: pzkm extract model.onnx features.onnx --output relu2_out")(extract)
-    app.command(epilog="Example: pzkm split model.pzkm parts --parts 2", context_settings={"allow_extra_args": True})(
-        split
-    )
-    app.command(epilog="Example: pzkm edit model.onnx edited.onnx --edits edits.json")(edit)
-    app.command(epilog="Example: pzkm diff model.onnx edited.pzkm")(diff)
+COMMANDS = [extract, split, edit, diff]

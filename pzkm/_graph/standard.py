@@ -14,7 +14,7 @@ from pzkm._graph.order import running_order, sort_nodes
 from pzkm.converters.document import Document, all_tensors
 
 
-def _checker_error(doc: Document) -> str | None:
+def checker_error(doc: Document) -> str | None:
     """Check a sorted copy. The checker takes references for data in memory, but must see sparse indices."""
     model = onnx.ModelProto()
     model.CopyFrom(doc.proto)
@@ -45,5 +45,5 @@ def standard_faults(doc: Document) -> Iterator[tuple[bool, str]]:
     if any(running_order(scope) != scope.nodes for scope in index.scopes):
         yield False, "the nodes are not in running order, which ONNX's checker demands but runtimes accept"
     # The checker stops at its first fault, which would be one of those already listed.
-    if all(problem.kind in ("type", "shape") for problem in found) and (error := _checker_error(doc)):
+    if all(problem.kind in ("type", "shape") for problem in found) and (error := checker_error(doc)):
         yield True, f"ONNX's checker says: {error}"

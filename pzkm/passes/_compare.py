@@ -14,7 +14,7 @@ from pzkm._errors import PzkmError, import_extra, quoted, warn
 from pzkm._graph.index import Index, Node
 from pzkm._graph.operators import operator_of
 from pzkm._graph.types import shape_of
-from pzkm._runtime import _runtime_errors, document_session
+from pzkm._runtime import runtime_errors, document_session
 from pzkm.converters.document import Document, all_tensors
 from pzkm.passes._builtin.tidy import unique_node_names
 from pzkm.passes._difference import difference
@@ -145,5 +145,5 @@ def _session(doc: Document, what: str) -> InferenceSession:
 
 
 def _run(session: InferenceSession, feeds: Values, what: str) -> Values:
-    with _runtime_errors(f"run {what}"):
+    with runtime_errors(f"run {what}"):
         return dict(zip([port.name for port in session.get_outputs()], session.run(None, feeds), strict=True))

@@ -9,7 +9,7 @@ from pzkm._graph.check import Problem, new_problems, problems
 from pzkm._graph.index import Index
 from pzkm._graph.operators import operator_of
 from pzkm._graph.rewire import remove_where
-from pzkm._graph.standard import _checker_error
+from pzkm._graph.standard import checker_error
 from pzkm.converters.document import Document
 from pzkm.passes._measure import bodies
 
@@ -54,7 +54,7 @@ def _repeated_node_name(doc: Document) -> str | None:
 
 
 def _checker_objection(doc: Document) -> str | None:
-    error = _checker_error(doc)
+    error = checker_error(doc)
     return error and f"ONNX's checker says: {error}"
 
 

@@ -8,12 +8,11 @@ import zipfile
 
 import numpy as np
 import pytest
-import typer.main
 from crafted import flipped
 from models import big_model, model_of, saved, small_cnn
 from onnx import helper, numpy_helper
 from tools import cli, command
-from typer.testing import CliRunner
+from click.testing import CliRunner
 
 import pzkm
 from pzkm._cli.app import app
@@ -137,7 +136,7 @@ def test_a_closed_pipe_is_no_traceback(tmp_path):
 
 
 def test_every_help_has_an_example():
-    pending = [([], typer.main.get_command(app))]
+    pending = [([], app)]
     for words, item in pending:
         pending += [([*words, name], child) for name, child in getattr(item, "commands", {}).items()]
         assert " ".join(["pzkm", *words]) in CliRunner().invoke(app, [*words, "--help"]).output.split("Example")[1]
@@ -146,5 +145,6 @@ def test_every_help_has_an_example():
 
 def test_version_and_completion():
     assert cli("--version").stdout == f"pzkm {pzkm.__version__}\n"
-    asking = {"_PZKM_COMPLETE": "complete_bash", "COMP_WORDS": "pzkm conv", "COMP_CWORD": "1"}
-    assert cli(env=os.environ | asking).stdout.split() == ["convert"]
+    asking = {"_PZKM_COMPLETE": "bash_complete", "COMP_WORDS": "pzkm conv", "COMP_CWORD": "1"}
+    assert cli(env=os.environ | asking).stdout.split() == ["plain,convert"]
+    assert "compdef pzkm" in cli("--show-completion", env=os.environ | {"SHELL": "/bin/zsh"}).stdout
