@@ -110,6 +110,20 @@ def test_50000_nodes_without_scopes_fall_into_runs(page, serve, convert):
     assert "50,000 nodes" in questions[0] and page.locator(".graph-node").count() < 200
 
 
+def test_a_great_many_inputs_and_outputs_go_inside_their_blocks(page, serve, convert):
+    model = chain([*layers("a", 11), *layers("b", 11)])
+    for index, layer in enumerate(model.graph.node[:-1]):
+        layer.input[1] = f"x{index}"
+        model.graph.input.add(name=f"x{index}")
+        model.graph.output.add(name=layer.output[0])
+    open_model(page, serve(convert(model)))
+    counts = by_id(page, "block-/b").locator(".node-argument-list").text_content()
+    assert counts == "550 nodes100 parameters549 inputs550 outputs"
+    find(page, '"x700"').dblclick()
+    by_id(page, "input-name-x700").wait_for()
+    assert page.locator(".graph-input").count() == 50
+
+
 def test_unsorted_nodes_and_cycles_are_each_in_one_block(page, serve, convert):
     model = chain([*layers("a", 11), *layers("b", 11)][::-1])
     model.graph.node[0].input[0] = "t1100"

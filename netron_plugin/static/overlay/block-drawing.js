@@ -4,6 +4,7 @@ import { Node } from '../grapher.js';
 import { Block } from './block-tree.js';
 import { need, wrap } from './hooks.js';
 import { Outline } from './outline.js';
+import { project } from './projection.js';
 
 const SVG = 'http://www.w3.org/2000/svg';
 const MAX_LABEL = 40;
@@ -14,7 +15,6 @@ const ICON = [[12, 12, 76, 76, 16], [32, 29, 36, 15, 4], [32, 56, 36, 15, 4]]
     .join('');
 
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumFractionDigits: 1 });
-const counted = (text, count, noun) => `${text} ${noun}${count === 1 ? '' : 's'}`;
 const shortened = (label) => label.length > MAX_LABEL ? `\u2026${label.slice(1 - MAX_LABEL)}` : label;
 
 const makeButton = (element, block, isOpen, press) => {
@@ -40,16 +40,17 @@ const addHeading = (node, block, sign, press) => {
     }
 };
 
-const dressClosed = (node, block, outline, press) => {
+const dressClosed = (node, block, press) => {
     node.blocks = [];
     node.id = `block-${block.id}`;
     node.blockId = block.id;
     node.activate = press;
     addHeading(node, block, '+', press);
-    const parameters = outline.parameters(block);
     const list = node.list();
-    list.add(list.argument('', counted(block.size.toLocaleString('en'), block.size, 'node')));
-    list.add(list.argument('', counted(compact.format(parameters), parameters, 'parameter')));
+    for (const [noun, count] of Object.entries(block.counts)) {
+        const text = noun === 'parameter' ? compact.format(count) : count.toLocaleString('en');
+        list.add(list.argument('', `${text} ${noun}${count === 1 ? '' : 's'}`));
+    }
     list.on('click', press);
     wrap(node, 'build', (build, ...args) => {
         build(...args);
@@ -100,11 +101,10 @@ class Frame {
 
 const addGrouped = (drawing, add, outline, signature, viewer) => {
     const { graph } = outline;
-    const { items, frames } = outline.project();
+    const { items, frames, inputs, outputs } = project(outline, signature ?? graph);
     const press = (block) => () => viewer.toggleBlock(outline, block);
     drawing._compound = frames.length > 0;
-    const nodes = items.map(({ node }) => node);
-    add({ name: graph.name, inputs: graph.inputs, outputs: graph.outputs, nodes }, signature);
+    add({ name: graph.name, inputs, outputs, nodes: items.map(({ node }) => node) });
     drawing.target = graph;
     for (const { block, parent } of frames) {
         drawing.frames.set(block, new Frame(block, drawing.frames.get(parent), press(block)));
@@ -116,7 +116,7 @@ const addGrouped = (drawing, add, outline, signature, viewer) => {
         const drawn = drawing._table.get(node);
         place(drawn, parent);
         if (node instanceof Block) {
-            dressClosed(drawn, node, outline, press(node));
+            dressClosed(drawn, node, press(node));
         }
     }
 };

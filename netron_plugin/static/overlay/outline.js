@@ -1,16 +1,13 @@
-// Which blocks of a graph are open, and so what there is to draw.
+// Which blocks of a graph are open.
 
 import { Block, buildTree } from './block-tree.js';
-import { Wiring, valuesIn } from './wiring.js';
+import { Wiring } from './wiring.js';
 
 const MAX_FLAT_NODES = 1000;
 // A block that is this much of its parent would hide everything and tell nothing, so it opens with that.
 const DOMINANT = 0.9;
 
 const outlines = new WeakMap();
-
-const countElements = ({ type }) =>
-    (type?.shape?.dimensions ?? []).reduce((product, length) => product * Number(length), 1) || 0;
 
 const dominantIds = (block) => block.children
     .filter((child) => child.size > DOMINANT * block.size)
@@ -132,51 +129,5 @@ export class Outline {
             return readers.filter((node) => node.inputs.includes(item));
         }
         return [producers.get(value.name), readers[0]].filter((node) => node);
-    }
-
-    /** The number of elements in the weights that a block's nodes read. */
-    parameters(block) {
-        const weights = new Set();
-        for (const node of block.nodes()) {
-            this.wiring.reads.get(node).forEach(({ initializer }) => initializer && weights.add(initializer));
-        }
-        return [...weights].reduce((sum, tensor) => sum + countElements(tensor), 0);
-    }
-
-    /**
-     * What to draw: `items` lists each visible node or closed block with the open block that it is in, and
-     * `frames` does so for the open blocks. A closed block comes as a node with the values that cross its border.
-     */
-    project() {
-        const items = [];
-        const frames = [];
-        const outputs = new Set(valuesIn(this.graph.outputs).map(({ name }) => name));
-        const visit = (block, parent) => {
-            for (const child of block.children) {
-                if (child instanceof Block && this.isOpen(child)) {
-                    frames.push({ block: child, parent });
-                    visit(child, child);
-                } else {
-                    items.push({ node: child instanceof Block ? this._standIn(child, outputs) : child, parent });
-                }
-            }
-        };
-        visit(this.root, null);
-        return { items, frames };
-    }
-
-    _standIn(block, outputs) {
-        const { reads, writes, producers, consumers } = this.wiring;
-        const inside = new Set(block.nodes());
-        const enters = ({ name, initializer }) => !initializer && !inside.has(producers.get(name));
-        const leaves = ({ name }) =>
-            outputs.has(name) || [...consumers.get(name) ?? []].some((node) => !inside.has(node));
-        const crossing = (values, crosses) =>
-            [{ name: '', value: [...new Set([...inside].flatMap((node) => values.get(node).filter(crosses)))] }];
-        return Object.assign(block, {
-            type: { name: 'Block' },
-            inputs: crossing(reads, enters),
-            outputs: crossing(writes, leaves),
-        });
     }
 }
