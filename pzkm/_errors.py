@@ -5,8 +5,7 @@ from __future__ import annotations
 import os
 import re
 import warnings
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from importlib import import_module
 from typing import Any
 
@@ -79,16 +78,19 @@ def file_error(path: StrPath, cause: str | OSError) -> PzkmError:
     return error
 
 
-@contextmanager
-def about(path: StrPath | None) -> Iterator[None]:
-    """Name `path` in every error from the block that does not name a file yet."""
-    try:
-        yield
-    except PzkmError as error:
-        if path is not None and not error.located:
-            error.args = (f"{printable(os.fspath(path))}: {error}",)
+class about:
+    """Name `path` in every error from the `with` block that does not name a file yet."""
+
+    def __init__(self, path: StrPath | None) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, PzkmError) and self._path is not None and not error.located:
+            error.args = (f"{printable(os.fspath(self._path))}: {error}",)
             error.located = True
-        raise
 
 
 def import_extra(module: str, extra: str) -> Any:

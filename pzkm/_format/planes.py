@@ -19,7 +19,7 @@ _WORTHWHILE = 0.98
 
 
 def _deflate(plane: memoryview, strategy: int) -> bytes:
-    packer = zlib_ng.compressobj(2, zlib_ng.DEFLATED, -15, 9, strategy)
+    packer = zlib_ng.compressobj(2, zlib_ng.DEFLATED, -15, 8, strategy)
     return packer.compress(plane) + packer.flush()
 
 
@@ -41,12 +41,13 @@ def encode(data: bytes, width: int, rotate: bool) -> bytes:
     if len(data) % width:
         width, rotate = 1, False
     words = np.frombuffer(data, f"<u{width}")
+    # Shifting and narrowing is vectorised, as taking every fourth byte is not, and it rotates for free.
+    lowest = words.astype(np.uint8)
     if rotate:
-        rotated = words << 1
-        rotated |= words >> (8 * width - 1)
-        words = rotated
-    columns = words.view(np.uint8).reshape(-1, width)
-    planes = [_pack_plane(np.ascontiguousarray(columns[:, k]).data) for k in range(width)]
+        lowest += lowest
+        lowest |= (words.view(f"<i{width}") < 0).view(np.uint8)
+    higher = ((words >> (8 * k - rotate)).astype(np.uint8) for k in range(1, width))
+    planes = [_pack_plane(plane.data) for plane in (lowest, *higher)]
     lengths = struct.pack(f"<{width}I", *map(len, planes))
     return b"".join([_HEAD.pack(len(data), width, rotate, 0), lengths, *planes])
 
@@ -79,10 +80,13 @@ def _inflate(stored: bytes, length: int) -> bytes:
 
 def decode(count: int, rotate: bool, planes: list[bytes]) -> bytes:
     width = len(planes)
-    columns = np.empty((count, width), np.uint8)
-    for k, stored in enumerate(planes):
-        columns[:, k] = np.frombuffer(stored if len(stored) == count else _inflate(stored, count), np.uint8)
-    words = columns.reshape(-1).view(f"<u{width}")
+    columns = [
+        np.frombuffer(stored if len(stored) == count else _inflate(stored, count), np.uint8) for stored in planes
+    ]
+    words = columns.pop().astype(f"<u{width}")
+    for column in reversed(columns):
+        words <<= 8
+        words |= column
     if rotate:
         low = words << (8 * width - 1)
         words >>= 1

@@ -85,34 +85,41 @@ class Listing(Sequence[T]):
 
 
 class Lookup(Mapping[str, V]):
-    """A mapping that makes a value each time that it is asked for. `find` gives a name's maker, if it has one."""
+    """A mapping that makes a value each time that it is asked for.
+
+    `makers` gives a function for each name. Until that is needed, `search`, if given, finds a single one.
+    """
 
     def __init__(
         self,
         path: str,
         kind: str,
-        names: Callable[[], Iterable[str]],
-        find: Callable[[str], Callable[[], V] | None],
+        makers: Callable[[], dict[str, Callable[[], V]]],
+        search: Callable[[str], Callable[[], V] | None] | None = None,
     ) -> None:
-        self._path, self._kind, self._list, self._find = path, kind, names, find
+        self._path, self._kind, self._list, self._search = path, kind, makers, search
 
     @cached_property
-    def _names(self) -> list[str]:
-        return list(dict.fromkeys(self._list()))
+    def _makers(self) -> dict[str, Callable[[], V]]:
+        self._search = None
+        return self._list()
 
     def __len__(self) -> int:
-        return len(self._names)
+        return len(self._makers)
 
     def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
+        return iter(self._makers)
+
+    def _find(self, name: object) -> Callable[[], V] | None:
+        return (self._search or self._makers.get)(name) if isinstance(name, str) else None
 
     def __contains__(self, name: object) -> bool:
-        return isinstance(name, str) and self._find(name) is not None
+        return self._find(name) is not None
 
     def __getitem__(self, name: str) -> V:
-        make = self._find(name) if isinstance(name, str) else None
+        make = self._find(name) or self._makers.get(name)
         if make is None:
-            raise _unknown(self._path, self._kind, name, self._names)
+            raise _unknown(self._path, self._kind, name, self._makers)
         return make()
 
     def __repr__(self) -> str:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -134,13 +134,9 @@ class Layer:
     def attributes(self) -> Mapping[str, Any]:
         """Numbers, strings, arrays, `Graph`s, types as text, and lists of these. Unset 2021 ones are left out."""
         old = self._graph._storage.is_2021
-        found = {item.key or "": item for item in self._attributes() if item.buffer or not old}
-
-        def find(key: str) -> Callable[[], Any] | None:
-            decode = attributes2021.decode if old else self._decode
-            return (lambda: decode(found[key])) if key in found else None
-
-        return _Attributes(self._graph._path, "attribute", found.keys, find)
+        decode = attributes2021.decode if old else self._decode
+        makers = {item.key or "": partial(decode, item) for item in self._attributes() if item.buffer or not old}
+        return _Attributes(self._graph._path, "attribute", lambda: {**makers})
 
     def _attributes(self) -> Sequence[records.AttrMeta]:
         return self._record.attrs.buffer if self._record.attrs else ()
@@ -230,16 +226,20 @@ class Graph:
         They are views of the file, unless they are compressed, packed, sparse or strings.
         """
 
-        def names() -> Iterator[str]:
+        def makers() -> dict[str, Callable[[], Array]]:
             ids = (*self._rest.initializer, *self._rest.sparse_initializer)
             tensors = self.tensors if self._storage.is_2021 else map(self._tensor, ids)
-            return (tensor.name for tensor in tensors if tensor.is_constant)
+            found: dict[str, Callable[[], Array]] = {}
+            for tensor in tensors:
+                if tensor.is_constant:
+                    found.setdefault(tensor.name, tensor.numpy)
+            return found
 
         def find(name: str) -> Callable[[], Array] | None:
             named = (self.tensors[id] for id in self.tensors._find(name))
             return next((tensor.numpy for tensor in named if tensor.is_constant), None)
 
-        return Lookup(self._path, "weight", names, find)
+        return Lookup(self._path, "weight", makers, find)
 
     def _tensor(self, id: int) -> Tensor:
         """Return the tensor that an id stands for, which may belong to an enclosing graph."""

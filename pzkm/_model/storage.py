@@ -6,7 +6,6 @@ import mmap
 import os
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from contextlib import suppress
 from typing import Any, cast
 
 from pzkm._errors import PzkmError, StrPath, about, file_error
@@ -18,16 +17,12 @@ from pzkm.schema import records
 from pzkm.schema.lazy import LazyTable, PlacingUnpacker
 
 
-def _map(source: FileSource) -> mmap.mmap:
+def _map(source: FileSource) -> memoryview:
+    """Map a file. The mapping lasts until this view, and every array cut from it, is gone."""
     try:
-        return mmap.mmap(source.descriptor, source.size, access=mmap.ACCESS_READ)
+        return memoryview(mmap.mmap(source.descriptor, source.size, access=mmap.ACCESS_READ))
     except (OSError, ValueError) as error:
         raise file_error(source.path, f"cannot map the file: {error}") from error
-
-
-def _unmap(mapping: mmap.mmap) -> None:
-    with suppress(BufferError):  # an array still uses it, and it goes when the array does
-        mapping.close()
 
 
 class Storage(ABC):
@@ -58,8 +53,8 @@ class Mapped(Storage):
 
     def __init__(self, source: FileSource, head: header.Header) -> None:
         self.path, self._source, self._head = source.path, source, head
-        self._mapping = _map(source)
-        self._view = memoryview(self._mapping)[: head.flatbuffer_length]
+        self._file = _map(source)
+        self._view = self._file[: head.flatbuffer_length]
         self._unpacker = PlacingUnpacker(self._view)
         self._root = LazyTable(self._unpacker, records.PModel, head.root, self.path)
         self.model = cast(records.PModel, self._root)
@@ -94,13 +89,13 @@ class Mapped(Storage):
         if fault := segments.bounds_fault(segment, self._head, self._source.size):
             raise PzkmError(f"the file is damaged: the segment of {what} {fault}")
         if segment.codec == records.Codec.STORED:
-            return memoryview(self._mapping)[segment.offset : segment.offset + segment.raw_length]
+            return self._file[segment.offset : segment.offset + segment.raw_length]
         return memoryview(segments.open_segment(self._source, segment, lambda _: what).read()).toreadonly()
 
     def close(self) -> None:
         self.closed = True
         self._view.release()
-        _unmap(self._mapping)
+        self._file.release()
         self._source.close()
 
 
@@ -110,7 +105,7 @@ class Loaded(Storage):
     def __init__(self, contents: Contents) -> None:
         self.path, self.model, self.is_2021 = contents.path or "", contents.model, contents.is_2021
         self._contents = contents
-        self._mappings: dict[str, mmap.mmap] = {}
+        self._mappings: dict[str, memoryview] = {}
 
     def _bytes(self, weights: records.Weights, what: str) -> Any:
         blob = self._contents.blob(weights)
@@ -122,12 +117,11 @@ class Loaded(Storage):
                 if len(self._mappings) > 64:  # each holds a file open
                     self._mappings.clear()
                 self._mappings[source.path] = _map(source)
-        return memoryview(self._mappings[source.path])[offset : offset + blob.size]
+        return self._mappings[source.path][offset : offset + blob.size]
 
     def close(self) -> None:
         self.closed = True
-        for mapping in self._mappings.values():
-            _unmap(mapping)
+        self._mappings.clear()
         self._contents.close()
 
 

@@ -8,11 +8,11 @@ import zipfile
 
 import numpy as np
 import pytest
+from click.testing import CliRunner
 from crafted import flipped
 from models import big_model, model_of, saved, small_cnn
 from onnx import helper, numpy_helper
 from tools import cli, command
-from click.testing import CliRunner
 
 import pzkm
 from pzkm._cli.app import app
