@@ -8,7 +8,6 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
-from models import saved, small_cnn
 from tools import need
 
 import pzkm
@@ -51,16 +50,6 @@ def convert(tmp_path):
         return tmp_path / name
 
     return convert
-
-
-@pytest.fixture
-def cnn(convert):
-    return convert(small_cnn())
-
-
-@pytest.fixture
-def cnn_onnx(tmp_path):
-    return saved(small_cnn(), tmp_path / "model.onnx")
 
 
 class _Files(http.server.SimpleHTTPRequestHandler):

@@ -6,26 +6,19 @@ import zlib
 
 import numpy as np
 import pytest
+from crafted import packed, resealed
 from models import model_of
 from onnx import helper, numpy_helper
 
-from pzkm._format import header
 from pzkm.schema import records
-from pzkm.schema.packer import Packer
 from pzkm.schema.records import AttributeType, Codec, DataType
 
 # Where the weights of a forged file start.
 WEIGHTS_AT = 2**16
 
 
-def forged(model, weights=b"", edit=bytes):
-    """A file whose checksums are right, whatever it holds."""
-    packer = Packer()
-    root = packer.PModel(model)
-    graph = edit(packer.finish())
-    end = header.LENGTH + len(graph)
-    rest = bytes(WEIGHTS_AT - end) + weights if weights else b""
-    return header.pack(end - root, graph, end + len(rest)) + graph + rest
+def forged(model, weights=b""):
+    return packed(model, weights, WEIGHTS_AT if weights else 0)
 
 
 def pmodel(tensors=(), layers=(), graph=None, **fields):
@@ -62,8 +55,7 @@ def flipped(data, at):
 
 
 def with_version(data, major, minor):
-    start = data[:16] + struct.pack("<HHI", major, minor, 0) + data[24:64]
-    return start[:20] + struct.pack("<I", zlib.crc32(start)) + start[24:] + data[64:]
+    return resealed(data[:16] + struct.pack("<HH", major, minor) + data[20:])
 
 
 @pytest.fixture
@@ -77,8 +69,8 @@ def show(describe, tmp_path):
     return show
 
 
-def test_a_file_that_cannot_be_opened_is_named_with_the_cause(show, cnn):
-    good = cnn.read_bytes()
+def test_a_file_that_cannot_be_opened_is_named_with_the_cause(show, cnn_pzkm):
+    good = cnn_pzkm.read_bytes()
     name = struct.pack("<I", 4) + b"name"
     cases = [
         (good[:40], "truncated inside its header"),
@@ -95,8 +87,8 @@ def test_a_file_that_cannot_be_opened_is_named_with_the_cause(show, cnn):
         (forged(pmodel(segments=[segment(offset=0)]), bytes(64)), "lies outside"),
         (forged(pmodel(segments=[segment(stored=2**63)]), bytes(64)), "lies outside"),
         (forged(pmodel(segments=[segment(stored=128), segment(WEIGHTS_AT + 64)]), bytes(128)), "overlap"),
-        (forged(pmodel(author="name"), edit=lambda g: g.replace(name, b"\xff" * 4 + b"name")), "runs past the end"),
-        (forged(pmodel(), edit=lambda graph: b"\x7f" * len(graph)), "points outside"),
+        (resealed(forged(pmodel(author="name")).replace(name, b"\xff" * 4 + b"name")), "runs past the end"),
+        (resealed(forged(pmodel())[:64].ljust(len(forged(pmodel())), b"\x7f")), "points outside"),
         (forged(nested(depth=60, width=1)), "nested more than 140 deep"),
         (forged(nested(depth=30, width=4)), "expand to far more"),
         (forged(pmodel(layers=[holder(buffer=bytes(2**20))] * 500)), "expand to far more"),
@@ -105,8 +97,8 @@ def test_a_file_that_cannot_be_opened_is_named_with_the_cause(show, cnn):
         assert shown["error"].startswith(f"{index}.pzkm: ") and cause in shown["error"]
 
 
-def test_a_newer_minor_version_opens(show, cnn):
-    assert show(with_version(cnn.read_bytes(), 1, 7))[0]["format"] == "PzkM v1.7"
+def test_a_newer_minor_version_opens(show, cnn_pzkm):
+    assert show(with_version(cnn_pzkm.read_bytes(), 1, 7))[0]["format"] == "PzkM v1.7"
 
 
 def deflated(data):
@@ -157,10 +149,10 @@ def test_a_mutated_graph_opens_or_is_refused_by_a_check(show, convert):
     rng = random.Random(0)
 
     def mutated():
-        graph = bytearray(good[header.LENGTH :])
+        data = bytearray(good)
         for _ in range(rng.randint(1, 3)):
-            graph[rng.randrange(len(graph))] = rng.choice([0, 1, 4, 8, 127, 255, rng.randrange(256)])
-        return header.pack(int.from_bytes(good[:4], "little"), graph, len(good)) + graph
+            data[rng.randrange(64, len(data))] = rng.choice([0, 1, 4, 8, 127, 255, rng.randrange(256)])
+        return resealed(data)
 
     shown = show(*[mutated() for _ in range(1500)])
     refused = [one for one in shown if "error" in one]

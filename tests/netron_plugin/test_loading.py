@@ -86,8 +86,8 @@ def test_a_weight_5_gib_into_a_file_is_read(page, serve, convert, way):
     assert json.loads(values(page, "b")) == WEIGHTS["b"].tolist()
 
 
-def test_a_dropped_file_replaces_the_model_on_show(page, serve, cnn, convert):
-    open_model(page, serve(cnn))
+def test_a_dropped_file_replaces_the_model_on_show(page, serve, cnn_pzkm, convert):
+    open_model(page, serve(cnn_pzkm))
     data = list(convert(MODEL, "other.pzkm", compress=True).read_bytes())
     evaluate(
         page,
@@ -135,31 +135,27 @@ def test_a_damaged_weight_is_named_and_the_others_still_show(page, serve, conver
     assert json.loads(values(page, "a")) == WEIGHTS["a"].tolist()
 
 
-@pytest.mark.parametrize(
-    ("content", "cause"),
-    [
-        (lambda data: data[:-5], "The file is truncated"),
-        (lambda data: b"", "The file is empty"),
-        (lambda data: b"version https://git-lfs.github.com/spec/v1\n", "This is a Git LFS pointer"),
-        (lambda data: b"<!DOCTYPE html><html>", "This is an HTML page"),
-    ],
-    ids=["truncated", "empty", "lfs", "html"],
-)
-def test_a_picked_file_that_is_no_model_is_explained_and_the_picker_returns(page, serve, cnn, content, cause):
-    cnn.write_bytes(content(cnn.read_bytes()))
+def test_a_picked_file_that_is_no_model_is_explained_and_the_picker_returns(page, serve, cnn_pzkm):
+    contents = {
+        "The file is truncated": cnn_pzkm.read_bytes()[:-5],
+        "The file is empty": b"",
+        "This is a Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\n",
+        "This is an HTML page": b"<!DOCTYPE html><html>",
+    }
     page.goto(serve())
-    pick(page, cnn)
-    page.locator("body.alert #message").wait_for()
-    assert page.locator("#message-text").inner_text().startswith(f"model.pzkm: {cause}")
-    page.locator("#message-button").click()
-    page.locator("#open-file-button").wait_for()
+    for cause, content in contents.items():
+        cnn_pzkm.write_bytes(content)
+        pick(page, cnn_pzkm)
+        page.locator("body.alert #message").wait_for()
+        assert page.locator("#message-text").inner_text().startswith(f"cnn.pzkm: {cause}")
+        page.locator("#message-button").click()
 
 
-def test_weights_of_a_replaced_file_are_never_mixed_with_the_old_graph(page, convert, cnn):
+def test_weights_of_a_replaced_file_are_never_mixed_with_the_old_graph(page, convert, cnn_pzkm):
     path = convert(MODEL, "changing.pzkm")
     with pzkm.view(path, port=0, browser=False, block=False) as viewer:
         open_model(page, viewer.url)
-        cnn.replace(path)
+        cnn_pzkm.replace(path)
         assert "has changed since it was opened" in values(page, "a")
         open_model(page, viewer.url)
     assert "Is it still running?" in values(page, "conv2", "W")

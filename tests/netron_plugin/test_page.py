@@ -13,10 +13,10 @@ from pzkm.netron_plugin import assets
 MARKUP = '<img src="x" class="injected"><b class="injected">&amp;</b>'
 
 
-def test_a_click_shows_a_nodes_attributes_ports_documentation_and_weights(page, serve, cnn):
+def test_a_click_shows_a_nodes_attributes_ports_documentation_and_weights(page, serve, cnn_pzkm):
     page.clock.set_system_time("2099-01-01")  # Netron would demand an update
-    open_model(page, serve(cnn))
-    assert page.title() == "model.pzkm"
+    open_model(page, serve(cnn_pzkm))
+    assert page.title() == "cnn.pzkm"
     assert page.locator(".graph-node").count() == 10
     assert "node-item-type-layer" in node(page, "conv2").get_attribute("class")
     node(page, "conv2").click()
@@ -30,9 +30,9 @@ def test_a_click_shows_a_nodes_attributes_ports_documentation_and_weights(page, 
     assert page.context.cookies() == []
 
 
-def test_the_page_may_not_ask_another_origin(page, serve, cnn):
-    other = serve(cnn)
-    open_model(page, serve(cnn))
+def test_the_page_may_not_ask_another_origin(page, serve, cnn_pzkm):
+    other = serve(cnn_pzkm)
+    open_model(page, serve(cnn_pzkm))
     attempt = "fetch('{}', {{ mode: 'no-cors' }}).then(() => 'sent', () => 'blocked')"
     assert [evaluate(page, attempt.format(url)) for url in (page.url, other)] == ["sent", "blocked"]
 
@@ -104,9 +104,9 @@ def test_a_subgraph_opens_in_place_and_on_its_own(page, serve, convert):
     ("file", "old", "new", "hook"),
     [("browser.js", "_openContext", "_enter", "_openContext"), ("view.js", "_sidebar", "_pane", "_sidebar")],
 )
-def test_a_missing_hook_is_named(page, serve, cnn, file, old, new, hook):
+def test_a_missing_hook_is_named(page, serve, cnn_pzkm, file, old, new, hook):
     source = (assets.netron_folder() / file).read_text("utf-8").replace(old, new)
     page.route(f"**/{file}", lambda route: route.fulfill(body=source, content_type="text/javascript"))
-    page.goto(serve(cnn))
+    page.goto(serve(cnn_pzkm))
     page.locator("body.alert #message").wait_for()
     assert f"has no '{hook}'" in page.locator("#message-text").inner_text()

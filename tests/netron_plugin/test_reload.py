@@ -50,8 +50,6 @@ def test_an_edit_that_keeps_the_wiring_draws_only_what_it_changed(page, show):
         box = by_id(page, f"edge-{edge}").bounding_box()
         page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
         assert sidebar_item(page, "name").inner_text() == edge
-        page.keyboard.press("Escape")
-        page.wait_for_timeout(300)  # the drawing slides back as the sidebar closes
 
 
 def test_a_new_layout_keeps_zoom_place_and_selection(page, show):

@@ -18,20 +18,20 @@ def client(path=None):
         *[(host, 403) for host in ("other.test", "localhost.other.test", "127.0.0.1.other.test:80", "a@localhost")],
     ],
 )
-def test_only_loopback_host_names_are_answered(cnn, host, status):
-    served = client(cnn)
+def test_only_loopback_host_names_are_answered(cnn_pzkm, host, status):
+    served = client(cnn_pzkm)
     urls = ("/", "/view.js", "/model.pzkm")
     assert {served.get(url, headers={"Host": host}, buffered=True).status_code for url in urls} == {status}
 
 
-def test_only_the_viewers_files_and_the_model_are_served(cnn):
-    cnn.with_name("beside.json").write_text("{}")
-    served = client(cnn)
+def test_only_the_viewers_files_and_the_model_are_served(cnn_pzkm):
+    cnn_pzkm.with_name("beside.json").write_text("{}")
+    served = client(cnn_pzkm)
     others = ["beside.json", "server.py", "../netron/view.js", "overlay/../../assets.py", "%2e%2e/x.js", "overlay"]
-    for url in [*others, "editor/editor.js", str(cnn)[1:]]:
+    for url in [*others, "editor/editor.js", str(cnn_pzkm)[1:]]:
         assert served.get(f"/{url}").status_code == 404, url
     assert served.get("/view.js", buffered=True).data == (assets.netron_folder() / "view.js").read_bytes()
-    assert served.get("/model.pzkm").data == cnn.read_bytes()
+    assert served.get("/model.pzkm").data == cnn_pzkm.read_bytes()
     assert served.post("/model.pzkm").status_code == 405
     assert client().get("/model.pzkm").status_code == 404
 
@@ -40,16 +40,16 @@ def test_only_the_viewers_files_and_the_model_are_served(cnn):
     ("wanted", "part"),
     [("0-63", slice(64)), ("100-", slice(100, None)), ("-7", slice(-7, None)), ("5-9999999", slice(5, None))],
 )
-def test_a_range_gives_those_bytes(cnn, cnn_onnx, wanted, part):
-    for served in (client(cnn), client(cnn_onnx)):
+def test_a_range_gives_those_bytes(cnn_pzkm, cnn_onnx, wanted, part):
+    for served in (client(cnn_pzkm), client(cnn_onnx)):
         whole = served.get("/model.pzkm").data
         response = served.get("/model.pzkm", headers={"Range": f"bytes={wanted}"})
         assert (response.status_code, response.data) == (206, whole[part])
         assert response.content_range.length == len(whole)
 
 
-def test_a_range_past_the_end_is_refused(cnn):
-    assert client(cnn).get("/model.pzkm", headers={"Range": "bytes=9999999-"}).status_code == 416
+def test_a_range_past_the_end_is_refused(cnn_pzkm):
+    assert client(cnn_pzkm).get("/model.pzkm", headers={"Range": "bytes=9999999-"}).status_code == 416
 
 
 def test_a_response_longer_than_the_read_ahead_is_whole(tmp_path):
@@ -58,15 +58,15 @@ def test_a_response_longer_than_the_read_ahead_is_whole(tmp_path):
     assert served.get("/model.pzkm").data.endswith(array.tobytes())
 
 
-def test_a_changed_file_is_read_again_and_a_broken_one_reported(cnn):
-    served = client(cnn)
+def test_a_changed_file_is_read_again_and_a_broken_one_reported(cnn_pzkm):
+    served = client(cnn_pzkm)
     tag = served.get("/model.pzkm").headers["ETag"]
     assert served.get("/model.pzkm").headers["ETag"] == tag
-    cnn.write_bytes(cnn.read_bytes()[:-1])
+    cnn_pzkm.write_bytes(cnn_pzkm.read_bytes()[:-1])
     for _ in range(2):
         response = served.get("/model.pzkm")
         assert response.status_code == 500 and "truncated" in response.text
-    pzkm.from_onnx(small_cnn(), cnn)
+    pzkm.from_onnx(small_cnn(), cnn_pzkm)
     assert served.get("/model.pzkm").headers["ETag"] != tag
 
 

@@ -28,7 +28,7 @@ def test_build_writes_netron_unchanged_with_the_overlay_the_licence_and_the_mode
     assert pzkm.to_onnx(tmp_path / "site" / "model.pzkm").SerializeToString() == cnn_onnx.read_bytes()
 
 
-def test_build_replaces_an_earlier_build_and_nothing_else(cnn, tmp_path):
+def test_build_replaces_an_earlier_build_and_nothing_else(cnn_pzkm, tmp_path):
     site = tmp_path / "site"
     site.mkdir()
     (site / "index.html").write_text("mine")
@@ -36,21 +36,21 @@ def test_build_replaces_an_earlier_build_and_nothing_else(cnn, tmp_path):
         build_site(site)
     assert snapshot(site) == {"index.html": b"mine"}
     (site / "index.html").unlink()
-    build_site(site, cnn)
-    assert (site / "model.pzkm").read_bytes() == cnn.read_bytes()
+    build_site(site, cnn_pzkm)
+    assert (site / "model.pzkm").read_bytes() == cnn_pzkm.read_bytes()
     with pytest.warns(pzkm.PzkmWarning, match="left from an earlier build"):
         build_site(site)
     assert 'pzkm-model"' not in (site / "index.html").read_text("utf-8")
 
 
-def test_build_checks_the_weights_that_it_copies_and_leaves_nothing_on_failure(cnn, tmp_path):
-    data = cnn.read_bytes()
-    cnn.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
+def test_build_checks_the_weights_that_it_copies_and_leaves_nothing_on_failure(cnn_pzkm, tmp_path):
+    data = cnn_pzkm.read_bytes()
+    cnn_pzkm.write_bytes(data[:-1] + bytes([data[-1] ^ 1]))
     with pytest.raises(pzkm.PzkmError, match=r"'fc\.weight' is damaged"):
-        build_site(tmp_path / "new" / "site", cnn)
+        build_site(tmp_path / "new" / "site", cnn_pzkm)
     assert not (tmp_path / "new").exists()
     with pytest.raises(pzkm.PzkmError, match="it is a file, not a folder"):
-        build_site(cnn)
+        build_site(cnn_pzkm)
 
 
 def test_plugin_writes_just_the_plugin(tmp_path):

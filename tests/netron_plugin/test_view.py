@@ -29,17 +29,17 @@ def busy_port():
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="elsewhere there is always a browser to start")
-def test_without_a_browser_the_command_says_so_serves_and_ends_quietly_on_ctrl_c(cnn):
+def test_without_a_browser_the_command_says_so_serves_and_ends_quietly_on_ctrl_c(cnn_pzkm):
     env = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": env}
     # A shell's background job inherits an ignored SIGINT.
     options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
-    with subprocess.Popen(command("view", cnn, "--port", 0), **options) as process:
+    with subprocess.Popen(command("view", cnn_pzkm, "--port", 0), **options) as process:
         try:
             url = process.stdout.readline().strip()
             assert url.startswith("http://127.0.0.1:")
             assert f"open {url} yourself" in process.stderr.readline()
-            assert fetch(f"{url}model.pzkm") == cnn.read_bytes()
+            assert fetch(f"{url}model.pzkm") == cnn_pzkm.read_bytes()
             with socket.create_connection(("127.0.0.1", urlsplit(url).port)):  # as a browser keeps one open
                 process.send_signal(signal.SIGINT)
                 assert process.communicate(timeout=20) == ("", "")
@@ -74,10 +74,10 @@ def test_closing_frees_the_port():
 
 
 @pytest.mark.parametrize(("content", "cause"), [(None, "does not exist"), (b"<html>", "HTML page"), (-9, "truncated")])
-def test_a_bad_model_is_reported_before_anything_listens(cnn, content, cause):
-    path = cnn.with_name("bad.pzkm")
+def test_a_bad_model_is_reported_before_anything_listens(cnn_pzkm, content, cause):
+    path = cnn_pzkm.with_name("bad.pzkm")
     if content:
-        path.write_bytes(content if isinstance(content, bytes) else cnn.read_bytes()[:content])
+        path.write_bytes(content if isinstance(content, bytes) else cnn_pzkm.read_bytes()[:content])
     result = cli("view", path, "--port", 0, "--no-browser")
     assert (result.returncode, result.stdout) == (1, "")
     assert result.stderr.startswith(f"error: {path}: ") and cause in result.stderr
@@ -89,14 +89,14 @@ def test_editing_needs_a_model():
         pzkm.view(edit=True)
 
 
-def test_a_notebook_shows_the_viewer_inline_once_a_cell(cnn, monkeypatch, capsys):
+def test_a_notebook_shows_the_viewer_inline_once_a_cell(cnn_pzkm, monkeypatch, capsys):
     shell, shown = SimpleNamespace(kernel=object(), execution_count=1), []
     display = SimpleNamespace(display=lambda item: shown.append(item._repr_html_()))
     monkeypatch.setitem(sys.modules, "IPython", SimpleNamespace(get_ipython=lambda: shell))
     monkeypatch.setitem(sys.modules, "IPython.display", display)
-    with pzkm.view(cnn, port=0, height=300) as viewer:
+    with pzkm.view(cnn_pzkm, port=0, height=300) as viewer:
         assert f'<iframe src="{viewer.url}" width="100%" height="300"' in shown[0]
-        assert fetch(f"{viewer.url}model.pzkm") == cnn.read_bytes()
+        assert fetch(f"{viewer.url}model.pzkm") == cnn_pzkm.read_bytes()
         assert viewer._repr_html_() is None  # as the cell's result
         shell.execution_count += 1
         assert [viewer._repr_html_()] == shown
