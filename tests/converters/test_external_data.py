@@ -110,6 +110,7 @@ def test_a_short_data_file_is_named(tmp_path):
         pzkm.convert(pointing_at("w.bin", tmp_path), tmp_path / "m.pzkm")
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_weights(tmp_path):
     source = big_model(tmp_path / "m.onnx", 2, 128)
     steps = [("a.pzkm",), ("b.json",), ("c.pzkm", "--compress"), ("d.onnx",), ("e.safetensors",)]

@@ -15,7 +15,7 @@ from tools import cli
 
 import pzkm
 
-pytestmark = pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")
+pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")]
 
 # Sends itself a signal at the n-th step of any kind, then converts as the command does.
 INTERRUPTED = """

@@ -200,6 +200,7 @@ def test_the_deepest_model_that_protobuf_reads_is_within_the_limits(tmp_path):
     assert (tmp_path / "back.onnx").read_bytes() == data
 
 
+@pytest.mark.slow
 def test_a_million_nodes(tmp_path):
     attribute = field(5, helper.make_attribute("alpha", 0.5).SerializeToString())
     node = b"\x0a\x06%06x\x12\x06%06x" + field(4, b"Elu") + attribute.replace(b"%", b"%%")
