@@ -16,6 +16,7 @@ _EXTENSIONS = {
     ".safetensors": "safetensors",
     ".npz": "npz",
 }
+_BINARY = set(range(32)) - set(b"\t\n\r")
 _PYTORCH = "a PyTorch file; export it with torch.onnx.export first"
 # What a file is, by the bytes at an offset.
 _SIGNATURES = (
@@ -73,8 +74,8 @@ def source_format(source: FileSource) -> str:
         return "json"
     if not start.strip(b"\0"):
         raise file_error(source.path, "this is not a model: it starts with nothing but zeros")
-    if start[:1] != b"\x08" and start.isascii() and "".join(text.split()).isprintable():
-        raise file_error(source.path, "this is a text file, not a PzkM or ONNX model")
+    if not set(start) & _BINARY:
+        raise file_error(source.path, "this is a text file, not a model; a JSON dump must start with '{'")
     return "onnx"
 
 

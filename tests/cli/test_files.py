@@ -65,7 +65,7 @@ def test_info(cnn_pzkm, cnn_onnx):
         (b"\x1c\0\0\0TFL3" + bytes(64), "TFLite"),
         (b"GGUF" + bytes(64), "GGUF"),
         (b'{"architectures": []}', "not a dump"),
-        (b"just some words\n", "text file"),
+        ("// 注释\n{}".encode(), "text file"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
