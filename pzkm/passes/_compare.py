@@ -14,7 +14,7 @@ from pzkm._errors import PzkmError, import_extra, quoted, warn
 from pzkm._graph.index import Index, Node
 from pzkm._graph.operators import operator_of
 from pzkm._graph.types import shape_of
-from pzkm._runtime import runtime_errors, document_session
+from pzkm._runtime import document_session, runtime_errors
 from pzkm.converters.document import Document, all_tensors
 from pzkm.passes._builtin.tidy import unique_node_names
 from pzkm.passes._difference import difference

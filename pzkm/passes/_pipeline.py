@@ -84,9 +84,9 @@ def _checked(before: Document, step: Step) -> Outcome:
     # A pass that changes a shape cannot be expected to update what was inferred from it.
     if faults and forget_inherited_shapes(before, doc):
         faults = new_faults(before, doc)
-    if faults and step.run_sparing and are_old_faults_renamed(before, doc):
-        faults = []
-    if faults and step.run_sparing and all(fault.kind == "shape" or fault.signature == "inference" for fault in faults):
+    if faults and step.run_sparing:
+        if are_old_faults_renamed(before, doc):
+            return doc, reports
         # A clash in a branch that never runs, or among empty tensors, is harmless while sizes are hidden.
         # Once they are plain to see, runtimes refuse to load the model.
         warn(f"part of the model is left as it is, since simplifying it shows that {summed_up(faults)}")

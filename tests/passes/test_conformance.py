@@ -11,7 +11,7 @@ from models import node_cases
 from onnx import numpy_helper
 from onnx.reference import ReferenceEvaluator
 from random_graphs import random_model, session
-from rewriting import assert_same_outputs, rewritten
+from rewriting import assert_same_outputs, assert_true_shapes, rewritten
 
 from pzkm.passes._catalog import DEFAULT
 
@@ -71,6 +71,7 @@ def test_node_test_models(constant_inputs):
 @pytest.mark.parametrize("seed", range(30))
 def test_random_graphs(seed):
     model, feeds = random_model(seed)
+    assert_true_shapes(model, feeds)
     result = rewritten(model)
     assert_same_outputs(model, result, feeds, 1e-4)
     assert rewritten(result) == result

@@ -42,6 +42,8 @@ FOLDING = [
     case("tied weight", "t = Transpose(w) a = MatMul(x, t) y = MatMul(a, w)", "Transpose MatMul MatMul", w=(4096, 4)),
     case("widened weight", "t = Cast<to=1>(w) y = MatMul(x, t)", "Cast MatMul", w=np.ones((4, 4096), np.int8)),
     case("integer division", "y = Div(a, b)", "", y="int64[] y", a=[-7, 7], b=[2, -2]),
+    case("integer overflow", "y = Pow(a, b)", "Pow", y="int64[] y", a=[2**62], b=[2]),
+    case("integer power", "y = Pow(a, b)", "", y="int64[] y", a=[-3], b=[3]),
     case("softmax before opset 13", "y = Softmax<axis=1>(w)", "Softmax", opset=11, w=(2, 3, 4)),
     case("rounding in float16", "e = Exp(w) y = Log(e)", "Exp Log", y="float16[] y", w=np.float16([1e-4])),
     case("exact in float16", "y = Add(w, w)", "", y="float16[] y", w=np.float16([1.5])),
@@ -81,6 +83,7 @@ NO_OPS = [
     case("neutral on the wrong side", "a = Sub(z, x) y = Relu(a)", "Sub Relu", z=np.float32(0)),
     case("neutral but wider", "a = Add(x, z) y = Relu(a)", "Add Relu", "float[n] x", z=np.zeros(4, "f")),
     case("whole slice", "a = Slice(x, s, e) y = Relu(a)", "Relu", s=[0], e=[END]),
+    case("slice of opset 10", "a = Slice(x, s, e) y = Relu(a)", "Slice Relu", "float[n] x", opset=10, s=[0], e=[1]),
     case("reversal", "a = Slice(x, s, e, s, s) y = Relu(a)", "Slice Relu", s=[-1], e=[-END]),
     case("cast there and back", "a = Cast<to=6>(x) y = Cast<to=1>(a)", "Cast Cast"),
     case("dead nodes", "a = Neg(x) b = Add(a, w) y = Relu(x)", "Relu", w=(4,)),
@@ -114,6 +117,10 @@ CHAINS = [
         }.items()
     ),
     case("squeezes", "a = Squeeze(x, s) y = Squeeze(a, t)", "Squeeze", "float[1,n,1,m] x", s=[0], t=[1]),
+    *(
+        case(f"old squeeze of {axes}", f"a = Squeeze<axes={axes}>(x) y = Flatten(a)", left, "float[1,2,1,3] x", opset=9)
+        for axes, left in {"[2,0]": "Reshape", "[-2]": "Squeeze Flatten"}.items()
+    ),
     case("squeeze undoes", "a = Unsqueeze(x, s) b = Squeeze(a, s) y = Relu(b)", "Relu", CUBE, s=[1]),
     case("slices of two axes", "a = Slice(x, s, e, s) y = Slice(a, s, e, e)", "Slice", CUBE, s=[1], e=[2]),
     case("slices of one axis", "a = Slice(x, s, e, k, k) y = Slice(a, s, e, k)", "Slice", CUBE, s=[1], e=[END], k=[2]),

@@ -36,7 +36,7 @@ def random_model(seed, steps=25):
 
 
 def _attempt(rng, steps):
-    graph = _Graph(rng, rng.choice([9, 11, 12, 13, 14, 17, 18, 21]), {}, len(SIZES), iter(range(10**6)))
+    graph = _Graph(rng, rng.choice([7, 9, 10, 11, 12, 13, 14, 17, 18, 21]), {}, len(SIZES), iter(range(10**6)))
     static = rng.random() < 0.3
     shapes = [["n", "m"], ["n", 2, "m", 4], ["n", 1, 6], [3, 4], ["m"], ["n", 4], []]
     inputs = []
@@ -134,7 +134,7 @@ class _Graph:
         return self.rng.choice(names[-2:] if self.rng.random() < 0.4 else names)
 
     def tensor(self, rank=None):
-        if self.rng.random() < 0.15:
+        if self.rng.random() < 0.25:
             dtype = self.rng.choice([np.float32, np.float32, np.float64, np.int64, np.int32, np.float16])
             return self.constant(
                 self.array([self.rng.randint(1, 4) for _ in range(rank or self.rng.randint(0, 3))], dtype)
@@ -142,12 +142,12 @@ class _Graph:
         return self.pick(lambda a: rank in (None, a.ndim) and (a.dtype.kind == "f" or self.rng.random() < 0.2))
 
     def axis(self, rank):
-        return self.rng.randrange(-rank if self.opset >= 11 else 0, rank)
+        return self.rng.randrange(-rank, rank)
 
     def axes(self, rank, among=None):
         among = range(rank) if among is None else among
         chosen = self.rng.sample(among, self.rng.randint(1, min(2, len(among))))
-        return [axis - rank * (self.opset >= 11 and self.rng.random() < 0.3) for axis in chosen]
+        return [axis - rank * (self.rng.random() < 0.3) for axis in chosen]
 
     def size(self, x, axis):
         """Return a list of one size, computed as exporters do."""
@@ -386,6 +386,7 @@ def _convolution(g, rng, x):
             {"auto_pad": rng.choice(["VALID", "SAME_UPPER"])},
         ]
     )
+    padding["dilations"] = [rng.choice([1, 1, 2])] * count
     bias = [g.constant(g.array([2 * groups]))] * rng.randint(0, 1)
     y = g.add(
         op,
@@ -409,7 +410,36 @@ def _resample(g, rng, x):
         scales = g.constant([1, 1, rng.choice([0.7, 1.5, 2]), rng.choice([0.6, 1, 1.1])], np.float32)
         return g.add("Shape", g.add("Resize", x, g.constant([], np.float32), scales))
     options = {"kernel_shape": [2, 2], "strides": [rng.randint(1, 3)] * 2, "ceil_mode": rng.choice([None, 1])}
-    return g.add("Shape", g.add("MaxPool", x, pads=[rng.randint(0, 1)] * 4, **options))
+    options |= rng.choice([{"pads": [rng.randint(0, 1)] * 4}, {"auto_pad": "VALID"}, {"dilations": [2, 1]}])
+    return g.add("Shape", g.add(rng.choice(["MaxPool", "AveragePool"]), x, **options))
+
+
+def _index(g, rng, x):
+    shape = g.shape(x)
+    axis = g.axis(len(shape))
+    places = np.random.default_rng(rng.getrandbits(32)).integers(-1, shape[axis], shape)
+    g.require_items(x)
+    match rng.randrange(8):
+        case 0:
+            return g.add("GatherElements", x, g.ints(places), axis=axis)
+        case 1:
+            return g.add("GatherND", x, g.ints(rng.choice([[[0], [-1]], [0], [[0, 0]]])))
+        case 2:
+            reduction = rng.choice(["add", "mul", "max"])
+            return g.add("ScatterElements", x, g.ints(places), x, axis=axis, reduction=reduction)
+        case 3:
+            return g.add("ScatterND", x, g.ints([[-1]]), g.constant(g.array([1, *shape[1:]], g.dtype(x))))
+        case 4:
+            values = g.constant([0.5, 2], np.float32)
+            return g.add("OneHot", g.ints([0, -1, 2, 5]), g.ints(3), values, axis=rng.randint(-1, 1))
+        case 5:
+            return g.add("Compress", x, g.constant([True, False][: shape[axis]]), axis=rng.choice([None, axis]))
+        case 6:
+            return g.add("Split", x, outputs=2, axis=axis, split=[1, shape[axis] - 1])
+    low, high = rng.sample([-1.0, 0.5, None], 2)
+    if g.opset < 11:
+        return g.add("Clip", x, min=low, max=high)
+    return g.add("Clip", x, *("" if bound is None else g.constant(bound, g.dtype(x)) for bound in (low, high)))
 
 
 def _branch(g, rng, x):
@@ -469,4 +499,4 @@ _PROPOSALS = [
     _slice,
     _slice,
 ]
-_PROPOSALS += [_move, _move, _sizes, _reduce, _linear, _pad, _convolution, _resample, _branch, _loop]
+_PROPOSALS += [_move, _move, _sizes, _reduce, _linear, _pad, _convolution, _resample, _index, _branch, _loop]

@@ -1,10 +1,13 @@
 """Running passes on small models written in ONNX's text syntax, and checking that their outputs stay."""
 
+import copy
+
 import numpy as np
 import onnx
 from onnx import numpy_helper
 from random_graphs import session
 
+from pzkm._graph.types import elements_differ, shape_of, shapes_differ
 from pzkm.converters.document import Document, all_tensors
 from pzkm.passes._measure import bodies
 from pzkm.passes._pipeline import run_passes
@@ -52,6 +55,21 @@ def assert_same_outputs(before, after, feeds=None, tolerance=1e-5):
             allowed = 1e-2 if old.dtype == np.float16 else tolerance
             np.testing.assert_allclose(new, old, rtol=allowed, atol=allowed, strict=True)
     assert compared
+
+
+def assert_true_shapes(model, feeds):
+    """Check what `infer_shapes` declares of each tensor of the main graph against what a run gives."""
+    exposed = copy.deepcopy(model)
+    del exposed.graph.output[:]
+    exposed.graph.output.extend(onnx.ValueInfoProto(name=name) for node in model.graph.node for name in node.output)
+    declared, started = rewritten(exposed, "infer_shapes").graph.output, session(exposed)
+    for feed in feeds:
+        sizes = {s: n for i in model.graph.input for s, n in zip(shape_of(i.type), feed[i.name].shape, strict=True)}
+        for info, array in zip(declared, started.run(None, feed), strict=True):
+            found = onnx.helper.make_tensor_type_proto(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+            assert not (elements_differ(info.type, found) or shapes_differ(info.type, found)), (info, array.shape)
+            for name, size in zip(shape_of(info.type) or (), array.shape, strict=False):
+                assert not isinstance(name, str) or sizes[name] == size, (info, array.shape)
 
 
 def simplified(model, *names, feeds=None):

@@ -115,6 +115,8 @@ class _Conversion:
     def _own_range(self, node: Node) -> Range:
         """Return what the node itself makes of inputs that fit."""
         op = node.proto.op_type
+        if node in self._work.protection.malformed or node.domain:
+            return Range.FITS
         if op == "Constant" and (constant := node.writes[0].constant) is not None:
             return self._tensor_range(constant)
         if op in _GROWING or (op == "Mul" and node.inputs[0] is node.inputs[-1]):

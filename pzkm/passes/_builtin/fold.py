@@ -40,6 +40,8 @@ _PLAIN_ELEMENTS = _HALVES | {
     for name in ("bool", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
 }
 _EXACT = KEEP_ORDER | {"Transpose", "Concat", "Slice", "Split", "Gather"}
+# Where integers overflow in these, numpy wraps around and runtimes may not.
+_SATURATING = frozenset({"Pow", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
 # The output of these has no size before they have run, but at most a few times that of their input.
 _SIZED_BY_VALUES = frozenset({"NonZero", "Compress"})
 _NAN_DEPENDENT = frozenset({"ArgMax", "ArgMin", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign"})
@@ -136,6 +138,8 @@ def _evaluate(work: Sweep, node: Node, facts: list[Fact]) -> list[Array] | None:
     inputs = [work.array(value) for value in node.inputs]
     if op in _NAN_DEPENDENT and any(array is not None and (array != array).any() for array in inputs):
         return None
+    if op in _SATURATING and _dtype(given[0]).kind in "iu" and _may_overflow(work, node, inputs):
+        return None
     widen = given[0].element in _HALVES and op not in _EXACT
     if widen:
         half = _dtype(given[0])
@@ -153,6 +157,12 @@ def _evaluate(work: Sweep, node: Node, facts: list[Fact]) -> list[Array] | None:
         if arrays[place].dtype != _dtype(fact) or numbers(fact.dims) not in (None, array.shape):
             return None
     return arrays if size is not None or work.affords(sum(a.nbytes for a in arrays), node) else None
+
+
+def _may_overflow(work: Sweep, node: Node, inputs: list[Array | None]) -> bool:
+    assert inputs[0] is not None
+    results = work.facts.evaluator.run(node, [inputs[0].astype(np.float64), *inputs[1:]])
+    return results is None or not (np.abs(results[0]) <= min(np.iinfo(inputs[0].dtype).max, 2**53)).all()
 
 
 def _is_portable(work: Sweep, node: Node, given: list[Fact]) -> bool:

@@ -18,8 +18,6 @@ from pzkm.passes._engine.sweep import Rewrite, Sweep, run_rewrites
 
 InputShapes = Mapping[str, Sequence[int | str]]
 
-_NOTE_BYTES = 4096
-
 
 def _record(work: Sweep, inputs_changed: bool = False) -> None:
     """Correct what is declared, and declare the rest. The model's inputs stay as they are."""
@@ -48,7 +46,7 @@ def _record(work: Sweep, inputs_changed: bool = False) -> None:
                 undeclared.append((value, ValueInfoProto(name=value.name, type=kind)))
     added = sum(info.ByteSize() + 2 for _, info in undeclared)
     # Where there are few weights, a shape for every tensor would be much of the file.
-    if not inputs_changed and (work.alone or work.bytes + added <= work.bytes_at_start * 1.01 + _NOTE_BYTES):
+    if not inputs_changed and (work.alone or work.bytes + added <= work.most_bytes):
         for value, info in undeclared:
             graph_of(value.scope).value_info.append(info)
         work.bytes += added

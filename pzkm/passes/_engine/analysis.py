@@ -13,7 +13,7 @@ from onnx import TensorProto, helper, shape_inference
 from pzkm._graph.index import Node, Value
 from pzkm._graph.infer import ONNX_ERRORS, infer, small_constant
 from pzkm._graph.operators import operator_of
-from pzkm.passes._engine.evaluate import Evaluator, detached
+from pzkm.passes._engine.evaluate import Evaluator, detached, has_early_negative_axis
 from pzkm.passes._engine.facts import UNKNOWN, Fact, Symbols, Term, Terms, fact_of, numbers
 from pzkm.passes._engine.items import ItemTracker
 from pzkm.passes._engine.nodes import attribute, operand
@@ -164,7 +164,7 @@ class Analysis:
         key = (self._work.signature(node), *asked, *data)
         answer = self._inferred.get(key)
         if answer is None:
-            answer = self._inferred[key] = self._ask(node, asked, data)
+            answer = self._inferred[key] = self._confirmed(node, asked, data)
         if not aliases and all(numbers(fact.dims or ()) is not None for fact in answer):
             return answer
         real = {name: size for size, name in aliases.items()}
@@ -174,6 +174,18 @@ class Analysis:
             else fact
             for fact in answer
         ]
+
+    def _confirmed(self, node: Node, inputs: list[Fact], data: Sequence[tuple[float, ...] | None]) -> list[Fact]:
+        """Return ONNX's answer, less any symbol that it passes through where it would change a number."""
+        answer = self._ask(node, inputs, data)
+        if all(numbers(fact.dims or ()) is not None for fact in answer):
+            return answer
+        numeric = [fact._replace(dims=fact.dims and tuple(_as_number(size) for size in fact.dims)) for fact in inputs]
+        for slot, (fact, probe) in enumerate(zip(answer, self._ask(node, numeric, data), strict=False)):
+            if fact.dims and probe.dims and len(fact.dims) == len(probe.dims):
+                pairs = zip(fact.dims, probe.dims, strict=True)
+                answer[slot] = fact._replace(dims=tuple(d if _as_number(d) == n else "" for d, n in pairs))
+        return answer
 
     def _shape_data(self, node: Node, inputs: list[Fact]) -> list[tuple[float, ...] | None]:
         """Return the contents of those inputs that could decide an output's shape."""
@@ -207,7 +219,12 @@ class Analysis:
             )
         except ONNX_ERRORS:
             return []
-        return [fact_of(found.get(name)) for name in proto.output]
+        facts = [fact_of(found.get(name)) for name in proto.output]
+        return [fact._replace(dims=None) for fact in facts] if has_early_negative_axis(self._work, node) else facts
+
+
+def _as_number(size: Term) -> int:
+    return size if isinstance(size, int) else 5040  # which much divides
 
 
 def _rank_only(fact: Fact) -> Fact:

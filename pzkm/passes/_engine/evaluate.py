@@ -21,9 +21,16 @@ def detached(work: Workspace, node: Node) -> NodeProto:
     proto.input.extend(f"i{slot}" if value else "" for slot, value in enumerate(node.inputs))
     proto.output.extend(f"o{slot}" if value else "" for slot, value in enumerate(node.outputs))
     for entry in proto.attribute:
+        if entry.name == "axes" and node.is_op("Squeeze", "Unsqueeze"):
+            entry.ints.sort()  # before opset 11, ONNX's inference and evaluator assume that they are
         if work.doc.is_reference(entry.t):
             work.doc.materialize(entry.t)
     return proto
+
+
+def has_early_negative_axis(work: Workspace, node: Node) -> bool:
+    """Whether it counts axes from the end before opset 11. Runtimes allow that, but ONNX's tools misread it."""
+    return work.opset() < 11 and node.is_op("Squeeze", "Unsqueeze") and min(attribute(node, "axes") or [0]) < 0
 
 
 class Evaluator:

@@ -84,7 +84,7 @@ class ItemTracker:
         if op == "Shape" and (dims := inputs[0].dims) is not None:
             return dims[attribute(node, "start", 0) : attribute(node, "end")]
         if op == "Size" and (size := inputs[0].size) is not None:
-            return (size,)
+            return (size,) if _fits(size, TensorProto.INT64) else None
         if op == "Cast" and inputs[0].items is not None and output.element in _BITS:
             return tuple(self._cast(term, output.element) for term in inputs[0].items)
         if op not in _ARITHMETIC and op not in _COMPARISONS and op != "Where":

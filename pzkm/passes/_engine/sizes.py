@@ -29,6 +29,9 @@ def refine(
             fact._replace(dims=fact.dims and fact.dims[:trusted] + ("",) * len(fact.dims[trusted:])) for fact in outputs
         ]
     fact = outputs[0]
+    if op == "Slice" and fact.dims:  # in opset 10, ONNX takes a varying size to survive any slicing
+        fact = fact._replace(dims=tuple(size if isinstance(size, int) else "" for size in fact.dims))
+        outputs = [fact]
     if fact.dims is not None and "" not in fact.dims:
         return outputs
     rule = _broadcast if op in BROADCASTING and work.opset() >= 8 else _RULES.get(op)
@@ -139,6 +142,10 @@ def _range(node: Node, inputs: list[Fact], symbols: Symbols) -> Terms | None:
 
 
 def _slice(node: Node, inputs: list[Fact], symbols: Symbols) -> Terms | None:
+    if len(inputs) == 1:  # before opset 10, the bounds were attributes
+        sliced = attribute(node, "axes") or range(len(attribute(node, "starts")))
+        kept = inputs[0].dims
+        return kept and tuple("" if i in sliced or i - len(kept) in sliced else d for i, d in enumerate(kept))
     dims, starts, ends = inputs[0].dims, _terms(_at(inputs, 1)), _terms(_at(inputs, 2))
     if dims is None or starts is None or ends is None:
         return None

@@ -18,9 +18,8 @@ from pzkm.passes._engine.nodes import graph_of, inherit_notes, operand
 from pzkm.passes._engine.protection import Protection
 from pzkm.passes._measure import count_nodes, model_bytes, node_bytes, tensor_bytes
 
-# Bytes by which one rewrite, and all of them together, may grow a model.
-_GROWTH_EACH = 4096
-_GROWTH_IN_ALL = 16384
+# Bytes by which one rewrite may grow a model. All together may add as much, and a hundredth of its size.
+_GROWTH = 4096
 #: A rewrite that would need more of the weights in memory than this is left to the runtime.
 MOST_BYTES_READ = 2**27
 
@@ -59,7 +58,8 @@ class Workspace:
         self._signatures: dict[Node, tuple[object, ...]] = {}
         self.changes = 0
         self.nodes = count_nodes(doc.proto)
-        self.bytes = self.bytes_at_start = model_bytes(doc)
+        self.bytes = model_bytes(doc)
+        self.most_bytes = self.bytes + self.bytes // 100 + _GROWTH
 
     def _unshadow(self, scopes: list[Scope]) -> None:
         """Rename what a subgraph names like an outer tensor, since rewrites move definitions and reads."""
@@ -126,8 +126,7 @@ class Workspace:
         """Whether `added` bytes may take the place of `nodes` and of the constants that only they read."""
         private = {v for node in nodes for v in node.inputs if self.is_private(v, *nodes)}
         freed = sum(self.doc.nbytes(tensor) for v in private if (tensor := self.constant(v)) is not None)
-        spare = self.bytes_at_start + _GROWTH_IN_ALL - self.bytes
-        return added - freed <= max(0, min(_GROWTH_EACH, spare))
+        return added - freed <= max(0, min(_GROWTH, self.most_bytes - self.bytes))
 
     def new_value(self, scope: Scope, stem: str) -> Value:
         value = Value(self.names.fresh(stem), scope)
