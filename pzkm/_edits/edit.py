@@ -14,6 +14,7 @@ from pzkm._edits.operations import OPERATIONS, Operation
 from pzkm._errors import PzkmError, StrPath, about, warn
 from pzkm._graph.check import Problem, new_problems, problems
 from pzkm._graph.index import collector_paused
+from pzkm._graph.infer import Types
 from pzkm.converters.document import Document, load
 from pzkm.converters.formats import check_target
 from pzkm.converters.json_text import load_json
@@ -21,9 +22,9 @@ from pzkm.converters.json_text import load_json
 _HINTS = {"type": "; if the output is to have that type, add a set_type operation"}
 
 
-def faults(bench: Bench) -> list[Problem]:
+def faults(bench: Bench, types: Types | None = None) -> list[Problem]:
     """Return what keeps a finished model from being written. An attribute too many is only warned of."""
-    found = [problem for problem in problems(bench.doc, bench.reindex()) if problem.kind != "attribute"]
+    found = [problem for problem in problems(bench.doc, bench.reindex(), types) if problem.kind != "attribute"]
     if not bench.doc.proto.graph.output:
         found.append(Problem("dangling", "the model has no output left", None, "no output", ("",)))
     return found

@@ -69,7 +69,7 @@ def _import_operator(bench: Bench, scope: Scope, op_type: str, domain: str, vers
             bench.drop_index()
 
 
-def _domain_for(bench: Bench, op_type: str, default: str) -> str:
+def domain_for(bench: Bench, op_type: str, default: str) -> str:
     """An operator's name is enough where only one domain has it."""
     homes = {home for home, name, _ in bench.index.functions if name == op_type}
     homes |= {domain for domain in STANDARD_DOMAINS if op_type in operator_names(domain)}
@@ -103,7 +103,7 @@ def add_node(
     _claim_node_name(bench, scope, name)
     for output in made:
         bench.claim(scope, output)
-    domain = _domain_for(bench, type, "") if domain is None else domain
+    domain = domain_for(bench, type, "") if domain is None else domain
     _import_operator(bench, scope, type, domain, version)
     scope = bench.find.scope(graph)
     proto = helper.make_node(type, inputs, outputs, name or None, domain=domain or None)
@@ -136,7 +136,7 @@ def set_input(bench: Bench, node: Name, index: Integer, value: Text, graph: Plac
 
 
 def set_op_type(bench: Bench, node: Name, type: Name, domain: Text | None = None, graph: Place | None = None) -> None:
-    domain = _domain_for(bench, type, bench.find.node(node, graph).domain) if domain is None else domain
+    domain = domain_for(bench, type, bench.find.node(node, graph).domain) if domain is None else domain
     _import_operator(bench, bench.find.node(node, graph).scope, type, domain, None)
     target = bench.find.node(node, graph)
     proto, old = target.proto, operator_of(target)

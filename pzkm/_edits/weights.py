@@ -36,10 +36,11 @@ def _given(
 
 
 def reshape(tensor: TensorProto, shape: Shape | None) -> None:
+    """Lay flat values out in `shape`. Nested ones must have it already."""
     if shape is None:
         return
-    if elements.count(shape) != math.prod(tensor.dims):
-        raise PzkmError(f"{math.prod(tensor.dims)} values do not make the shape {shape_text(shape)}")
+    if elements.count(shape) != math.prod(tensor.dims) or (len(tensor.dims) > 1 and list(tensor.dims) != shape):
+        raise PzkmError(f"values of the shape {shape_text(tensor.dims)} do not make the shape {shape_text(shape)}")
     tensor.dims[:] = [size for size in shape if isinstance(size, int)]
 
 

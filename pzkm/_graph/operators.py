@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from functools import cache, lru_cache
+from typing import SupportsInt, cast
 
-from onnx import AttributeProto, defs
+from onnx import defs
 
 from pzkm._graph.index import Node
 
@@ -70,7 +71,7 @@ def operator(op_type: str, domain: str, version: int | None) -> Operator | None:
         schema,
         tuple(map(port, schema.inputs)),
         tuple(map(port, schema.outputs)),
-        {name: AttributeProto.AttributeType.Value(attribute.type.name) for name, attribute in attributes.items()},
+        {name: int(cast(SupportsInt, attribute.type)) for name, attribute in attributes.items()},
         frozenset(name for name, attribute in attributes.items() if attribute.required),
     )
 

@@ -1,0 +1,211 @@
+"""What the page's forms show of a node, a tensor, a graph or an operator. No large weight is read."""
+
+from __future__ import annotations
+
+import json
+import math
+from collections.abc import Iterable
+from contextlib import suppress
+from functools import cache
+from typing import Any
+
+from onnx import AttributeProto, TensorAnnotation, TensorProto, helper
+
+from pzkm._edits.attributes import KIND_NAMES, known_attributes
+from pzkm._edits.bench import Bench
+from pzkm._edits.diff import plain
+from pzkm._edits.nodes import domain_for, doomed_nodes
+from pzkm._edits.quantization import KEYS
+from pzkm._edits.weights import stored
+from pzkm._errors import PzkmError
+from pzkm._format import elements
+from pzkm._graph.index import Node, Scope, Value
+from pzkm._graph.infer import Types
+from pzkm._graph.operators import STANDARD_DOMAINS, operator, operator_names, operator_of
+from pzkm._graph.types import describe, element_name, stated_shape
+from pzkm.netron_plugin.editor.places import position_of, scope_at
+from pzkm.passes import _catalog
+
+Json = dict[str, Any]
+Path = list[dict[str, Any]]
+
+_MOST_VALUES = 256
+_MOST_CHOICES = 50
+_FIRST_PASSES = ("clean_up", "infer_shapes", "simplify")
+
+
+@cache
+def passes() -> dict[str, str]:
+    """Return the passes that a page may run: the built-in ones, which execute no one else's code."""
+    found = {name: text for name, text in _catalog.available().items() if _catalog.is_built_in(name)}
+    return {name: found[name] for name in (*_FIRST_PASSES, *found) if name not in ("default", "none")}
+
+
+def _joined(items: Iterable[object]) -> str:
+    return ", ".join("?" if item is None else str(item) for item in items)
+
+
+def _matching(query: str, choices: Iterable[tuple[str, str]]) -> Json:
+    """Return the choices that hold every word of the query: the exact one first, then those that start so."""
+    words = query.lower().split()
+    found = [(name, note) for name, note in choices if all(word in f"{name} {note}".lower() for word in words)]
+    start = query.strip().lower()
+    found.sort(key=lambda choice: (choice[0].lower() != start, not choice[0].lower().startswith(start)))
+    return {"choices": found[:_MOST_CHOICES], "more": len(found[_MOST_CHOICES:])}
+
+
+class Details:
+    """Each public method answers one question of the page. A `graph` in an answer is for operations."""
+
+    def __init__(self, bench: Bench, types: Types) -> None:
+        self._bench, self._types = bench, types
+        self._doc, self._index, self._find = bench.doc, bench.index, bench.find
+
+    def _values(self, tensor: TensorProto | None) -> str | None:
+        """Return a small tensor's values as a person would type them."""
+        if tensor is None or math.prod(tensor.dims) > _MOST_VALUES:
+            return None
+        with suppress(PzkmError):
+            array = self._doc.array(tensor)
+            if array.dtype.kind == "f":  # the shortest digits that give the same number again
+                array = array.astype(str).astype(float)
+            return json.dumps(array.tolist(), ensure_ascii=False, default=str)
+        return None
+
+    def _quantization(self, value: Value) -> Json | None:
+        for annotation, _ in self._index.annotations().get(value, ()):
+            if isinstance(annotation, TensorAnnotation):
+                named = {e.key: value.scope.lookup(e.value) for e in annotation.quant_parameter_tensor_names}
+                return {field: (held := named.get(key)) and self._values(stored(held)) for field, key in KEYS.items()}
+        return None
+
+    def _tensor(self, value: Value) -> Json:
+        kind, weight = value.declared or self._types.get(value), stored(value)
+        shape = list(weight.dims) if weight else stated_shape(kind)
+        code = weight.data_type if weight else kind.tensor_type.elem_type if kind else 0
+        return {
+            "name": plain(value.name),
+            "graph": self._find.place(value.scope),
+            "dtype": element_name(code) if code else "",
+            "shape": None if shape is None else _joined(shape),
+            "defined": value.defined,
+            "isInput": value.is_input and not value.is_weight,
+            "isOutput": value.scope in value.output_of,
+            "isWeight": weight is not None,
+            "values": self._values(weight),
+            "quantizable": value.scope.graph is not None,
+            "quantization": self._quantization(value),
+        }
+
+    def tensor(self, path: Path, name: str) -> Json:
+        return self._tensor(self._find.value(name, self._find.place(scope_at(self._index, path))))
+
+    def _attribute(self, attribute: AttributeProto) -> Json:
+        kind = KIND_NAMES.get(attribute.type)
+        text: str | None = None
+        if kind == "tensor" and not attribute.ref_attr_name:
+            text = self._values(attribute.t)
+        elif kind and kind.removesuffix("s") in ("int", "float", "string") and not attribute.ref_attr_name:
+            value = plain(attribute)
+            text = (
+                json.dumps(value, ensure_ascii=False)
+                if kind == "strings"
+                else _joined(value)
+                if kind.endswith("s")
+                else str(value)
+            )
+            if attribute.name == "to" and kind == "int" and value in elements.BY_ONNX:
+                text = element_name(value)
+        return {"name": plain(attribute.name), "kind": kind, "text": text, "summary": str(plain(attribute))[:200]}
+
+    def _schema(self, node: Node) -> Json:
+        """Return the ports and attributes of the node's operator or function."""
+        known = operator_of(node)
+        kinds = known_attributes(self._index, node) or {}
+        attributes = {name: {"name": name, "kind": KIND_NAMES.get(code)} | {"text": ""} for name, code in kinds.items()}
+        ports: Json = {
+            "inputs": [{"name": "input", "variadic": True}],
+            "outputs": [{"name": "output", "variadic": True, "required": True}],
+        }
+        if callee := self._index.callee(node):
+            sides = {"inputs": callee.inputs, "outputs": callee.outputs}
+            ports = {
+                side: [{"name": plain(v.name), "required": True} for v in values] for side, values in sides.items()
+            }
+        elif known is not None:
+            ports = {
+                side: [{"name": p.name, "required": p.required or p.variadic, "variadic": p.variadic} for p in found]
+                for side, found in (("inputs", known.inputs), ("outputs", known.outputs))
+            }
+            for name, formal in known.schema.attributes.items():
+                default = self._attribute(formal.default_value)["text"] if formal.default_value.type else None
+                attributes[name] |= {"required": formal.required, "text": default or "", "help": formal.description}  # type: ignore[dict-item]
+        return ports | {"attributes": sorted(attributes.values(), key=lambda entry: str(entry["name"]))}
+
+    def node(self, path: Path, index: int) -> Json:
+        node = scope_at(self._index, path).nodes[index]
+        return {
+            "graph": self._find.place(node.scope),
+            "handle": self._find.handle(node),
+            "name": plain(node.proto.name),
+            "type": plain(node.proto.op_type),
+            "inputs": [value and self._tensor(value) for value in node.inputs],
+            "outputs": [value and self._tensor(value) for value in node.outputs],
+            "attributes": list(map(self._attribute, node.proto.attribute)),
+            "schema": self._schema(node),
+        }
+
+    def operator(self, path: Path, type: str) -> Json:
+        """Return what a new node of this type needs, and names for it that are free."""
+        scope = scope_at(self._index, path)
+        domain = domain_for(self._bench, type, "")
+        draft = Node(helper.make_node(type, [], [], domain=domain), scope, 0)
+        name = next(name for number in range(1, 10**9) if not self._find.named(name := f"{type}_{number}"))
+        schema = self._schema(draft)
+        for port in schema["outputs"]:
+            port["suggestion"] = self._bench.fresh(f"{name}_{port['name']}")
+        known = operator_of(draft)
+        summary = " ".join((known.schema.doc or "").strip().split("\n\n")[0].split())[:300] if known else ""
+        custom = known is None and self._index.callee(draft) is None and domain == ""
+        return {"graph": self._find.place(scope), "name": name, "summary": summary, "custom": custom, "schema": schema}
+
+    def graph(self, path: Path) -> Json:
+        scope = scope_at(self._index, path)
+        return {
+            "graph": self._find.place(scope),
+            "label": scope.label,
+            "inputs": [self._tensor(value) for value in scope.inputs if scope.overridable or not value.is_weight],
+            "outputs": list(map(self._tensor, scope.outputs)),
+            "metadata": [plain([entry.key, entry.value]) for entry in self._doc.proto.metadata_props],
+            "passes": list(passes().items()),
+        }
+
+    def doomed(self, graph: list[str], names: list[str], mode: str) -> Json:
+        """Return the nodes that a deletion would take."""
+        index = self._bench.reindex()
+        return {"nodes": [position_of(index, node) for node in doomed_nodes(self._bench, names, mode, graph)]}
+
+    def tensors(self, path: Path, query: str) -> Json:
+        def note(value: Value) -> str:
+            origin = plain(value.producer.proto.op_type) if value.producer else "weight" if value.is_weight else "input"
+            kind = value.declared or self._types.get(value)
+            return f"{origin} {describe(kind)}" if kind and kind.WhichOneof("value") else str(origin)
+
+        scopes = scope_at(self._index, path).outward()
+        values = [value for scope in scopes for value in scope.values.values() if value.defined]
+        values.sort(key=lambda value: stored(value) is not None)
+        return _matching(query, ((plain(value.name), note(value)) for value in values))
+
+    def operators(self, path: Path, query: str) -> Json:
+        scope: Scope = scope_at(self._index, path)
+        choices = [(plain(name), "function") for _, name, _ in self._index.functions]
+        for domain in sorted(STANDARD_DOMAINS.intersection(scope.opsets)):
+            names = operator_names(domain)
+            choices += [(name, domain) for name in names if operator(name, domain, scope.opsets[domain])]
+        return _matching(query, choices)
+
+    def dtypes(self, path: Path, query: str) -> Json:
+        return _matching(query, ((name, "") for name in elements.BY_NAME))
+
+
+QUESTIONS = frozenset(name for name in vars(Details) if not name.startswith("_"))

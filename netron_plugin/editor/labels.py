@@ -1,0 +1,51 @@
+"""An operation in a few words, for the history."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from pzkm._edits.fields import shown
+from pzkm._errors import printable
+
+_LABELS = {
+    "rename_value": "Rename {old} to {new}",
+    "rename_node": "Rename node {old} to {new}",
+    "remove_nodes": "Delete {names}{how}",
+    "add_node": "Add {type} {name}",
+    "set_input": "Input {index} of {node}: {value}",
+    "set_op_type": "Change {node} to {type}",
+    "set_attribute": "Set {name} = {value} on {node}{type}",
+    "remove_attribute": "Remove {name} from {node}{type}",
+    "set_weight": "Replace weight {name}",
+    "add_weight": "Add weight {name}",
+    "add_input": "Add input {name}",
+    "add_output": "Add output {name}",
+    "remove_input": "Remove input {name}",
+    "remove_output": "Remove output {name}",
+    "set_shape": "Shape of {name}: {shape}",
+    "set_type": "Type of {name}: {dtype}",
+    "set_batch": "Batch size {value}",
+    "set_quantization": "Quantization of {name}: scale {scale}",
+    "remove_quantization": "Remove quantization of {name}",
+    "set_metadata": "Metadata {key}: {value}",
+    "run_pass": "Run {name}",
+    "extract": "Extract from {inputs} to {outputs}",
+}
+_HOW = {"with_children": " with children", "only": " alone"}
+
+
+def _words(key: str, value: object) -> str:
+    if key in ("names", "inputs", "outputs") and isinstance(value, list):
+        value = ", ".join(map(str, value)) or f"the {key}"
+    if value is None or value == "":
+        return "none" if key in ("value", "new") else ""
+    if key == "name" and value == "*":
+        return "all nodes"
+    return printable(value[:200]) if isinstance(value, str) else shown(value)
+
+
+def label(entry: dict[str, Any]) -> str:
+    words = defaultdict(str, {key: _words(key, value) for key, value in entry.items() if key != "values"})
+    words["how"] = _HOW.get(words["mode"], "")
+    return _LABELS[entry["op"]].format_map(words).strip()

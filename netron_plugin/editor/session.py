@@ -1,0 +1,171 @@
+"""One model under edit: its history, what the page is shown, and its problems."""
+
+from __future__ import annotations
+
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from pzkm._edits.bench import Bench
+from pzkm._edits.edit import faults
+from pzkm._edits.operations import Operation
+from pzkm._errors import PzkmError
+from pzkm._format.writer import Image
+from pzkm._graph.check import Problem, new_problems
+from pzkm._graph.infer import Types
+from pzkm.converters.document import Document, load
+from pzkm.netron_plugin.editor.history import History, Version
+from pzkm.netron_plugin.editor.labels import label
+from pzkm.netron_plugin.editor.places import position_of
+
+# These move no node, so they can be shown before the inference that may revise declared shapes.
+_QUICK = frozenset(
+    {"rename_value", "rename_node", "set_attribute", "remove_attribute", "set_op_type", "set_weight"}
+    | {"set_quantization", "set_metadata"}
+)
+_REMEMBERED = 6
+
+
+@dataclass
+class _Result:
+    """A version as `pzkm edit` would write it."""
+
+    bench: Bench
+    image: Image | None = None
+    problems: list[dict[str, Any]] | None = None
+
+    @classmethod
+    def of(cls, version: Version) -> _Result:
+        bench = version.bench.copy()
+        bench.finish()
+        return cls(bench.copy())  # without the index, which is large
+
+
+class Session:
+    """Hold `lock` around every use but `check`."""
+
+    def __init__(self, path: str) -> None:
+        self.lock = threading.RLock()
+        self.history = History(load(path))
+        #: Counts changes of the edit list. A page has to quote it, so it cannot act on what it has not seen.
+        self.revision = 0
+        #: Counts changes of the shown model.
+        self.drawing = 0
+        self.saved = self.history.source
+        self.shown = self.history.source.bench.copy()
+        #: The inferred types of the shown model's tensors, as of its last check.
+        self.types: Types = {}
+        self._results: dict[Version, _Result] = {}
+        self._image: Image | None = None
+        self._provisional = False
+
+    def _remember(self, result: _Result) -> _Result:
+        self._results.pop(self.history.current, None)
+        self._results[self.history.current] = result
+        if len(self._results) > _REMEMBERED:
+            del self._results[next(iter(self._results))]
+        return result
+
+    def _result(self) -> _Result:
+        version = self.history.current
+        return self._remember(self._results.get(version) or _Result.of(version))
+
+    def image(self) -> Image:
+        with self.lock:
+            if self._image is None:
+                self._image = self.shown.doc.image()
+                if not self._provisional:
+                    self._result().image = self._image
+            return self._image
+
+    def _show_result(self) -> None:
+        result = self._result()
+        self.shown, self._image, self._provisional = result.bench.copy(), result.image, False
+        self.drawing += 1
+
+    def changed(self) -> None:
+        """Follow a change of the history."""
+        self.revision += 1
+        self._show_result()
+
+    def apply(self, entry: dict[str, Any]) -> None:
+        self.history.apply(entry)
+        if entry["op"] in _QUICK:
+            with suppress(PzkmError):
+                Operation.read(entry).apply(self.shown)
+                self._image, self._provisional = None, True
+                self.revision += 1
+                self.drawing += 1
+                return
+        self.changed()
+
+    @cached_property
+    def _source_faults(self) -> list[Problem]:
+        return faults(self.history.source.bench.copy())
+
+    def check(self) -> None:
+        """Find the model's new problems, and show the finished model if what is shown differs from it.
+
+        This is the slow part of an edit, so it works without the lock and gives up if another edit comes.
+        """
+        with self.lock:
+            version, revision = self.history.current, self.revision
+            result = self._results.get(version)
+        result = result or _Result.of(version)
+        bench = result.bench.copy()
+        if revision != self.revision:
+            return
+        types = bench.types().inferred
+        if revision != self.revision:
+            return
+        if result.problems is None:
+            found = [] if version is self.history.source else faults(bench, types)
+            found = found and new_problems(self._source_faults, found, bench.renamed())
+            result.problems = [
+                {"message": problem.message, "node": problem.node and position_of(bench.index, problem.node)}
+                for problem in found
+            ]
+        with self.lock:
+            if revision == self.revision:
+                self._remember(result)
+                if self._provisional and self.shown.doc.proto != bench.doc.proto:
+                    self._show_result()
+                result.image = self._image
+                self.shown, self.types, self._provisional = bench, types, False
+                self.history.warm_up()
+
+    def finished(self) -> Document:
+        """Return the model to write, unless it has problems."""
+        self.check()
+        result = self._result()
+        if result.problems:
+            raise PzkmError(f"fix the problems first: {result.problems[0]['message']}")
+        return result.bench.doc
+
+    def state(self) -> dict[str, Any]:
+        """Return what the page shows beside the graph. `problems` is `None` until `check` has run."""
+        history = self.history
+        result = self._results.get(history.current)
+        undone, tip = [], history.current
+        for version in reversed(history.redoable):
+            if version.parent is not tip:
+                break
+            undone.append(label(version.entry or {}))
+            tip = version
+        return {
+            "revision": self.revision,
+            "drawing": self.drawing,
+            "steps": [
+                {"op": entry["op"], "label": label(entry), "warnings": step.warnings}
+                for step in history.current.steps()
+                if (entry := step.entry)
+            ],
+            "undone": undone,
+            "canUndo": bool(history.undoable),
+            "canRedo": bool(history.redoable),
+            "unsaved": history.current not in (self.saved, history.source),
+            "problems": result.problems[:200] if result and result.problems is not None else None,
+            "problemCount": len(result.problems or ()) if result else 0,
+        }

@@ -1,0 +1,45 @@
+// The editor's entry point, which the page loads under `pzkm view --edit`.
+
+import { viewer } from '../overlay/viewer.js';
+import { isDirty, make, say } from './controls.js';
+import { Dock, act } from './dock.js';
+import { marks } from './marks.js';
+import { session } from './session.js';
+import { installSidebars } from './sidebars.js';
+
+const installKeys = (dock) => {
+    document.addEventListener('keydown', (event) => {
+        const key = (event.ctrlKey || event.metaKey) && !event.altKey && event.key.toLowerCase();
+        // While something is being typed, undo belongs to the field.
+        const typing = isDirty(event.target) || event.target.closest('.sidebar-find-search');
+        if (key === 's') {
+            event.preventDefault();
+            dock.saving.save();
+        } else if ((key === 'z' || key === 'y') && !typing) {
+            event.preventDefault();
+            act(key === 'y' || event.shiftKey ? 'redo' : 'undo');
+        }
+    }, { capture: true });
+    // Netron would take Backspace, Shift+Up and the like for its own commands, and any key to deselect the node.
+    document.body.addEventListener('keydown', (event) => {
+        if (event.target.closest('.editor') && event.key !== 'Escape' && !event.ctrlKey && !event.metaKey) {
+            event.stopPropagation();
+        }
+    });
+};
+
+document.head.append(make('link', { rel: 'stylesheet', href: 'editor/editor.css' }));
+try {
+    await session.start();
+    installSidebars();
+    const dock = new Dock();
+    document.body.prepend(dock.element);
+    installKeys(dock);
+    viewer.addEventListener('draw', () => marks.draw());
+    session.addEventListener('failure', ({ detail }) => say('session', detail.message));
+    window.addEventListener('focus', () => session.catchUp().catch(() => {}));
+    window.addEventListener('beforeunload', (event) => session.state.unsaved && event.preventDefault());
+} catch (error) {
+    await viewer.ready;
+    viewer.view.error(error);
+}
