@@ -124,6 +124,16 @@ def test_a_great_many_inputs_and_outputs_go_inside_their_blocks(page, serve, con
     assert page.locator(".graph-input").count() == 50
 
 
+def test_blocks_that_are_all_joined_keep_their_order_and_every_edge(page, serve, convert):
+    model = chain(layers("net", 40))
+    for index, layer in enumerate(model.graph.node):
+        layer.input.extend(f"t{earlier}" for earlier in range(50, index, 50) if index % 50 == 0)
+    open_model(page, serve(convert(model)))
+    assert page.locator('.edge-path[d]:not([d*="NaN"])').count() == 40 * 39 // 2 + 2
+    tops = [block(page, f"/net/layer.{i}").bounding_box()["y"] for i in (0, 1, 20, 39)]
+    assert tops == sorted(set(tops))
+
+
 def test_unsorted_nodes_and_cycles_are_each_in_one_block(page, serve, convert):
     model = chain([*layers("a", 11), *layers("b", 11)][::-1])
     model.graph.node[0].input[0] = "t1100"

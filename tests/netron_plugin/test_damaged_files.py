@@ -111,6 +111,12 @@ def compressed(plane, length=2048, raw=2048, width=1):
     return forged(pmodel([weight([raw], segment=0)], [reader()], segments=table), stored)
 
 
+def test_of_a_huge_compressed_weight_only_the_start_is_inflated(show):
+    data = compressed(deflated(b"\7" * 2**20), length=2**20, raw=2**31)
+    shown = show(data)[0]["graphs"][0]["nodes"][0]["inputs"][0]["value"][0]["initializer"]
+    assert "The first 1000 values" in shown["values"] and shown["values"].count("7") == 1000
+
+
 def sparse(dims, indices):
     tensor = records.Tensor(name="w", sparse=records.SparseTensor(weight([1], buffer=b"a"), indices, dims))
     return forged(pmodel([tensor], [reader()], records.Graph(sparse_initializer=[0])))

@@ -14,6 +14,7 @@ from pzkm._format import header
 from pzkm.netron_plugin.export import build_site
 
 WEIGHTS = {name: np.arange(4000, dtype=np.float32) % 7 + i for i, name in enumerate("ab")}
+STATISTICS = ("min", "max", "mean", "std")
 MODEL = model_of(
     [helper.make_node("Neg", [name], [f"{name}.out"], name) for name in WEIGHTS],
     initializers=[numpy_helper.from_array(array, name) for name, array in WEIGHTS.items()],
@@ -57,6 +58,15 @@ def test_a_weight_is_fetched_once_when_it_is_opened(page, serve, convert, form):
         assert json.loads(values(page, "b")) == WEIGHTS["b"].tolist()
     ((start, stop),) = ranges[2:]
     assert stop - start < 8000 if form.startswith("compressed") else stop - start == 16000
+
+
+def test_a_compressed_weight_of_several_chunks_is_decoded_to_its_end(page, serve, convert):
+    array = np.linspace(-3, 5, 600_001, dtype=np.float32)
+    model = model_of(MODEL.graph.node[:1], initializers=[numpy_helper.from_array(array, "a")])
+    open_model(page, serve(convert(model, compress=True)))
+    by_id(page, "node-name-a").locator(".node-argument").click()
+    shown = [float(sidebar_item(page, name).locator(".sidebar-item-value-line").inner_text()) for name in STATISTICS]
+    assert shown == pytest.approx([getattr(array.astype(float), name)() for name in STATISTICS], rel=1e-9)
 
 
 def test_a_5_gib_onnx_model_is_drawn_from_its_graph_and_previewed(page, serve, tmp_path):

@@ -2,6 +2,7 @@
 
 import { Node } from '../grapher.js';
 import { Block } from './block-tree.js';
+import { layOutDense } from './dense.js';
 import { need, wrap } from './hooks.js';
 import { Outline } from './outline.js';
 import { project } from './projection.js';
@@ -163,6 +164,9 @@ export const installBlocks = (viewer) => {
     wrap(prototype, 'measure', async function (measure) {
         await measure();
         await Promise.all(Array.from(this.frames.values(), (frame) => frame.measure()));
+    });
+    wrap(prototype, 'layout', function (layout, worker) {
+        return Outline.of(this.target).grouped ? layOutDense(this, () => layout(worker)) : layout(worker);
     });
     wrap(prototype, 'update', function (update) {
         update();

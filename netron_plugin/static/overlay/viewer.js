@@ -20,11 +20,12 @@ class Viewer extends EventTarget {
     }
 
     async attach(view) {
-        need(view, '_worker', '_path', '_updateTarget', 'render');
+        need(view, '_worker', '_path', '_updateTarget', '_modelFactoryService', 'render');
         this.view = view;
         /** Netron's class of drawn graphs. */
         this.Drawing = await findDrawingClass(view);
         need(this.Drawing?.prototype, 'addTunnels', 'updateTunnels', 'restore', 'scrollTo', 'find');
+        need(new this.Drawing(view, false), '_table', '_focusable', '_focused', 'blocks', 'values');
         for (const name of ['_updatePath', 'refresh']) {
             wrap(view, name, (original, ...args) => {
                 const drawing = original(...args).then(() => this._drawn());
