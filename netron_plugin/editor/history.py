@@ -58,7 +58,7 @@ class History:
     def warm_up(self) -> None:
         """Index the model now, rather than during the next edit."""
         self._working = self._working or self.current.bench.copy()
-        self._working.reindex()
+        self._working.warm_up()
 
     def _go(self, version: Version, working: Bench | None = None) -> None:
         self.undoable.append(self.current)

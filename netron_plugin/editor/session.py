@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import threading
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from pzkm._edits.bench import Bench
 from pzkm._edits.edit import faults
 from pzkm._edits.operations import Operation
 from pzkm._errors import PzkmError
+from pzkm._format.parallel import collector_paused
 from pzkm._format.writer import Image
 from pzkm._graph.check import Problem, new_problems
 from pzkm._graph.infer import Types
@@ -41,6 +43,12 @@ class _Result:
         bench = version.bench.copy()
         bench.finish()
         return cls(bench.copy())  # without the index, which is large
+
+
+def _listed(bench: Bench, problem: Problem) -> dict[str, Any]:
+    # In the page, names are chosen from a list, so guesses at what was meant would only take room.
+    message = problem.message.partition("; did you mean ")[0]
+    return {"message": message, "node": problem.node and position_of(bench.index, problem.node)}
 
 
 class Session:
@@ -75,7 +83,8 @@ class Session:
     def image(self) -> Image:
         with self.lock:
             if self._image is None:
-                self._image = self.shown.doc.image()
+                with collector_paused():
+                    self._image = self.shown.doc.image()
                 if not self._provisional:
                     self._result().image = self._image
             return self._image
@@ -105,6 +114,7 @@ class Session:
     def _source_faults(self) -> list[Problem]:
         return faults(self.history.source.bench.copy())
 
+    @collector_paused()
     def check(self) -> None:
         """Find the model's new problems, and show the finished model if what is shown differs from it.
 
@@ -123,10 +133,7 @@ class Session:
         if result.problems is None:
             found = [] if version is self.history.source else faults(bench, types)
             found = found and new_problems(self._source_faults, found, bench.renamed())
-            result.problems = [
-                {"message": problem.message, "node": problem.node and position_of(bench.index, problem.node)}
-                for problem in found
-            ]
+            result.problems = [_listed(bench, problem) for problem in found]
         with self.lock:
             if revision == self.revision:
                 self._remember(result)
@@ -134,7 +141,9 @@ class Session:
                     self._show_result()
                 result.image = self._image
                 self.shown, self.types, self._provisional = bench, types, False
+                bench.warm_up()
                 self.history.warm_up()
+        gc.collect()  # of the indexes just dropped, which would otherwise hold up the next edit
 
     def finished(self) -> Document:
         """Return the model to write, unless it has problems."""
@@ -157,6 +166,7 @@ class Session:
         return {
             "revision": self.revision,
             "drawing": self.drawing,
+            "inPlace": self._provisional,
             "steps": [
                 {"op": entry["op"], "label": label(entry), "warnings": step.warnings}
                 for step in history.current.steps()

@@ -71,6 +71,11 @@ class Bench:
             self.drop_index()
         return self.index
 
+    def warm_up(self) -> None:
+        """Build now the tables that the next operation would need."""
+        self.reindex().annotations()
+        self.find.named("")
+
     def drop_index(self) -> None:
         self._locator = self._resolver = None
 

@@ -14,7 +14,8 @@ from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto, Valu
 from pzkm._edits.diff_match import Matching
 from pzkm._edits.diff_tensors import compare
 from pzkm._errors import StrPath, printable
-from pzkm._graph.index import Index, Node, Scope, Value, collector_paused
+from pzkm._format.parallel import collector_paused
+from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.types import describe, element_name, shape_text
 from pzkm.converters.document import Document, all_tensors, load
 
@@ -148,6 +149,11 @@ def _tensors(item: Any) -> list[TensorProto]:
     return list(all_tensors(item))
 
 
+def _identical(one: Message | None, other: Message | None) -> bool:
+    """A quick way out. References of two models never match, so equal bytes hold their own values."""
+    return one is not None and other is not None and one.SerializeToString() == other.SerializeToString()
+
+
 def _title(node: Node) -> str:
     return str(plain(node.proto.name or next(filter(None, node.proto.output), f"#{node.position}")))
 
@@ -275,15 +281,14 @@ class _Comparison:
             if old.name != name:
                 self._add(section, name, "name", old.name, name, "renamed")
             self._declared("tensors", name, old, new)
-        if section == "weights":
+        if section == "weights" and not _identical(before, after):
             self._compare(section, name, {"": before}, {"": after})
             if before is not None and after is not None:
                 self._compare(section, name, _properties(before), _properties(after))
 
     def _nodes(self, old: Node, new: Node) -> None:
         self._pending += ((a, b) for a in old.subgraphs for b in new.subgraphs if a.attribute == b.attribute)
-        same = old.proto == new.proto
-        if same and not old.proto.attribute:
+        if _identical(old.proto, new.proto):
             return
         name, title = self._matching.name, _title(new)
         if old.proto.name != new.proto.name:

@@ -12,8 +12,8 @@ from pzkm._edits.bench import Bench
 from pzkm._edits.fields import shown
 from pzkm._edits.operations import OPERATIONS, Operation
 from pzkm._errors import PzkmError, StrPath, about, warn
+from pzkm._format.parallel import collector_paused
 from pzkm._graph.check import Problem, new_problems, problems
-from pzkm._graph.index import collector_paused
 from pzkm._graph.infer import Types
 from pzkm.converters.document import Document, load
 from pzkm.converters.formats import check_target

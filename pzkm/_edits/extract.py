@@ -9,7 +9,8 @@ from onnx import GraphProto, ModelProto, TensorAnnotation, TypeProto, ValueInfoP
 from pzkm._edits.locate import Locator, Place, listed
 from pzkm._edits.resolve import Resolver, has_rank, is_typed
 from pzkm._errors import PzkmError, StrPath, about, quoted, warn
-from pzkm._graph.index import Index, Node, Scope, Value, collector_paused
+from pzkm._format.parallel import collector_paused
+from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.infer import Types
 from pzkm._graph.order import running_order, upstream
 from pzkm._graph.rewire import Names, assignable, rename

@@ -18,7 +18,8 @@ from pzkm._edits.extract import Cutter, names_of
 from pzkm._edits.locate import Locator, listed
 from pzkm._errors import PzkmError, StrPath, about, file_error, quoted, warn
 from pzkm._format.atomic import writing
-from pzkm._graph.index import Index, Node, Value, collector_paused
+from pzkm._format.parallel import collector_paused
+from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.operators import operator_of
 from pzkm._graph.order import cycles, running_order, upstream
 from pzkm._graph.types import describe, element_name, shape_of

@@ -6,8 +6,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 from pzkm._errors import quoted, suggest
+from pzkm._format.parallel import collector_paused
 from pzkm._graph.check_node import NodeChecker
-from pzkm._graph.index import Index, Node, Scope, collector_paused
+from pzkm._graph.index import Index, Node, Scope
 from pzkm._graph.infer import Types, infer
 from pzkm._graph.order import cycles
 from pzkm._graph.types import describe, elements_differ, shapes_differ

@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
 
 from google.protobuf.message import Message
 from onnx import (
@@ -19,6 +17,7 @@ from onnx import (
 )
 
 from pzkm._errors import quoted
+from pzkm._format.parallel import collector_paused as collector_paused
 from pzkm._graph.types import tensor_type
 
 Body = GraphProto | FunctionProto
@@ -395,15 +394,3 @@ def subgraphs(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
 
 def _opsets(holder: ModelProto | FunctionProto) -> dict[str, int]:
     return {"" if entry.domain == "ai.onnx" else entry.domain: entry.version for entry in holder.opset_import}
-
-
-@contextmanager
-def collector_paused() -> Iterator[None]:
-    """Keep the cycle collector from rescanning a large graph again and again while it is being built."""
-    enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if enabled:
-            gc.enable()

@@ -133,7 +133,7 @@ export const remember = (root) => {
     const all = (selector) => [...root.querySelectorAll(selector)];
     const find = (attribute, key) => root.querySelector(`[${attribute}="${CSS.escape(key)}"]`);
     const opened = all('[data-opens][aria-expanded="true"]').map(({ dataset }) => dataset.opens);
-    const kept = (element) => element.tagName === 'SELECT' || (isDirty(element) && !element.form?.dataset.sending);
+    const kept = (element) => element.selectedIndex > 0 || (isDirty(element) && !element.form?.dataset.sending);
     const entered = all('.editor-field').filter(kept).map(({ dataset, value }) => [dataset.key, value]);
     const notes = all('[data-note]').filter(({ className }) => className.includes('warning'));
     const focused = root.contains(document.activeElement) && document.activeElement.dataset.key;

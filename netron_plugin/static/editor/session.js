@@ -18,14 +18,17 @@ const request = async (url, options) => {
     return body;
 };
 
-/** Sends 'state' when the history or the problems have changed, and 'busy' when `busy` has. */
+/**
+ * Sends 'state' when the history or the problems have changed, 'busy' when `busy` has, and 'failure' if a check
+ * fails. A state is `inPlace` if it comes of an edit that moved no node, so that the old drawing's positions hold.
+ */
 class Session extends EventTarget {
 
     constructor() {
         super();
         this.state = null;
-        /** Functions to await after each new drawing. They get the operation that caused it, if one did. */
-        this.followers = [];
+        /** Awaited after each new drawing, with the operation that caused it, if one did. */
+        this.afterDrawing = async () => {};
         /** Whether a change is on its way to the page. Its check comes afterwards. */
         this.busy = false;
         this._queue = Promise.resolve();
@@ -85,11 +88,11 @@ class Session extends EventTarget {
             return;
         }
         this.state = state;
+        this.dispatchEvent(new CustomEvent('state', { detail: { inPlace: Boolean(operation) && state.inPlace } }));
         if (state.drawing !== earlier.drawing) {
             await viewer.reload();
-            await Promise.all(this.followers.map((follow) => follow(operation)));
+            await this.afterDrawing(operation);
         }
-        this.dispatchEvent(new Event('state'));
         if (state.revision !== earlier.revision) {
             this._check();
         }

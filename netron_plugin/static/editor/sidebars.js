@@ -133,5 +133,11 @@ export const installSidebars = () => {
         marks.preview([]);
         update(...rest);
     });
-    session.followers.push(follow);
+    session.afterDrawing = follow;
+    // A form need not wait for the drawing, which takes far longer in a large graph.
+    session.addEventListener('state', ({ detail }) => {
+        if (detail.inPlace && ['node', 'model', 'target'].includes(sidebar.identifier)) {
+            extensions.get(sidebar._stack.at(-1).content)?.fill();
+        }
+    });
 };

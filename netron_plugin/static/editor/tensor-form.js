@@ -75,13 +75,17 @@ export const quantizationForm = (title, { name, graph, quantization }) => {
             (all || quantization) && editButton(key, all ? 'Remove all' : 'Remove quantization', removal)));
 };
 
-const roles = (title, { name, graph, isInput, isOutput }) => {
+const roles = (title, tensor) => {
+    const { name, graph, isInput, isOutput } = tensor;
     const key = `${title} role`;
     const change = (text, op) => editButton(key, text, () => ({ op, name, graph }));
+    const cut = (text, ends) => editButton(key, text, () => ({ op: 'extract', ...ends, graph }));
     const owner = graph.length > 0 ? 'graph' : 'model';
     return [
         row('', isOutput ? change('Remove output', 'remove_output') : change(`Make ${owner} output`, 'add_output'),
             isInput ? change('Remove input', 'remove_input') : change(`Make ${owner} input`, 'add_input')),
+        tensor.defined && !tensor.isWeight &&
+            row('', cut('Extract from here', { inputs: [name] }), cut('Extract up to here', { outputs: [name] })),
         note(key),
     ];
 };

@@ -243,6 +243,10 @@ def test_the_models_inputs_outputs_batch_and_metadata(start):
 
 def test_extracting_and_running_passes(start):
     editor = start(small_cnn())
+    editor.select("relu2")
+    editor.click("Edit output Y")
+    editor.click("Extract up to here")
+    assert node(editor.page, "gap").count() == 0
     editor.click("Model")
     editor.choose("Extract to", "pool1_out", search="pool1")
     editor.click("Extract")
