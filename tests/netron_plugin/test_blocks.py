@@ -1,3 +1,6 @@
+import itertools
+import random
+
 import numpy as np
 import pytest
 from browser import block, by_id, drawn, node, open_model, sidebar_item, with_viewer
@@ -132,6 +135,36 @@ def test_blocks_that_are_all_joined_keep_their_order_and_every_edge(page, serve,
     assert page.locator('.edge-path[d]:not([d*="NaN"])').count() == 40 * 39 // 2 + 2
     tops = [block(page, f"/net/layer.{i}").bounding_box()["y"] for i in (0, 1, 20, 39)]
     assert tops == sorted(set(tops))
+
+
+@pytest.mark.parametrize("direction", ["vertical", "horizontal"])
+def test_open_blocks_enclose_their_contents_and_nothing_overlaps(page, serve, convert, direction):
+    rng = random.Random(direction)
+    model = chain([f"/a{i // 60}/b{i // 20 if i % 17 else 0}/c{i // 5}/n{i}" for i in range(180)])
+    for index, layer in enumerate(model.graph.node):
+        # Shortcuts, sources and dead ends; the scopes above make cycles between blocks.
+        layer.input[0] = rng.choice([f"t{index}"] * 6 + [f"t{rng.randint(0, index)}", "w"])
+        layer.input[1] = rng.choice(["w"] * 5 + [f"t{rng.randint(0, index)}"])
+    open_model(page, serve(convert(model)))
+    script = f"""viewer.view.options.direction = '{direction}';
+        await viewer.toggleGrouping();
+        const drawings = [];
+        for (let index = 0; index < 180; index += 23) {{
+            await viewer.reveal(viewer.view.activeTarget.nodes[index]);
+            const {{ target }} = viewer.view;
+            drawings.push([...target.nodes].map(([key, {{ label: {{ x, y, width, height }} }}]) =>
+                [key, target.parent(key), [x - width / 2, y - height / 2], [x + width / 2, y + height / 2]]));
+        }}
+        return drawings;"""
+    for drawing in with_viewer(page, script):
+        boxes = {key: np.array(corners) for key, _, *corners in drawing}
+        assert sum(key.startswith("block:") for key in boxes) >= 2
+        for key, parent, *_ in drawing:
+            assert not parent or ((boxes[parent][0] < boxes[key][0]) & (boxes[key][1] < boxes[parent][1])).all()
+        for (one, parent, *_), (other, its_parent, *_) in itertools.combinations(drawing, 2):
+            apart = (boxes[one][1] <= boxes[other][0]) | (boxes[other][1] <= boxes[one][0])
+            assert parent != its_parent or apart.any()
+    assert not page.locator('.edge-path[d*="NaN"], .edge-path:not([d])').count()
 
 
 def test_unsorted_nodes_and_cycles_are_each_in_one_block(page, serve, convert):

@@ -2,8 +2,8 @@
 
 import { Node } from '../grapher.js';
 import { Block } from './block-tree.js';
-import { layOutDense } from './dense.js';
 import { need, wrap } from './hooks.js';
+import { layOutBlocks } from './layout.js';
 import { Outline } from './outline.js';
 import { project } from './projection.js';
 
@@ -60,14 +60,13 @@ const dressClosed = (node, block, press) => {
     });
 };
 
-/** The frame of an open block. Netron lays it out as a cluster; its heading sits on the top border. */
+/** The frame of an open block. Netron draws it as a cluster; its heading sits on the top border. */
 class Frame {
 
-    constructor(block, outer, press) {
+    constructor(block, press) {
         this.name = `block:${block.id}`;
         this.block = block;
         this.blockId = block.id;
-        this._outer = outer;
         this._press = press;
         this.heading = new Node();
         addHeading(this.heading, block, '\u2212', press);
@@ -88,14 +87,8 @@ class Frame {
 
     update() {
         const { heading } = this;
-        let left = this.x - this.width / 2 + Math.min(8, (this.width - heading.width) / 2);
-        heading.y = this.y - this.height / 2 - 4;
-        // The top borders of nested frames can be closer than a heading is high.
-        const other = this._outer?.heading;
-        if (other && heading.y - other.y < heading.height + 2) {
-            left = Math.max(left, other.x + other.width / 2 + 4);
-        }
-        heading.x = left + heading.width / 2;
+        heading.x = this.x - this.width / 2 + 8 + heading.width / 2;
+        heading.y = this.y - this.height / 2;
         heading.update();
     }
 }
@@ -107,8 +100,8 @@ const addGrouped = (drawing, add, outline, signature, viewer) => {
     drawing._compound = frames.length > 0;
     add({ name: graph.name, inputs, outputs, nodes: items.map(({ node }) => node) });
     drawing.target = graph;
-    for (const { block, parent } of frames) {
-        drawing.frames.set(block, new Frame(block, drawing.frames.get(parent), press(block)));
+    for (const { block } of frames) {
+        drawing.frames.set(block, new Frame(block, press(block)));
     }
     drawing.frames.forEach((frame) => drawing.setNode(frame));
     const place = (drawn, parent) => parent && drawing.setParent(drawn.name, drawing.frames.get(parent).name);
@@ -166,7 +159,7 @@ export const installBlocks = (viewer) => {
         await Promise.all(Array.from(this.frames.values(), (frame) => frame.measure()));
     });
     wrap(prototype, 'layout', function (layout, worker) {
-        return Outline.of(this.target).grouped ? layOutDense(this, () => layout(worker)) : layout(worker);
+        return Outline.of(this.target).grouped ? layOutBlocks(this, worker) : layout(worker);
     });
     wrap(prototype, 'update', function (update) {
         update();

@@ -4,9 +4,9 @@
 const MIN_EDGES = 400;
 const MIN_EDGES_PER_NODE = 4;
 
-/** The keys of each node's shortest edge in and shortest edge out. Netron numbers nodes in the order given. */
+/** The keys of each node's shortest edge in and shortest edge out, by the nodes' running `order`. */
 const shortestEdges = (edges) => {
-    const length = ([, { v, w }]) => Math.abs(w - v);
+    const length = ([, { label }]) => Math.abs(label.to.order - label.from.order);
     const longestFirst = [...edges].sort((a, b) => length(b) - length(a));
     const shortestAt = (end) => new Map(longestFirst.map(([key, edge]) => [edge[end], key])).values();
     return new Set([...shortestAt('v'), ...shortestAt('w')]);
@@ -19,9 +19,8 @@ const drawAsArc = (edge) => {
     Object.assign(edge, middle, { points: [from, middle, to].map(({ x, y }) => ({ x, y })) });
 };
 
-/** Run Netron's `layout` of a drawing, on fewer edges if there are too many. */
-export const layOutDense = async (drawing, layout) => {
-    const { edges, nodes } = drawing;
+/** Run Netron's `layout` of a level, on fewer edges if there are too many. */
+export const layOutDense = async ({ edges, nodes }, layout) => {
     if (edges.size <= Math.max(MIN_EDGES, MIN_EDGES_PER_NODE * nodes.size)) {
         return layout();
     }

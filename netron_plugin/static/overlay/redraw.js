@@ -25,17 +25,6 @@ const measure = async (drawing) => {
     await Promise.all(Array.from(drawing.frames.values(), (frame) => frame.measure()));
 };
 
-/** Returns false if the user cancelled. */
-const layOut = async (view, drawing) => {
-    const { className } = document.body;
-    try {
-        return await drawing.layout(view._worker) === '';
-    } finally {
-        // Netron's worker leaves the page in its notification state.
-        document.body.className = className;
-    }
-};
-
 /** Build `next` beside the view's drawing and position it. Returns whether that took a layout; null if cancelled. */
 const arrange = async (view, next, alike) => {
     const previous = view.target;
@@ -45,7 +34,7 @@ const arrange = async (view, next, alike) => {
         await reuseLayout(previous, next);
         return false;
     }
-    return await layOut(view, next) || null;
+    return await next.layout(view._worker) === '' ? true : null;
 };
 
 const fitCanvas = (drawing, zoom) => {

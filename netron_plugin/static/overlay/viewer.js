@@ -26,6 +26,13 @@ class Viewer extends EventTarget {
         this.Drawing = await findDrawingClass(view);
         need(this.Drawing?.prototype, 'addTunnels', 'updateTunnels', 'restore', 'scrollTo', 'find');
         need(new this.Drawing(view, false), '_table', '_focusable', '_focused', 'blocks', 'values');
+        // Netron's worker leaves the page in its notification state, even if it has shown none.
+        wrap(view._worker, 'request', (request, ...args) => {
+            const { className } = document.body;
+            return request(...args).finally(() => {
+                document.body.className = className;
+            });
+        });
         for (const name of ['_updatePath', 'refresh']) {
             wrap(view, name, (original, ...args) => {
                 const drawing = original(...args).then(() => this._drawn());
