@@ -99,6 +99,10 @@ class _Importer:
                 value = varints.narrowed(value, name, field.code)
             elif field.type in ("float", "double"):
                 value = b"".join(value) if isinstance(value, list) else value
+            elif field.vector and field.type == "long":
+                value = value if max(value, default=0) < 2**63 else list(map(signed, value))
+            elif field.vector and field.type == "string":
+                value = list(map({item: to_text(item) for item in set(value)}.__getitem__, value))
             elif field.vector:
                 value = [self._element(field, item) for item in value]
             else:

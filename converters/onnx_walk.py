@@ -5,6 +5,7 @@ Only messages that can hold a tensor are entered, and only if they are large or 
 
 from __future__ import annotations
 
+import re
 from collections.abc import Callable, Iterator
 
 from pzkm._errors import PzkmError
@@ -41,6 +42,11 @@ _LOADER_SKIPS = {("model", 20), ("graph", 15), ("attribute", 22), ("attribute", 
 
 _WINDOW = 2**14
 _MARGIN = SMALL + 20  # room for a small field with its key and length
+# A run of varint and 32-bit fields. The attributes of a tree ensemble have millions.
+_NUMBERS = re.compile(
+    rb"(?s)(?:[%s][\x80-\xff]{0,9}[\x00-\x7f]|[%s]....)+"
+    % tuple(re.escape(bytes(range(8 + wire, 128, 8))) for wire in (VARINT, FIXED32))
+)
 
 
 def _pieces(span: Span, always: tuple[int, ...], marker: bytes | None, top: bool = False) -> Iterator[Piece]:
@@ -61,7 +67,8 @@ def _pieces(span: Span, always: tuple[int, ...], marker: bytes | None, top: bool
                 if key > 127:
                     key, at = read_varint(window, start)
                 if key & 7 != LENGTH or key < 8:
-                    at = skip_value(window, at, key)
+                    numbers = _NUMBERS.match(window, start)
+                    at = numbers.end() if numbers else skip_value(window, at, key)
                     continue
                 size = window[at]
                 at += 1

@@ -7,7 +7,7 @@ from pzkm._errors import PzkmError, PzkmWarning
 
 if TYPE_CHECKING:
     from pzkm._builder import Builder, Value
-    from pzkm._edits.diff import diff
+    from pzkm._edits.diff import Difference, diff
     from pzkm._edits.edit import edit
     from pzkm._edits.extract import extract
     from pzkm._edits.split import split
@@ -25,7 +25,7 @@ __version__ = "1.0.0"
 # Each name is imported on first use: onnx alone takes longer to import than most commands to run.
 _HOMES = {
     "_builder": ("Builder", "Value"),
-    "_edits.diff": ("diff",),
+    "_edits.diff": ("Difference", "diff"),
     "_edits.edit": ("edit",),
     "_edits.extract": ("extract",),
     "_edits.split": ("split",),
@@ -41,6 +41,7 @@ _HOMES = {
 
 __all__ = [
     "Builder",
+    "Difference",
     "Finding",
     "Graph",
     "Layer",

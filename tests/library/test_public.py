@@ -24,7 +24,7 @@ PARAMETERS = {
     "to_onnx": "path",
     "verify": "path",
 }
-CLASSES = "Finding Graph Layer Model PzkmError PzkmWarning Quantization Tensor Value"
+CLASSES = "Difference Finding Graph Layer Model PzkmError PzkmWarning Quantization Tensor Value"
 OTHERS = "diff edit extract optimize split view"
 
 
