@@ -12,7 +12,9 @@ from pzkm._errors import PzkmError
 from pzkm._format.blobs import SMALL, Span
 from pzkm._format.source import Source
 from pzkm.converters.protobuf import (
+    FIXED32,
     LENGTH,
+    VARINT,
     Part,
     check_depth,
     damaged,
