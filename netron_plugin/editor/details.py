@@ -37,7 +37,7 @@ _FIRST_PASSES = ("clean_up", "infer_shapes", "simplify")
 @cache
 def passes() -> dict[str, str]:
     """Return the passes that a page may run: the built-in ones, which execute no one else's code."""
-    found = {name: text for name, text in _catalog.available().items() if _catalog.is_built_in(name)}
+    found = _catalog.built_in()
     return {name: found[name] for name in (*_FIRST_PASSES, *found) if name not in ("default", "none")}
 
 

@@ -71,8 +71,9 @@ _BUILT_IN: dict[str, list[Step | Group]] = {
 _BY_NAME = {step.name: step for steps in _BUILT_IN.values() for step in steps}
 
 
-def is_built_in(name: str) -> bool:
-    return name in _BY_NAME
+def built_in() -> dict[str, str]:
+    """Return the description of each of pzkm's own passes. Imports no installed one."""
+    return {name: step.description for name, step in _BY_NAME.items()}
 
 
 def find(name: str, also: Iterable[str] = ()) -> Step | Group:

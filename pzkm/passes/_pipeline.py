@@ -34,7 +34,7 @@ def plan(passes: Iterable[str | Pass], custom: Iterable[StrPath | Pass] = ()) ->
     for entry in passes:
         if not isinstance(entry, str):
             first.append(_given(entry))
-        elif entry in named and not _catalog.is_built_in(entry):
+        elif entry in named and entry not in _catalog.built_in():
             first.append(named[entry])
         else:
             found = _catalog.find(entry, also=named)

@@ -5,7 +5,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from models import small_cnn, with_subgraphs
+from models import saved, small_cnn, with_subgraphs
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 from rewriting import assert_same_outputs, operators, parse, rewritten, simplified
@@ -60,6 +60,14 @@ def test_float16_inside_branches_and_with_an_overridable_weight():
     result = rewritten(model, "to_float16")
     assert {t.name: numpy_helper.to_array(t).dtype for t in result.graph.initializer} == {"w": "f2", "d": "f4"}
     assert_same_outputs(model, result, tolerance=1e-2)
+
+
+@pytest.mark.parametrize("compress", [False, True])
+def test_float16_weights_are_streamed_exactly(tmp_path, compress):
+    model = parse("(float[n,700] x) => (float[n,999] y) {y = MatMul(x, w)}", w=(700, 999))
+    pzkm.optimize(saved(model, tmp_path / "in.onnx"), tmp_path / "out.pzkm", "to_float16", compress=compress)
+    with pzkm.open(tmp_path / "out.pzkm", verify=True) as result:
+        assert np.array_equal(result.weights["w"], numpy_helper.to_array(model.graph.initializer[0]).astype("f2"))
 
 
 def test_unique_node_names_keeps_the_first_and_avoids_those_that_exist():

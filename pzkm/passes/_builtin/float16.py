@@ -6,14 +6,18 @@ float32, and so does whatever is computed from it, up to the operator that bring
 
 from __future__ import annotations
 
+import copy
 import math
+from collections.abc import Iterator
 from enum import IntEnum
 
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from pzkm._format.blobs import SMALL, Blob
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import Operator, Port, operator_of
+from pzkm.converters.document import Document
 from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
 from pzkm.passes._engine.randomness import takes_seed
 from pzkm.passes._engine.sweep import Rewrite, Sweep
@@ -207,9 +211,9 @@ class _Conversion:
                 return half
         name = f"{value.name}_float16"
         if (tensor := work.constant(value)) is not None:
-            array = np.concatenate([np.empty(0, np.float16), *(a.astype(np.float16) for a in work.doc.arrays(tensor))])
             scope = value.scope
-            half = work.new_constant(scope, name, array.reshape(tensor.dims), like=value)
+            half = work.new_value(scope, name)
+            work.store(half, _halved(work.doc, tensor))
         else:
             half = work.new_value(scope, name)
             work.new_node(scope, "Cast", [value], half, to=FLOAT16)
@@ -253,6 +257,27 @@ class _Conversion:
                     info.type.tensor_type.elem_type = FLOAT16
                 if half.initializer is not None and value.producer is not None:
                     inherit_notes(half.initializer, value.producer.proto)
+
+
+class _Halved(Blob):
+    """A float32 weight as float16, converted a piece at a time as it is written."""
+
+    def __init__(self, doc: Document, tensor: TensorProto) -> None:
+        self._doc, self._tensor = doc, copy.deepcopy(tensor)
+        self.size = 2 * math.prod(tensor.dims)
+
+    def chunks(self) -> Iterator[bytes]:
+        return (piece.astype("<f2").tobytes() for piece in self._doc.arrays(self._tensor))
+
+
+def _halved(doc: Document, tensor: TensorProto) -> TensorProto:
+    result, blob = TensorProto(data_type=FLOAT16, dims=tensor.dims), _Halved(doc, tensor)
+    inherit_notes(result, tensor)
+    if blob.size < SMALL:
+        result.raw_data = bytes(blob.read())
+    else:
+        doc.refer(result, blob)
+    return result
 
 
 def _magnitude(least: float, most: float) -> Range:

@@ -8,7 +8,8 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
-from pzkm._graph.index import Node, Scope, collector_paused
+from pzkm._format.parallel import collector_paused
+from pzkm._graph.index import Node, Scope
 from pzkm.converters.document import Document
 from pzkm.passes._engine.analysis import Analysis
 from pzkm.passes._engine.commit import commit
