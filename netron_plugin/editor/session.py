@@ -16,7 +16,7 @@ from pzkm._errors import PzkmError
 from pzkm._format.parallel import collector_paused
 from pzkm._format.writer import Image
 from pzkm._graph.check import Problem, new_problems
-from pzkm._graph.infer import Types
+from pzkm._graph.infer import Types, infer
 from pzkm.converters.document import Document, load
 from pzkm.netron_plugin.editor.history import History, Version
 from pzkm.netron_plugin.editor.labels import label
@@ -63,8 +63,7 @@ class Session:
         self.drawing = 0
         self.saved = self.history.source
         self.shown = self.history.source.bench.copy()
-        #: The inferred types of the shown model's tensors, as of its last check.
-        self.types: Types = {}
+        self._types: Types | None = None
         self._results: dict[Version, _Result] = {}
         self._image: Image | None = None
         self._provisional = False
@@ -92,7 +91,15 @@ class Session:
     def _show_result(self) -> None:
         result = self._result()
         self.shown, self._image, self._provisional = result.bench.copy(), result.image, False
+        self._types = None
         self.drawing += 1
+
+    @property
+    def types(self) -> Types:
+        """The inferred types of the shown model's tensors; after a quick edit, those from before it."""
+        if self._types is None:
+            self._types = infer(self.shown.doc, self.shown.index)
+        return self._types
 
     def changed(self) -> None:
         """Follow a change of the history."""
@@ -140,7 +147,7 @@ class Session:
                 if self._provisional and self.shown.doc.proto != bench.doc.proto:
                     self._show_result()
                 result.image = self._image
-                self.shown, self.types, self._provisional = bench, types, False
+                self.shown, self._types, self._provisional = bench, types, False
                 bench.warm_up()
                 self.history.warm_up()
         gc.collect()  # of the indexes just dropped, which would otherwise hold up the next edit

@@ -61,6 +61,8 @@ def _holds_settings(value: Value) -> bool:
 
 def _batch_axes(main: Scope) -> dict[Value, int]:
     inputs = [value for value in main.inputs if not value.is_weight and _sizes(value)]
+    if len(inputs) == 1:
+        return {inputs[0]: _usual_axis(inputs[0]) if (axis := _named_axis(inputs[0])) is None else axis}
     named = {value: axis for value in inputs if (axis := _named_axis(value)) is not None}
     if named:
         old = next(_sizes(value)[axis] for value, axis in named.items())

@@ -11,7 +11,7 @@ const installKeys = (dock) => {
     document.addEventListener('keydown', (event) => {
         const key = (event.ctrlKey || event.metaKey) && !event.altKey && event.key.toLowerCase();
         // While something is being typed, undo belongs to the field.
-        const typing = isDirty(event.target) || event.target.closest('.sidebar-find-search');
+        const typing = event.target.matches('.editor-field, .sidebar-find-query') && isDirty(event.target);
         if (key === 's') {
             event.preventDefault();
             dock.saving.save();

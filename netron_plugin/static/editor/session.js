@@ -90,7 +90,8 @@ class Session extends EventTarget {
         this.state = state;
         this.dispatchEvent(new CustomEvent('state', { detail: { inPlace: Boolean(operation) && state.inPlace } }));
         if (state.drawing !== earlier.drawing) {
-            await viewer.reload();
+            // A check that ends meanwhile, for any tab, may replace the model while it is being read.
+            await viewer.reload().catch(() => viewer.reload());
             await this.afterDrawing(operation);
         }
         if (state.revision !== earlier.revision) {

@@ -178,6 +178,15 @@ def test_a_weight_has_a_sidebar_of_its_own(start):
     assert [(tensor.name, tensor.raw_data) for tensor in editor.save().graph.initializer] == [("gain", bytes(12))]
 
 
+def test_an_edge_has_a_sidebar_of_its_own(start):
+    editor = start(CHAIN)
+    edge = by_id(editor.page, "edge-a").bounding_box()
+    editor.page.mouse.click(edge["x"] + edge["width"] / 2, edge["y"] + edge["height"] / 2)
+    editor.enter("Tensor name", "middle")
+    editor.click("Extract from here")
+    assert_array_equal(run(editor.save(), middle=XX)["y"][0], [0.5, -2, 1.5])
+
+
 def test_deleting_with_a_preview_and_recovering(start):
     editor = start(CHAIN)
     editor.select("act")
