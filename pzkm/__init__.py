@@ -7,7 +7,8 @@ from pzkm._errors import PzkmError, PzkmWarning
 
 if TYPE_CHECKING:
     from pzkm._builder import Builder, Value
-    from pzkm._edits.diff import Difference, diff
+    from pzkm._edits.diff import diff
+    from pzkm._edits.difference import Difference
     from pzkm._edits.edit import edit
     from pzkm._edits.extract import extract
     from pzkm._edits.split import split
@@ -25,7 +26,8 @@ __version__ = "1.0.0"
 # Each name is imported on first use: onnx alone takes longer to import than most commands to run.
 _HOMES = {
     "_builder": ("Builder", "Value"),
-    "_edits.diff": ("Difference", "diff"),
+    "_edits.diff": ("diff",),
+    "_edits.difference": ("Difference",),
     "_edits.edit": ("edit",),
     "_edits.extract": ("extract",),
     "_edits.split": ("split",),

@@ -13,7 +13,7 @@ from onnx import AttributeProto, TensorAnnotation, TensorProto, helper
 
 from pzkm._edits.attributes import KIND_NAMES, known_attributes
 from pzkm._edits.bench import Bench
-from pzkm._edits.diff import plain
+from pzkm._edits.difference import plain
 from pzkm._edits.nodes import domain_for, doomed_nodes
 from pzkm._edits.quantization import KEYS
 from pzkm._edits.weights import stored
@@ -100,29 +100,35 @@ class Details:
     def tensor(self, path: Path, name: str) -> Json:
         return self._tensor(self._find.value(name, self._find.place(scope_at(self._index, path))))
 
+    def _text(self, attribute: AttributeProto) -> str | None:
+        """Return an attribute's value as a person would type it, if one could."""
+        kind, value = KIND_NAMES.get(attribute.type), plain(attribute)
+        match None if attribute.ref_attr_name else kind:
+            case "tensor":
+                return self._values(attribute.t)
+            case "strings":
+                return json.dumps(value, ensure_ascii=False)
+            case "ints" | "floats":
+                return _joined(value)
+            case "int" if attribute.name == "to" and value in elements.BY_ONNX:
+                return element_name(value)
+            case "int" | "float" | "string":
+                return str(value)
+        return None
+
     def _attribute(self, attribute: AttributeProto) -> Json:
-        kind = KIND_NAMES.get(attribute.type)
-        text: str | None = None
-        if kind == "tensor" and not attribute.ref_attr_name:
-            text = self._values(attribute.t)
-        elif kind and kind.removesuffix("s") in ("int", "float", "string") and not attribute.ref_attr_name:
-            value = plain(attribute)
-            text = (
-                json.dumps(value, ensure_ascii=False)
-                if kind == "strings"
-                else _joined(value)
-                if kind.endswith("s")
-                else str(value)
-            )
-            if attribute.name == "to" and kind == "int" and value in elements.BY_ONNX:
-                text = element_name(value)
-        return {"name": plain(attribute.name), "kind": kind, "text": text, "summary": str(plain(attribute))[:200]}
+        return {
+            "name": plain(attribute.name),
+            "kind": KIND_NAMES.get(attribute.type),
+            "text": self._text(attribute),
+            "summary": str(plain(attribute))[:200],
+        }
 
     def _schema(self, node: Node) -> Json:
         """Return the ports and attributes of the node's operator or function."""
         known = operator_of(node)
         kinds = known_attributes(self._index, node) or {}
-        attributes = {name: {"name": name, "kind": KIND_NAMES.get(code)} | {"text": ""} for name, code in kinds.items()}
+        attributes: Json = {name: {"name": name, "kind": KIND_NAMES.get(code)} for name, code in kinds.items()}
         ports: Json = {
             "inputs": [{"name": "input", "variadic": True}],
             "outputs": [{"name": "output", "variadic": True, "required": True}],
@@ -138,9 +144,9 @@ class Details:
                 for side, found in (("inputs", known.inputs), ("outputs", known.outputs))
             }
             for name, formal in known.schema.attributes.items():
-                default = self._attribute(formal.default_value)["text"] if formal.default_value.type else None
-                attributes[name] |= {"required": formal.required, "text": default or "", "help": formal.description}  # type: ignore[dict-item]
-        return ports | {"attributes": sorted(attributes.values(), key=lambda entry: str(entry["name"]))}
+                default = self._text(formal.default_value)
+                attributes[name] |= {"required": formal.required, "text": default, "help": formal.description}
+        return ports | {"attributes": [attributes[name] for name in sorted(attributes)]}
 
     def node(self, path: Path, index: int) -> Json:
         node = scope_at(self._index, path).nodes[index]

@@ -42,7 +42,9 @@ def _words(key: str, value: object) -> str:
         return "none" if key in ("value", "new") else ""
     if key == "name" and value == "*":
         return "all nodes"
-    return printable(value[:200]) if isinstance(value, str) else shown(value)
+    if not isinstance(value, str):
+        return shown(value)
+    return printable(value if len(value) <= 36 else "…" + value[-33:])  # names differ at their ends
 
 
 def label(entry: dict[str, Any]) -> str:

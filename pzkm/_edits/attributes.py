@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, TensorProto, TypeProto, helper, parser
@@ -27,6 +27,7 @@ KINDS: dict[str, int] = {
     for name in (single, f"{single}s")
 }
 KIND_NAMES = {code: name for name, code in KINDS.items()}
+_FLOAT32_LIMIT = 2.0**128 - 2.0**103  # from here on, a number rounds to infinity
 Kind = Annotated[str, one_of(*KINDS)]
 
 
@@ -50,7 +51,7 @@ def _float(value: object) -> float:
     value = literals.number(value)
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise expected("a number", value)
-    if float(np.finfo(np.float32).max) * (1 + 2**-25) < abs(value) < math.inf:  # type: ignore[operator]
+    if _FLOAT32_LIMIT <= abs(cast(float, value)) < math.inf:
         raise expected("a number that fits float32", value)
     return float(value)
 

@@ -53,6 +53,8 @@ def _holds_settings(value: Value) -> bool:
     def picks(node: Node) -> bool:
         if node.is_op("Reshape", "Expand", "Tile", "Resize", "TopK"):
             return node.inputs[0] is not value
+        if node.is_op("Add", "Sub", "Mul", "Div"):  # which would spread it along the last axis
+            return any(len(_sizes(other)) > 1 for other in node.reads)
         fixed = all(other is None or other.constant is not None for other in node.inputs[1:])
         return node.is_op("Gather", "Slice", "Split", "Squeeze") and fixed
 

@@ -2,108 +2,28 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from google.protobuf.message import Message
-from onnx import AttributeProto, SparseTensorProto, TensorProto, TypeProto, ValueInfoProto, helper
+from onnx import AttributeProto, TensorProto, ValueInfoProto
 
 from pzkm._edits.diff_match import Matching
 from pzkm._edits.diff_tensors import compare
-from pzkm._errors import StrPath, printable
+from pzkm._edits.difference import Difference, plain
+from pzkm._errors import StrPath
 from pzkm._format.parallel import collector_paused
 from pzkm._graph.index import Index, Node, Scope, Value
-from pzkm._graph.types import describe, element_name, shape_text
+from pzkm._graph.types import describe
 from pzkm.converters.document import Document, all_tensors, load
 
-_SIGNS = {"added": "+", "removed": "-"}
 # Fields that are compared in a way of their own.
 _APART = frozenset(
     {"graph", "functions", "node", "initializer", "sparse_initializer", "input", "output", "value_info"}
     | {"quantization_annotation", "op_type", "type", "dims", "data_type", "data_location", "external_data"}
     | {field for field in TensorProto.DESCRIPTOR.fields_by_name if field.endswith("_data")}
 )
-
-
-@dataclass(frozen=True)
-class Difference:
-    """One way in which the second model differs from the first. `str` gives a line for people to read."""
-
-    #: "metadata", "inputs", "outputs", "nodes", "weights", "tensors" or "functions".
-    section: str
-    #: "added", "removed", "renamed", "rewired" or "changed".
-    change: str
-    #: The entry, tensor or node: the second model's name for it, if it has one.
-    name: str
-    #: Which of its properties, such as "type" or "attribute axis"; "" for the whole.
-    field: str = ""
-    before: Any = None
-    after: Any = None
-    #: The subgraph or function; "" for the main graph.
-    graph: str = ""
-    #: For values that differ: how many do, and the largest absolute difference between numbers.
-    changed_values: int | None = None
-    max_difference: float | None = None
-
-    def __str__(self) -> str:
-        def shown(item: object) -> str:
-            text = "none" if item is None else f"[{', '.join(map(str, item))}]" if isinstance(item, list) else str(item)
-            return text if len(text) <= 200 else text[:200] + "..."
-
-        if self.change in _SIGNS:
-            detail = shown(self.after if self.change == "added" else self.before)
-        elif self.change == "renamed":
-            detail = f"renamed from {shown(self.before)}"
-        elif self.changed_values is None or self.before != self.after:
-            detail = f"{shown(self.before)} -> {shown(self.after)}"
-        else:
-            detail = shown(self.after)
-        if self.changed_values is not None:
-            detail += f", {self.changed_values:,} of its values changed"
-        if self.max_difference is not None:
-            detail += f", largest difference {self.max_difference:.6g}"
-        label = "rewired " * (self.change == "rewired") + self.field
-        place = f" (in {self.graph})" if self.graph else ""
-        return printable(f"{_SIGNS.get(self.change, '~')} {self.name}{place}: {label}{' ' * bool(label)}{detail}")
-
-    def as_json(self) -> dict[str, Any]:
-        """Return the fields as strict JSON has them: "NaN" and "Infinity" are strings."""
-
-        def strict(item: Any) -> Any:
-            if isinstance(item, float) and not math.isfinite(item):
-                return "NaN" if math.isnan(item) else "-" * (item < 0) + "Infinity"
-            return list(map(strict, item)) if isinstance(item, list) else item
-
-        return {key: strict(item) for key, item in vars(self).items()}
-
-
-def plain(item: Any) -> Any:
-    """Return a value from a model as a number, a text or a list of those."""
-    if isinstance(item, bytes):
-        return item.decode("utf-8", "backslashreplace")
-    if isinstance(item, float):
-        return float(str(np.float32(item)))
-    if isinstance(item, str | int) or item is None:
-        return item
-    if isinstance(item, TensorProto):
-        return element_name(item.data_type) + shape_text(item.dims)
-    if isinstance(item, SparseTensorProto):
-        return f"sparse {element_name(item.values.data_type)}{shape_text(item.dims)}"
-    if isinstance(item, TypeProto):
-        return describe(item)
-    if isinstance(item, AttributeProto):
-        if item.ref_attr_name:
-            return f"@{plain(item.ref_attr_name)}"
-        if item.HasField("g") or item.graphs:
-            return "graph"
-        if item.type:
-            return plain(helper.get_attribute_value(item))
-    if isinstance(item, Message):
-        return " ".join(str(item).split())
-    return list(map(plain, item))
 
 
 def _properties(message: Message | None, skip: Iterable[str] = ("name",)) -> dict[str, Any]:
@@ -303,7 +223,7 @@ class _Comparison:
         self._compare("nodes", title, _properties(old.proto, skip), _properties(new.proto, skip))
 
 
-SECTIONS = ("metadata", "inputs", "outputs", "functions", "nodes", "weights", "tensors")
+_SECTIONS = ("metadata", "inputs", "outputs", "functions", "nodes", "weights", "tensors")
 
 
 def diff(a: StrPath, b: StrPath) -> list[Difference]:
@@ -313,4 +233,4 @@ def diff(a: StrPath, b: StrPath) -> list[Difference]:
     """
     with load(a) as one, load(b) as other, collector_paused():
         found = _Comparison(one, other).found
-    return sorted(found, key=lambda difference: SECTIONS.index(difference.section))
+    return sorted(found, key=lambda difference: _SECTIONS.index(difference.section))

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from typing import cast
 
-from onnx import GraphProto, ModelProto, TensorAnnotation, TypeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, TensorAnnotation, TypeProto, ValueInfoProto
 
 from pzkm._edits.locate import Locator, Place, listed
 from pzkm._edits.resolve import Resolver, has_rank, is_typed
@@ -101,10 +102,11 @@ class Cutter:
         values = {*met, *inputs, *(value for node in nodes for value in node.writes)}
         self._describe(graph, values, given, {*inputs, *outputs})
         called = sorted(self.index.called(nodes), key=self._functions.__getitem__)
-        model.functions.extend(scope.body for scope in called)  # type: ignore[misc]
+        model.functions.extend(cast(FunctionProto, scope.body) for scope in called)
         imported = {entry.domain for entry in model.opset_import} | {"", "ai.onnx"}
         for scope in {node.scope.root for node in nodes} - {self.index.main}:
-            model.opset_import.extend(e for e in scope.body.opset_import if e.domain not in imported)  # type: ignore[union-attr]
+            entries = cast(FunctionProto, scope.body).opset_import
+            model.opset_import.extend(entry for entry in entries if entry.domain not in imported)
         return model
 
     def _fresh(self, stem: str) -> str:

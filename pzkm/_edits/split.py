@@ -6,176 +6,23 @@ import json
 import os
 import shutil
 import tempfile
-from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
-from itertools import accumulate
 from typing import Any
 
 from onnx import ModelProto, ValueInfoProto
 
 from pzkm._edits.extract import Cutter, names_of
-from pzkm._edits.locate import Locator, listed
-from pzkm._errors import PzkmError, StrPath, about, file_error, quoted, warn
+from pzkm._edits.split_plan import Plan
+from pzkm._errors import PzkmError, StrPath, about, file_error, warn
 from pzkm._format.atomic import writing
 from pzkm._format.parallel import collector_paused
-from pzkm._graph.index import Index, Node, Value
-from pzkm._graph.operators import operator_of
-from pzkm._graph.order import cycles, running_order, upstream
+from pzkm._graph.index import Index
 from pzkm._graph.types import describe, element_name, shape_of
 from pzkm.converters.document import Document, all_tensors, load
 from pzkm.converters.json_text import load_json
 
 MANIFEST = "manifest.json"
-# How far a cut may stray from the best balance to find a narrow place, as a share of a part's size.
-_LEEWAY = 0.15
-
-
-def _as_needed(nodes: list[Node]) -> list[Node]:
-    """Reorder sorted nodes so that each runs only when it is needed, which keeps few tensors waiting."""
-    depths: dict[Node | None, int] = {}
-    for node in nodes:
-        depths[node] = 1 + max((depths.get(value.producer, 0) for value in node.reads), default=0)
-    order: list[Node] = []
-    entered: set[Node] = set()
-    pending = [(node, False) for node in sorted(nodes, key=depths.__getitem__)]
-    while pending:  # depth first, and the longest way first
-        node, ready = pending.pop()
-        if ready:
-            order.append(node)
-        elif node not in entered:
-            entered.add(node)
-            needs = [value.producer for value in node.reads if value.producer and value.producer in depths]
-            pending += [(node, True), *((other, False) for other in sorted(needs, key=depths.__getitem__))]
-    return order
-
-
-class _Plan:
-    """The nodes that the outputs need, in running order. Constants are left out: each part gets its own."""
-
-    def __init__(self, doc: Document, index: Index) -> None:
-        self.doc, self.index = doc, index
-        main = index.main
-        if loops := cycles(main):
-            raise PzkmError(f"{loops[0][0].label} is on a cycle, so the nodes have no running order")
-        live, met = upstream(main.outputs)
-        if undefined := [value.name for value in met if not value.defined]:
-            raise PzkmError(f"nothing produces {listed(undefined)}")
-        self.constants = {value for value in main.values.values() if value.is_weight}
-        self.nodes: list[Node] = []
-        for node in filter(live.__contains__, running_order(main)):
-            operator = operator_of(node)
-            repeatable = operator is not None and "seed" not in operator.attributes and not node.subgraphs
-            if repeatable and self.constants.issuperset(node.reads):
-                self.constants.update(node.writes)
-            else:
-                self.nodes.append(node)
-        self.nodes = _as_needed(self.nodes)
-
-    def at(self, names: Sequence[str]) -> list[list[Node]]:
-        """End a part at each tensor. Tensors that do not depend on each other make one cut."""
-        find = Locator(self.index)
-        cuts = dict.fromkeys(find.value(name) for name in names)
-        members = set(self.nodes)
-        for value in cuts:
-            if value.scope is not self.index.main:
-                raise PzkmError(f"{quoted(value.name)} is inside {value.scope.label}, which cannot be split")
-            if value.producer not in members:
-                what = "an input" if value.is_input else "constant" if value in self.constants else "unused"
-                raise PzkmError(f"{quoted(value.name)} is {what}, so there is nothing to split there")
-        passed: dict[Node | None, int] = {}  # the most cuts on a way to a node
-        for node in self.nodes:
-            passed[node] = max((passed.get(v.producer, 0) + (v in cuts) for v in node.reads), default=0)
-        last = max(passed[value.producer] for value in cuts) + 1
-        part = {value.producer: passed[value.producer] for value in cuts}
-        parts: list[list[Node]] = [[] for _ in range(last + 1)]
-        for node in reversed(self.nodes):
-            number = part.setdefault(node, last)
-            parts[number].append(node)
-            for value in node.reads:
-                part[value.producer] = min(part.get(value.producer, last), number)
-        if not parts[last]:
-            ends = listed(value.name for value in cuts if passed[value.producer] == last - 1)
-            raise PzkmError(f"nothing follows {ends}, so there is nothing to split there")
-        return parts
-
-    def _costs(self) -> list[int]:
-        """Return the bytes of the weights that each node is the first to need, plus one for itself."""
-        seen: set[Value] = set()
-        costs = []
-        for node in self.nodes:
-            fresh = [value for value in node.reads if value in self.constants]
-            makers, met = upstream(fresh, seen)
-            holders = [maker.proto for maker in (node, *makers) if maker.subgraphs or not maker.inputs]
-            holders += [scope.body for scope in self.index.called([node])]  # type: ignore[misc]
-            tensors = [tensor for holder in holders for tensor in all_tensors(holder)]
-            for value in met:
-                if value not in seen:
-                    tensors += filter(None, [value.initializer, value.sparse.values if value.sparse else None])
-            seen.update(met)
-            costs.append(1 + sum(map(self.doc.nbytes, tensors)))
-        return costs
-
-    def _widths(self, cutter: Cutter) -> list[int]:
-        """Return how many tensors cross the gap after each node. One of unknown rank counts more."""
-        places = {node: place for place, node in enumerate(self.nodes)}
-        ends = {value: place for place, node in enumerate(self.nodes) for value in node.reads}
-        steps = [0] * len(self.nodes)
-        for value, end in ends.items():
-            if value.producer in places:
-                kind = cutter.resolver.known(value)
-                width = 1 if shape_of(kind) is not None else 8
-                steps[places[value.producer]] += width
-                steps[end] -= width
-        return list(accumulate(steps))
-
-    def evenly(self, count: int, cutter: Cutter) -> list[list[Node]]:
-        """Cut into parts of about equal weight size, where few tensors cross."""
-        nodes = self.nodes
-        if count > len(nodes):
-            raise PzkmError(f"the model has only {len(nodes)} nodes to share out, too few for {count} parts")
-        totals, widths = list(accumulate(self._costs())), self._widths(cutter)
-        parts, start = [], 0
-        for left in range(count, 1, -1):
-            done = totals[start - 1] if start else 0
-            share = (totals[-1] - done) / left
-            goal, stop = done + share, len(nodes) - left + 1
-            near = bisect_left(totals, goal, start, stop)
-            reach = min(abs(totals[gap] - goal) for gap in (near - 1, near) if start <= gap < stop)
-            # A part should hold weights if it can, even where the next weight alone is above its share.
-            if near < stop and totals[max(near - 1, start)] - done < _LEEWAY * share:
-                goal, reach = totals[near], 0
-            reach += _LEEWAY * share
-            gaps = range(
-                bisect_left(totals, goal - reach, start, stop),
-                bisect_right(totals, goal + reach, start, stop),
-            )
-            _, _, gap = min((widths[gap], abs(totals[gap] - goal), gap) for gap in gaps)
-            parts.append(nodes[start : gap + 1])
-            start = gap + 1
-        return [*parts, nodes[start:]]
-
-    def models(self, parts: list[list[Node]], cutter: Cutter) -> list[ModelProto]:
-        main = self.index.main
-        home = {node: number for number, part in enumerate(parts) for node in part}
-        inputs: list[dict[Value, None]] = [{} for _ in parts]
-        outputs: list[dict[Value, None]] = [{} for _ in parts]
-        for node in self.nodes:
-            for value in node.reads:
-                if value not in self.constants and home.get(value.producer) != home[node]:  # type: ignore[arg-type]
-                    inputs[home[node]][value] = None
-                    if value.producer:
-                        outputs[home[value.producer]][value] = None
-        for value in main.outputs:
-            outputs[home.get(value.producer, -1)][value] = None  # type: ignore[arg-type]
-            if value.producer is None and not value.is_weight:
-                inputs[-1][value] = None
-        cutter.find_types(value for side in outputs for value in side)
-        models = []
-        for starts, ends in zip(inputs, outputs, strict=True):
-            nodes, met = upstream(ends, starts)
-            models.append(cutter.model(nodes, met, list(starts), list(ends)))
-        return models
 
 
 def _entry(info: ValueInfoProto) -> dict[str, Any]:
@@ -276,7 +123,7 @@ def split(
     with load(src) as doc, about(src):
         with collector_paused():
             index = Index(doc.proto)
-            plan, cutter = _Plan(doc, index), Cutter(doc, index, warn)
+            plan, cutter = Plan(doc, index), Cutter(doc, index, warn)
             pieces = plan.models(plan.evenly(parts, cutter) if parts else plan.at(names), cutter)
         digits = len(str(len(pieces)))
         models = {f"part-{number:0{digits}}.{doc.format}": model for number, model in enumerate(pieces, 1)}

@@ -17,7 +17,7 @@ from onnx import (
 )
 
 from pzkm._errors import quoted
-from pzkm._format.parallel import collector_paused as collector_paused
+from pzkm._format.parallel import collector_paused
 from pzkm._graph.types import tensor_type
 
 Body = GraphProto | FunctionProto

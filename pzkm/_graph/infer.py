@@ -22,7 +22,8 @@ from onnx import (
 )
 
 from pzkm._errors import PzkmError
-from pzkm._graph.index import Body, Index, Node, Scope, Value, collector_paused, subgraphs
+from pzkm._format.parallel import collector_paused
+from pzkm._graph.index import Body, Index, Node, Scope, Value, subgraphs
 from pzkm._graph.operators import STANDARD_DOMAINS, Operator
 from pzkm._graph.order import running_order
 from pzkm._graph.rewire import remove_where

@@ -71,6 +71,7 @@ def sizes_after(inputs, body, *values, **fields):
         ("float[n,batch,4] a, float[2,batch] b, float[n] c", "", ["B"], "[n,B,4] [2,B] [n]"),
         ("float[unk__1,4] a, float[unk__2,4] b, float[rows,4] c, float d", "", [2], "[2,4] [2,4] [rows,4] []"),
         ("float[1,4] a, float[8,4] table", "", [2], "[2,4] [8,4]"),
+        ("float[3,3] a, float[3] scales", "s = Mul(a, scales)", [2], "[2,3] [3]"),
         ("float[1] a", "", [2], "[2]"),
     ],
 )

@@ -6,6 +6,7 @@ from models import big_model
 from tools import peak_mib
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", ["extract", "split", "edit", "diff"])
 def test_memory_does_not_follow_the_weights(tmp_path, command):
     source, target = big_model(tmp_path / "big.onnx", 2, 160), tmp_path / "out.pzkm"

@@ -106,6 +106,7 @@ def test_an_old_problem_excuses_only_itself():
     assert len(new_problems(before, faults("a = Not(x) b = Not(x) y = Neg(x)"))) == 1
 
 
+@pytest.mark.slow
 def test_onnxs_own_models_have_no_problems():
     found = {case.name: [p.message for p in problems(Document(case.model))] for case in node_cases()[::5]}
     assert {name: messages for name, messages in found.items() if messages} == {}

@@ -8,7 +8,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from random_graphs import random_model, session
 
 from pzkm._edits.edit import edited
-from pzkm._graph.types import describe
+from pzkm._graph.types import describe, shapes_differ, tensor_type
 from pzkm.converters.document import Document, all_tensors
 
 CHAIN = """
@@ -92,10 +92,12 @@ def chain(count):
 
 
 def generated(number):
-    """Return a random model that ONNX Runtime runs, and inputs for it."""
+    """Return a random model on whose shapes ONNX and ONNX Runtime agree, and inputs for it."""
     for seed in range(number, 10_000, 1000):
-        model, (feeds, *_) = random_model(seed)
+        model, (feeds, *_) = random_model(seed, steps=40)
         with suppress(Fail):
-            every_tensor(model, feeds)
-            return model, feeds
+            values = every_tensor(model, feeds)
+            inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
+            if not any(shapes_differ(info.type, tensor_type(1, values[info.name].shape)) for info in inferred):
+                return model, feeds
     raise AssertionError("ONNX Runtime refuses every model")

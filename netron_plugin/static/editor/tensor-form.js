@@ -33,7 +33,7 @@ export const weightForm = (title, tensor, submitText, operation) => {
     const dtype = chooser(`${title} type`, tensor.dtype, 'dtypes', []);
     const shape = field(`${title} shape`, tensor.shape,
         { placeholder: tensor.shape === '' ? 'scalar' : 'as the values' });
-    const placeholder = 'Type the values, such as 1, 2, 3 or [[1, 2], [3, 4]]';
+    const placeholder = 'such as 1, 2, 3 or [[1, 2], [3, 4]]';
     const values = field(key, tensor.values, { tag: 'textarea', rows: 2, placeholder });
     const send = (contents, withShape) => session.edit({
         ...operation(),

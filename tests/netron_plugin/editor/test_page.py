@@ -13,6 +13,8 @@ from surgery import BRANCHES, CHAIN, FUNCTIONS, XX, X, chain, op_types, parse, p
 
 import pzkm
 
+pytestmark = pytest.mark.slow
+
 _IDLE = """new Promise((resolve, reject) => {
     const idle = '#editor-dock[aria-busy="false"][data-checked="true"] ~ #target:not([aria-busy])';
     const timer = setInterval(() => document.querySelector(idle) && resolve(clearInterval(timer)), 10);
