@@ -13,7 +13,7 @@ from playwright.sync_api import Page, sync_playwright
 
 import pzkm
 from benchmarks.harness import Report, Work
-from benchmarks.viewer import _PAINTED, _opened, _seconds
+from benchmarks.viewer import PAINTED, opened, time_script
 
 _LIMIT = 0.3
 _NUMBERS = itertools.cycle((2, 3))
@@ -33,7 +33,7 @@ _SELECT = """
 
 def _timed(page: Page, label: str, text: str, shown: str) -> Work:
     """Enter `text`, with a new number for its {}, in the field with this label, and wait until `shown`."""
-    return lambda: _seconds(
+    return lambda: time_script(
         page,
         f"""{_UNTIL}
         const field = await until('[aria-label="{label}"]');
@@ -42,7 +42,7 @@ def _timed(page: Page, label: str, text: str, shown: str) -> Work:
         field.form.requestSubmit();
         field.id = 'entered';
         await until('{shown}');
-        {_PAINTED}
+        {PAINTED}
         if (field.isConnected) throw new Error('The edit was refused.');
         return performance.now() - start;""",
     )
@@ -59,8 +59,8 @@ def run(report: Report) -> None:
         for name in ("MiniLM", "Piper"):
             with redirect_stdout(io.StringIO()):
                 viewer = pzkm.view(report.models.onnx(name), port=0, browser=False, block=False, edit=True)
-            with viewer, _opened(browser, viewer.url) as page:
-                _seconds(page, _UNTIL + _SELECT)
+            with viewer, opened(browser, viewer.url) as page:
+                time_script(page, _UNTIL + _SELECT)
                 for (work, label, text), (part, shown) in itertools.product(edits, _SHOWN.items()):
                     ((seconds, _),) = report.measure(_timed(page, label, text, shown))
                     cells = f"{seconds * 1e3:.0f} ms", "the target", f"{_LIMIT * 1e3:.0f} ms"

@@ -22,23 +22,23 @@ from benchmarks.harness import Measure, Report, Work
 
 _OUTSIDE = re.compile(r"^(?!blob:|data:|http://127\.0\.0\.1[:/])")
 # Each gives milliseconds by the page's own clock, up to the frame that shows the result.
-_PAINTED = "await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));"
+PAINTED = "await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));"
 _FIRST_DRAWING = f"""
     while (!document.querySelector('body.default .graph-node')) {{
         if (document.querySelector('body.alert')) throw new Error(document.getElementById('message').innerText);
         await new Promise((resolve) => setTimeout(resolve, 10));
     }}
-    {_PAINTED}
+    {PAINTED}
     return performance.now();"""
 _RELOAD = f"""
     const {{ viewer }} = await import('./overlay/viewer.js');
     const start = performance.now();
     await viewer.reload();
-    {_PAINTED}
+    {PAINTED}
     return performance.now() - start;"""
 
 
-def _seconds(page: Page, body: str) -> Measure:
+def time_script(page: Page, body: str) -> Measure:
     # Netron disables `eval`, on which Playwright's `evaluate` depends.
     call = {"expression": f"(async () => {{ {body} }})()", "awaitPromise": True}
     reply: Any = page.context.new_cdp_session(page).send("Runtime.evaluate", call)
@@ -48,7 +48,7 @@ def _seconds(page: Page, body: str) -> Measure:
 
 
 @contextmanager
-def _opened(browser: Browser, url: str) -> Iterator[Page]:
+def opened(browser: Browser, url: str) -> Iterator[Page]:
     """A page with an empty cache. The cookie spares stock Netron its consent box, and the date its expiry."""
     with browser.new_context(viewport={"width": 1280, "height": 900}) as context:
         context.route(_OUTSIDE, lambda route: route.abort())
@@ -66,10 +66,10 @@ def _ours(browser: Browser, path: Path, *, reload: bool = False) -> Work:
         with (
             redirect_stdout(io.StringIO()),
             pzkm.view(path, port=0, browser=False, block=False) as viewer,
-            _opened(browser, viewer.url) as page,
+            opened(browser, viewer.url) as page,
         ):
-            first = _seconds(page, _FIRST_DRAWING)
-            return _seconds(page, _RELOAD) if reload else first
+            first = time_script(page, _FIRST_DRAWING)
+            return time_script(page, _RELOAD) if reload else first
 
     return work
 
@@ -78,8 +78,8 @@ def _stock(browser: Browser, path: Path) -> Work:
     def work() -> Measure:
         host, port = netron.start(str(path), address=("127.0.0.1", 0), browse=False)
         try:
-            with _opened(browser, f"http://{host}:{port}/") as page:
-                return _seconds(page, _FIRST_DRAWING)
+            with opened(browser, f"http://{host}:{port}/") as page:
+                return time_script(page, _FIRST_DRAWING)
         finally:
             netron.stop()
 

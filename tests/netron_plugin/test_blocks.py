@@ -80,6 +80,7 @@ def test_an_edge_between_blocks_lists_the_nodes_that_it_really_joins(page, scope
     by_id(page, "node-name-/decoder/layer.0/Add_0").wait_for()
 
 
+@pytest.mark.slow
 def test_up_to_1000_nodes_start_flat_and_the_toggle_switches_either_way(page, serve, convert):
     open_model(page, serve(convert(chain(layers("net", 20)))))
     toggle = page.get_by_role("button", name="Blocks")
@@ -98,6 +99,7 @@ def test_a_long_run_between_scopes_is_a_block_too(page, serve, convert):
     assert closed(page) == ["a", "Add … Add", "b"]
 
 
+@pytest.mark.slow
 def test_50000_nodes_without_scopes_fall_into_runs(page, serve, convert):
     open_model(page, serve(convert(chain([f"n{i}" for i in range(50_000)]))))
     assert closed(page)[:2] == ["nodes 1–1351", "nodes 1352–2702"]
@@ -113,6 +115,7 @@ def test_50000_nodes_without_scopes_fall_into_runs(page, serve, convert):
     assert "50,000 nodes" in questions[0] and page.locator(".graph-node").count() < 200
 
 
+@pytest.mark.slow
 def test_a_great_many_inputs_and_outputs_go_inside_their_blocks(page, serve, convert):
     model = chain([*layers("a", 11), *layers("b", 11)])
     for index, layer in enumerate(model.graph.node[:-1]):
@@ -127,6 +130,7 @@ def test_a_great_many_inputs_and_outputs_go_inside_their_blocks(page, serve, con
     assert page.locator(".graph-input").count() == 50
 
 
+@pytest.mark.slow
 def test_blocks_that_are_all_joined_keep_their_order_and_every_edge(page, serve, convert):
     model = chain(layers("net", 40))
     for index, layer in enumerate(model.graph.node):

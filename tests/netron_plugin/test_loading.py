@@ -69,6 +69,7 @@ def test_a_compressed_weight_of_several_chunks_is_decoded_to_its_end(page, serve
     assert shown == pytest.approx([getattr(array.astype(float), name)() for name in STATISTICS], rel=1e-9)
 
 
+@pytest.mark.slow
 def test_a_5_gib_onnx_model_is_drawn_from_its_graph_and_previewed(page, serve, tmp_path):
     ranges = record_ranges(page)
     open_model(page, serve(big_model(tmp_path / "big.onnx", 5, 1024)))

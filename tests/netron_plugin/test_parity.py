@@ -61,6 +61,7 @@ def weights(description):
     return [node["inputs"][0]["value"][0]["initializer"] for node in nodes]
 
 
+@pytest.mark.slow
 def test_node_test_models(compare):
     cases = node_cases()
     assert len(cases) > 1500
