@@ -5,6 +5,7 @@ accepts are kept, so a proposal need only be plausible.
 """
 
 import contextlib
+import itertools
 import random
 
 import numpy as np
@@ -36,7 +37,7 @@ def random_model(seed, steps=25):
 
 
 def _attempt(rng, steps):
-    graph = _Graph(rng, rng.choice([7, 9, 10, 11, 12, 13, 14, 17, 18, 21]), {}, len(SIZES), iter(range(10**6)))
+    graph = _Graph(rng, rng.choice([7, 9, 10, 11, 12, 13, 14, 17, 18, 21]), {}, len(SIZES), itertools.count())
     static = rng.random() < 0.3
     shapes = [["n", "m"], ["n", 2, "m", 4], ["n", 1, 6], [3, 4], ["m"], ["n", 4], []]
     inputs = []
@@ -49,6 +50,8 @@ def _attempt(rng, steps):
     read = {name for node in graph.nodes for name in node.input}
     made = [name for node in graph.nodes for name in node.output]
     outputs = [graph.info(name) for name in made if rng.random() < (0.1 if name in read else 0.85)]
+    if rng.random() < 0.1:
+        rng.shuffle(graph.nodes)
     model = graph.model(graph.nodes, inputs, outputs or [graph.info(made[-1])], graph.weights)
     return model, [{i.name: graph.values[i.name][run] for i in inputs} for run in range(graph.runs)]
 
@@ -195,7 +198,9 @@ class _Graph:
         """Return a graph of a few random nodes, whose outputs `finish` makes."""
         if self.depth == 2:
             raise ValueError("too deep")
-        inner = _Graph(self.rng, self.opset, self.values | dict(inputs), self.runs, self.numbers, self.depth + 1)
+        # With a counter of its own, its names recur in the other branch, and later on outside.
+        numbers = itertools.count(next(self.numbers)) if self.rng.random() < 0.3 else self.numbers
+        inner = _Graph(self.rng, self.opset, self.values | dict(inputs), self.runs, numbers, self.depth + 1)
         inner.grow(3)
         outputs = finish(inner)
         self.runs = inner.runs

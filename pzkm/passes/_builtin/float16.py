@@ -1,57 +1,25 @@
-"""Conversion to float16, of all that fits.
-
-Some float32 values do not fit: a mask of -1e30, an epsilon of 1e-12, a sum of squares. Such a value stays
-float32, and so does whatever is computed from it, up to the operator that brings it back into range.
-"""
+"""Conversion to float16, of all that fits."""
 
 from __future__ import annotations
 
 import copy
 import math
 from collections.abc import Iterator
-from enum import IntEnum
 
-import numpy as np
-from onnx import AttributeProto, TensorProto
+from onnx import TensorProto
 
 from pzkm._format.blobs import SMALL, Blob
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import Operator, Port, operator_of
 from pzkm.converters.document import Document
-from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
+from pzkm.passes._builtin.float16_ranges import FLOAT, FLOAT16, MIXING, NORMALISING, Ranges
+from pzkm.passes._engine.nodes import attribute, inherit_notes
 from pzkm.passes._engine.randomness import takes_seed
 from pzkm.passes._engine.sweep import Rewrite, Sweep
 
-FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
-_SMALLEST = 2.0**-14  # below it, float16 loses digits and then flushes to zero
-_LARGEST = 2.0**15  # above it, adding two values overflows
-_LARGEST_FACTOR = 2.0**8
 _WEIGHT_ITEMS = 256
 
 
-class Range(IntEnum):
-    """Whether a value fits float16, and if not, what brings it back."""
-
-    FITS = 0
-    #: One over a delicate value: back in range once it has multiplied something.
-    INVERSE = 1
-    #: An epsilon, a count or a sum of squares: back in range as a divisor, or after a product of matrices.
-    DELICATE = 2
-    #: Back in range only after an operator whose output is bounded.
-    HUGE = 3
-
-
-_BOUNDED = frozenset({"Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan", "Sign"})
-_NORMALISING = frozenset(
-    {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
-    | {"BatchNormalization", "LpNormalization", "MeanVarianceNormalization"}
-)
-_MIXING = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
-# These leave the range even for modest inputs.
-_GROWING = frozenset(
-    {"Pow", "Exp", "Sinh", "Cosh", "CumSum", "CumProd", "Det", "DFT", "STFT", "Range"}
-    | {"ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2"}
-)
 # These count, take positions or sum internally, or have a type that their attributes decide.
 _LEFT_ALONE = frozenset(
     {"Cast", "CastLike", "BitCast", "Constant", "ConstantOfShape", "EyeLike", "Shape", "Size", "OneHot"}
@@ -65,7 +33,7 @@ _LEFT_ALONE = frozenset(
 class _Conversion:
     def __init__(self, work: Sweep) -> None:
         self._work = work
-        self._ranges: dict[Value, Range] = {}
+        self._ranges = Ranges(work)
         #: The float16 form of a value, for each graph that has one.
         self._halves: dict[tuple[Value, Scope], Value] = {}
 
@@ -75,16 +43,11 @@ class _Conversion:
         for node in scope.nodes:
             if node in work.gone:
                 continue
-            worst = max(map(self._range, filter(None, node.inputs)), default=Range.FITS)
+            self._ranges.enter(node)
             for inner in node.subgraphs:
-                self._ranges.update(dict.fromkeys(inner.inputs, worst))
                 self.convert(inner)
-                worst = max([worst, *map(self._range, inner.outputs)])
-            own = self._own_range(node)
-            result = self._result(node, max(worst, own))
-            self._ranges.update(dict.fromkeys(node.writes, result))
-            operator = operator_of(node)
-            slots = self._half_slots(node, operator) if operator and not (worst or own or result) else None
+            fits, operator = self._ranges.leave(node), operator_of(node)
+            slots = self._half_slots(node, operator) if operator and fits else None
             if slots:
                 inputs = list(node.inputs)
                 for slot in slots[0]:
@@ -97,77 +60,6 @@ class _Conversion:
             nodes += work.inserted
             work.inserted.clear()
         scope.nodes = nodes
-
-    def _range(self, value: Value) -> Range:
-        if (tensor := value.constant or value.initializer) is not None and value not in self._ranges:
-            self._ranges[value] = self._tensor_range(tensor)
-        if value.sparse is not None:
-            return self._tensor_range(value.sparse.values)
-        fact = self._work.facts[value]
-        return self._ranges.get(value, Range.FITS) if fact.element in (0, FLOAT) else Range.FITS
-
-    def _tensor_range(self, tensor: TensorProto) -> Range:
-        if tensor.data_type != FLOAT:
-            return Range.FITS
-        least, most = math.inf, 0.0
-        for piece in self._work.doc.arrays(tensor):
-            sizes = np.abs(piece[np.isfinite(piece) & (piece != 0)])
-            least, most = min(least, sizes.min(initial=math.inf)), max(most, sizes.max(initial=0))
-        # Any large weight has a few items near zero, which are noise beside the rest.
-        return _magnitude(least if math.prod(tensor.dims) <= 16 else most, most)
-
-    def _own_range(self, node: Node) -> Range:
-        """Return what the node itself makes of inputs that fit."""
-        op = node.proto.op_type
-        if node in self._work.protection.malformed or node.domain:
-            return Range.FITS
-        if op == "Constant" and (constant := node.writes[0].constant) is not None:
-            return self._tensor_range(constant)
-        if op in _GROWING or (op == "Mul" and node.inputs[0] is node.inputs[-1]):
-            return Range.DELICATE
-        if op in ("Mul", "Div") and self._magnifies(node):
-            return Range.HUGE
-        if op in ("Cast", "CastLike"):
-            source = self._work.facts[node.inputs[0]].element
-            narrow = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, FLOAT16, FLOAT)
-            return Range.FITS if source in narrow else Range.DELICATE
-        found = Range.FITS
-        for entry in node.proto.attribute:
-            if entry.type == AttributeProto.TENSOR:
-                found = max(found, self._tensor_range(entry.t))
-            elif entry.type == AttributeProto.FLOAT and entry.name != "seed" and math.isfinite(entry.f):
-                # A Clip's bound is no value of the output, and `stash_type` keeps an epsilon in float32.
-                exempt = abs(entry.f) > 1 if op == "Clip" else op in ("LayerNormalization", "RMSNormalization")
-                found = found if exempt else max(found, _magnitude(abs(entry.f), abs(entry.f)))
-        return found
-
-    def _magnifies(self, node: Node) -> bool:
-        """Whether a Mul or Div scales by a constant that fits itself, but makes modest values overflow."""
-        is_div = node.proto.op_type == "Div"
-        for value in node.inputs[is_div:]:
-            if self._work.facts[value].element == FLOAT and (array := self._work.array(value, 64)) is not None:
-                sizes = np.abs(array)
-                if (sizes < 1 / _LARGEST_FACTOR if is_div else sizes > _LARGEST_FACTOR).any():
-                    return True
-        return False
-
-    def _result(self, node: Node, worst: Range) -> Range:
-        op = self._work.op(node)
-        if not worst or op in _BOUNDED or op in _NORMALISING or op == "Log":
-            return Range.FITS
-        if worst is Range.HUGE:
-            return worst
-        first, second = (self._range(v) if (v := operand(node, slot)) else Range.FITS for slot in (0, 1))
-        if op == "Div" and second:
-            if self._work.constant(node.inputs[1]) is not None:
-                return Range.HUGE
-            return Range.FITS if self._work.constant(node.inputs[0]) is None else Range.INVERSE
-        exponent = self._work.array(node.inputs[1], 8) if op == "Pow" else None
-        if op == "Reciprocal" or (exponent is not None and (exponent < 0).all()):
-            return Range.INVERSE
-        if op in _MIXING or (op == "Mul" and (first is Range.INVERSE) != (second is Range.INVERSE)):
-            return Range.FITS
-        return worst
 
     def _half_slots(self, node: Node, operator: Operator) -> tuple[list[int], list[int]] | None:
         """Return the inputs and outputs that become float16, or `None` if the node stays as it is."""
@@ -189,12 +81,12 @@ class _Conversion:
                 if work.facts[value].element == FLOAT
                 and port is not None
                 and "tensor(float16)" in port.allowed
-                and (port.group == first.group or op in _NORMALISING or op == "Attention")
+                and (port.group == first.group or op in NORMALISING or op == "Attention")
             ]
 
         inputs = slots(node.inputs, list(map(operator.input, range(len(node.inputs)))))
         outputs = slots(node.outputs, list(map(operator.output, range(len(node.outputs)))))
-        if op in _NORMALISING and (len(node.writes) > 1 or attribute(node, "training_mode")):
+        if op in NORMALISING and (len(node.writes) > 1 or attribute(node, "training_mode")):
             return None
         if len(outputs) < sum(work.facts[value].element == FLOAT for value in node.outputs):
             return None  # the type of the other outputs might follow that of the data, or not
@@ -234,9 +126,9 @@ class _Conversion:
         tensor = work.constant(value)
         if tensor is None or tensor.data_type != FLOAT or math.prod(tensor.dims) < _WEIGHT_ITEMS:
             return False
-        if value in work.gone or work.is_kept(value) or value.producer is not None or self._range(value):
+        if value in work.gone or work.is_kept(value) or value.producer is not None or self._ranges.of(value):
             return False
-        return (value, value.scope) in self._halves or any(work.op(n) in _MIXING for n in work.readers[value])
+        return (value, value.scope) in self._halves or any(work.op(n) in MIXING for n in work.readers[value])
 
     def finish(self) -> None:
         """Store no weight in both types, and give converted tensors the names that have become free."""
@@ -278,12 +170,6 @@ def _halved(doc: Document, tensor: TensorProto) -> TensorProto:
     else:
         doc.refer(result, blob)
     return result
-
-
-def _magnitude(least: float, most: float) -> Range:
-    if most > _LARGEST:
-        return Range.HUGE
-    return Range.DELICATE if 0 < least < _SMALLEST else Range.FITS
 
 
 def _convert(work: Sweep) -> None:

@@ -1,0 +1,146 @@
+"""Which values fit float16.
+
+Some float32 values do not fit: a mask of -1e30, an epsilon of 1e-12, a sum of squares. Such a value stays
+float32, and so does whatever is computed from it, up to the operator that brings it back into range.
+"""
+
+from __future__ import annotations
+
+import math
+from enum import IntEnum
+
+import numpy as np
+from onnx import AttributeProto, TensorProto
+
+from pzkm._graph.index import Node, Value
+from pzkm.passes._engine.nodes import operand
+from pzkm.passes._engine.sweep import Sweep
+
+FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
+_SMALLEST = 2.0**-14  # below it, float16 loses digits and then flushes to zero
+_LARGEST = 2.0**15  # above it, adding two values overflows
+_LARGEST_FACTOR = 2.0**8
+
+
+class Range(IntEnum):
+    """Whether a value fits float16, and if not, what brings it back."""
+
+    FITS = 0
+    #: One over a delicate value: back in range once it has multiplied something.
+    INVERSE = 1
+    #: An epsilon, a count or a sum of squares: back in range as a divisor, or after a product of matrices.
+    DELICATE = 2
+    #: Back in range only after an operator whose output is bounded.
+    HUGE = 3
+
+
+_BOUNDED = frozenset({"Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan", "Sign"})
+NORMALISING = frozenset(
+    {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
+    | {"BatchNormalization", "LpNormalization", "MeanVarianceNormalization"}
+)
+MIXING = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
+# These leave the range even for modest inputs.
+_GROWING = frozenset(
+    {"Pow", "Exp", "Sinh", "Cosh", "CumSum", "CumProd", "Det", "DFT", "STFT", "Range"}
+    | {"ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2"}
+)
+
+
+class Ranges:
+    """Call `enter` and then `leave` on each node in running order, and visit its subgraphs in between."""
+
+    def __init__(self, work: Sweep) -> None:
+        self._work = work
+        self._ranges: dict[Value, Range] = {}
+
+    def enter(self, node: Node) -> None:
+        for inner in node.subgraphs:
+            self._ranges.update(dict.fromkeys(inner.inputs, self._worst(node.inputs)))
+
+    def leave(self, node: Node) -> bool:
+        """Return whether all that the node reads, computes and writes fits."""
+        returned = (value for inner in node.subgraphs for value in inner.outputs)
+        worst = max(self._worst([*node.inputs, *returned]), self._own_range(node))
+        self._ranges.update(dict.fromkeys(node.writes, self._result(node, worst)))
+        return worst is Range.FITS
+
+    def _worst(self, values: list[Value | None]) -> Range:
+        return max(map(self.of, filter(None, values)), default=Range.FITS)
+
+    def of(self, value: Value) -> Range:
+        if (tensor := value.constant or value.initializer) is not None and value not in self._ranges:
+            self._ranges[value] = self._tensor_range(tensor)
+        if value.sparse is not None:
+            return self._tensor_range(value.sparse.values)
+        fact = self._work.facts[value]
+        return self._ranges.get(value, Range.FITS) if fact.element in (0, FLOAT) else Range.FITS
+
+    def _tensor_range(self, tensor: TensorProto) -> Range:
+        if tensor.data_type != FLOAT:
+            return Range.FITS
+        least, most = math.inf, 0.0
+        for piece in self._work.doc.arrays(tensor):
+            sizes = np.abs(piece[np.isfinite(piece) & (piece != 0)])
+            least, most = min(least, sizes.min(initial=math.inf)), max(most, sizes.max(initial=0))
+        # Any large weight has a few items near zero, which are noise beside the rest.
+        return _magnitude(least if math.prod(tensor.dims) <= 16 else most, most)
+
+    def _own_range(self, node: Node) -> Range:
+        """Return what the node itself makes of inputs that fit."""
+        op = node.proto.op_type
+        if node in self._work.protection.malformed or node.domain:
+            return Range.FITS
+        if op == "Constant" and (constant := node.writes[0].constant) is not None:
+            return self._tensor_range(constant)
+        if op in _GROWING or (op == "Mul" and node.inputs[0] is node.inputs[-1]):
+            return Range.DELICATE
+        if op in ("Mul", "Div") and self._magnifies(node):
+            return Range.HUGE
+        if op in ("Cast", "CastLike"):
+            source = self._work.facts[node.inputs[0]].element
+            narrow = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, FLOAT16, FLOAT)
+            return Range.FITS if source in narrow else Range.DELICATE
+        found = Range.FITS
+        for entry in node.proto.attribute:
+            if entry.type == AttributeProto.TENSOR:
+                found = max(found, self._tensor_range(entry.t))
+            elif entry.type == AttributeProto.FLOAT and entry.name != "seed" and math.isfinite(entry.f):
+                # A Clip's bound is no value of the output, and `stash_type` keeps an epsilon in float32.
+                exempt = abs(entry.f) > 1 if op == "Clip" else op in ("LayerNormalization", "RMSNormalization")
+                found = found if exempt else max(found, _magnitude(abs(entry.f), abs(entry.f)))
+        return found
+
+    def _magnifies(self, node: Node) -> bool:
+        """Whether a Mul or Div scales by a constant that fits itself, but makes modest values overflow."""
+        is_div = node.proto.op_type == "Div"
+        for value in node.inputs[is_div:]:
+            if self._work.facts[value].element == FLOAT and (array := self._work.array(value, 64)) is not None:
+                sizes = np.abs(array)
+                if (sizes < 1 / _LARGEST_FACTOR if is_div else sizes > _LARGEST_FACTOR).any():
+                    return True
+        return False
+
+    def _result(self, node: Node, worst: Range) -> Range:
+        op = self._work.op(node)
+        if not worst or op in _BOUNDED or op in NORMALISING or op == "Log":
+            return Range.FITS
+        if worst is Range.HUGE:
+            return worst
+        first, second = (self.of(v) if (v := operand(node, slot)) else Range.FITS for slot in (0, 1))
+        if op == "Div" and second:
+            if self._work.constant(node.inputs[1]) is not None:
+                return Range.HUGE
+            return Range.FITS if self._work.constant(node.inputs[0]) is None else Range.INVERSE
+        exponent = self._work.array(node.inputs[1], 8) if op == "Pow" else None
+        if op == "Reciprocal" or (exponent is not None and (exponent < 0).all()):
+            return Range.INVERSE
+        if op in MIXING or (op == "Mul" and (first is Range.INVERSE) != (second is Range.INVERSE)):
+            return Range.FITS
+        return worst
+
+
+def _magnitude(least: float, most: float) -> Range:
+    if most > _LARGEST:
+        return Range.HUGE
+    return Range.DELICATE if 0 < least < _SMALLEST else Range.FITS
