@@ -20,6 +20,7 @@ from pzkm._format.arrays import Array
 from pzkm._format.blobs import SMALL, Blob, Span, whole_units
 from pzkm._format.elements import Element
 from pzkm._format.source import FileSource, Source
+from pzkm.converters import npz
 from pzkm.converters.document import Document
 
 # JSON has no spelling for these, and JavaScript writes no bare ones.
@@ -105,12 +106,7 @@ class Npy:
             if not start.getvalue().startswith(npy_format.MAGIC_PREFIX):
                 is_zip = start.getvalue().startswith(b"PK")
                 raise PzkmError(f"this is {'an archive (.npz), ' * is_zip}not a .npy file; write one with numpy.save")
-            try:
-                old = npy_format.read_magic(start) == (1, 0)
-                read = npy_format.read_array_header_1_0 if old else npy_format.read_array_header_2_0
-                self.shape, self._fortran, self._dtype = read(start)
-            except Exception as error:  # numpy lets the tokenizer's and the parser's errors through
-                raise PzkmError("the header of the .npy file is damaged") from error
+            self.shape, self._fortran, self._dtype = npz.read_header(start)
             if self._dtype.kind not in "biufcSU" or not self._dtype.itemsize:
                 raise PzkmError("it holds objects or records; save numbers, and give 'dtype' to convert them")
             self.element = arrays.element_of(np.empty(0, self._dtype))
