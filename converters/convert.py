@@ -62,7 +62,7 @@ def to_onnx(path: StrPath) -> onnx.ModelProto:
     from pzkm.converters.document import parse
 
     with open_any(path) as opened, about(path):
-        parts = onnx_write.assemble(opened.skeleton(), lambda reference, loadable: None)
+        parts = onnx_write.assemble(opened.skeleton(), lambda *_: None)
         if size_of(parts) > MAX_MESSAGE:
             raise PzkmError(
                 "a ModelProto cannot hold more than 2 GiB; use pzkm.session to run the model, "
@@ -85,6 +85,7 @@ def dump(path: StrPath, output: StrPath | TextIO | None = None, *, weights: bool
         elif not weights and os.path.exists(output) and os.path.samefile(path, output):
             raise file_error(output, "refusing to replace the model with a dump that lacks its weights")
         else:
+            opened.check_not_own_data(output)
             json_export.write_file(contents, output, weights=weights)
 
 

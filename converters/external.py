@@ -4,15 +4,29 @@ from __future__ import annotations
 
 import ntpath
 import os
-from collections.abc import Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import closing, contextmanager
 
-from pzkm._errors import PzkmError, about, printable, quoted
+from pzkm._errors import PzkmError, StrPath, about, file_error, printable, quoted
 from pzkm._format.blobs import Blob, Span, digest
 from pzkm._format.source import FileSource
 
 # Some models have a file for each tensor, and a process may open only so many.
 _MAX_HELD_OPEN = 64
+
+
+def entry(path: StrPath) -> str:
+    """Return the one spelling of the name that replacing `path` changes. A final link is not followed."""
+    return os.path.normcase(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
+
+
+def holds_weights(files: Iterable[object], path: StrPath) -> bool:
+    """Whether `path` is a data file of the model that has these open `files`."""
+    return any(isinstance(item, DataFiles) and item.includes(path) for item in files)
+
+
+def source_data_error(path: StrPath) -> PzkmError:
+    return file_error(path, "refusing to replace it: it holds the source's weights; choose another name")
 
 
 class DataFiles:
@@ -41,7 +55,7 @@ class DataFiles:
             raise PzkmError(f"a tensor's data is in {quoted(location)}; pass its folder as base_dir")
         if not location or "\0" in location:
             raise PzkmError(f"{refused}: it is not a file name")
-        if location.startswith(("/", "\\")) or ntpath.splitdrive(location)[0]:
+        if location.startswith(("/", "\\")) or (os.path.splitdrive(location)[0] or location[1:3] in (":/", ":\\")):
             raise PzkmError(f"{refused}: it is absolute, and must be inside the model's folder")
         if ntpath.normpath(location).split("\\")[0] == "..":
             raise PzkmError(f"{refused}: it leaves the model's folder")
@@ -55,16 +69,23 @@ class DataFiles:
             raise PzkmError(
                 f"its external data file {quoted(location)} is missing; put it in {printable(self._folder)}"
             )
+        if os.path.getsize(target) < 1024 and os.path.isfile(target):
+            with closing(FileSource(target)) as source:
+                if source.read(0, source.size).startswith(b"version https://git-lfs"):
+                    raise PzkmError(f"its data file {quoted(location)} is a Git LFS pointer; run `git lfs pull`")
         self._paths[location] = target
         return target
 
-    def includes(self, path: str) -> bool:
+    def includes(self, path: StrPath) -> bool:
         """Whether the model keeps data under the very name `path`, so that replacing it harms the model."""
-        entry = os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path))
-        if self._folder is None or not os.path.exists(entry):
+        if self._folder is None or not os.path.exists(path):
             return False
-        named = {os.path.normpath(os.path.join(self._folder, location)) for location in self.locations}
-        return os.path.normcase(entry) in map(os.path.normcase, {*named, *self._paths.values()})
+        named = [
+            os.path.join(self._folder, location.replace("\\", "/"))
+            for location in self.locations
+            if "\0" not in location
+        ]
+        return entry(path) in map(entry, {*named, *map(os.path.realpath, named)})
 
     @contextmanager
     def opened(self, location: str) -> Iterator[FileSource]:

@@ -10,6 +10,7 @@ from pzkm._format import reader, writer
 from pzkm._format.contents import Contents
 from pzkm._format.source import FileSource
 from pzkm.converters import onnx_export, onnx_import, onnx_read, onnx_write
+from pzkm.converters.external import holds_weights, source_data_error
 from pzkm.converters.skeleton import Skeleton
 from pzkm.converters.sniff import output_format, source_format
 from pzkm.schema import records
@@ -61,8 +62,13 @@ class Opened:
         old = isinstance(self._model, Contents) and self._model.is_2021
         return Opened(self.skeleton(), self.format, self.header) if old else self
 
+    def check_not_own_data(self, dst: StrPath) -> None:
+        if holds_weights(self._files, dst):
+            raise source_data_error(dst)
+
     def save(self, dst: StrPath, *, compress: bool = False, external_data: bool = False) -> None:
         format = check_target(dst, compress=compress, external_data=external_data)
+        self.check_not_own_data(dst)
         if format == "onnx":
             onnx_write.write(self.skeleton(), dst, external_data=external_data)
         elif format == "pzkm":

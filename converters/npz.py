@@ -27,6 +27,8 @@ class Member(NamedTuple):
 def member(name: str, array: Array) -> Member:
     if array.dtype == object:
         array = array.astype(str)
+    elif array.dtype.kind == "V" or array.dtype.name.startswith("float8"):  # numpy cannot save ml_dtypes' types
+        array = array.astype(np.float32)
     return Member(name, array.dtype, array.shape, [array.tobytes()])
 
 
@@ -50,10 +52,17 @@ def write_arrays(path: StrPath, arrays: Mapping[str, Array]) -> None:
         write(path, (member(name, array) for name, array in arrays.items()))
 
 
+def read_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    """Return the shape of an .npy stream, whether it is in Fortran order, and its type."""
+    try:
+        old = np.lib.format.read_magic(stream) == (1, 0)
+        return (np.lib.format.read_array_header_1_0 if old else np.lib.format.read_array_header_2_0)(stream)
+    except Exception as error:  # numpy lets the tokenizer's and the parser's errors through
+        raise PzkmError("the .npy header is missing or damaged") from error
+
+
 def _read_array(entry: IO[bytes], name: str) -> Array:
     """Read an .npy stream, taking memory as the bytes arrive rather than on the header's word."""
-    form: Any = np.lib.format
-    read_header = form.read_array_header_1_0 if form.read_magic(entry) == (1, 0) else form.read_array_header_2_0
     shape, fortran_order, dtype = read_header(entry)
     if dtype.hasobject:
         raise PzkmError(f"array {quoted(name)} holds pickled objects; save strings with dtype=str")
@@ -72,7 +81,7 @@ def read(path: StrPath) -> dict[str, Array]:
                     name = info.filename.removesuffix(".npy")
                     with archive.open(info) as entry:
                         arrays[name] = _read_array(entry, name)
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError) as error:
+        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError, TypeError) as error:
             cause = printable(str(error)[:200])
             raise PzkmError(f"this is not a readable .npz archive ({cause}); write it with numpy.savez") from None
     return arrays

@@ -64,7 +64,7 @@ class _Lifter:
                 if "raw_data" in tensor or not element or field != element.field or element.bits == 6:
                     return False
                 if field in varints.FIELD_CODES:
-                    if blob.size <= varints.FEW or expected is None or expected > 8 * blob.size:
+                    if expected is None or expected > 8 * blob.size:
                         return False
                     blob = varints.Decoded(blob, element, expected, what)
                 elif blob.size % FIXED_WIDTHS[TENSOR.rules[field].wire]:

@@ -9,13 +9,13 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from pzkm import _progress
-from pzkm._errors import PzkmError, StrPath, about, file_error, warn
+from pzkm._errors import PzkmError, StrPath, about, warn
 from pzkm._format import elements
 from pzkm._format.atomic import Draft, replacing, writing
 from pzkm._format.blobs import CHUNK, Blob, first_equal
 from pzkm._format.source import Source
 from pzkm.converters import varints
-from pzkm.converters.external import DataFiles
+from pzkm.converters.external import entry, holds_weights, source_data_error
 from pzkm.converters.onnx_messages import ENTRY, TENSOR
 from pzkm.converters.onnx_walk import Piece, inline, rewrite_tensors
 from pzkm.converters.protobuf import MAX_MESSAGE, Part, Values, size_of
@@ -25,8 +25,9 @@ from pzkm.schema.records import DataLocation, Encoding
 # ONNX asks for offsets at page boundaries, so that weights can be mapped.
 _PAGE = 4096
 
-# Gives the external_data entries that place a reference, or None to have its values in the tensor.
-Placer = Callable[[Reference, bool], dict[str, bytes] | None]
+# Takes a reference, its tensor, and whether onnx's own loader would find external data there. Gives the
+# external_data entries that place the values, or None to have them in the tensor.
+Placer = Callable[[Reference, Values, bool], dict[str, bytes] | None]
 
 
 def embed(tensor: Values, reference: Reference) -> None:
@@ -44,15 +45,15 @@ def embed(tensor: Values, reference: Reference) -> None:
 
 def _point(tensor: Values, place: dict[str, bytes], was_external: bool) -> None:
     """Make a tensor external, keeping the order of its entries and any that are not ours."""
-    entries = [ENTRY.read(entry) for entry in tensor["external_data"]] if was_external else []
-    present = {entry.get("key") for entry in entries}
+    entries = [ENTRY.read(item) for item in tensor["external_data"]] if was_external else []
+    present = {item.get("key") for item in entries}
     entries += [{"key": key.encode()} for key in ("location", "offset", "length") if key.encode() not in present]
-    for entry in entries:
-        key = entry.get("key", b"").decode("latin-1")
+    for item in entries:
+        key = item.get("key", b"").decode("latin-1")
         if key in place:
-            entry["value"] = place[key]
+            item["value"] = place[key]
     stale = {b"checksum", b"basepath"} - {key.encode() for key in place}
-    tensor["external_data"] = [ENTRY.write(entry) for entry in entries if entry.get("key") not in stale]
+    tensor["external_data"] = [ENTRY.write(item) for item in entries if item.get("key") not in stale]
     tensor["data_location"] = DataLocation.EXTERNAL
 
 
@@ -65,7 +66,7 @@ def assemble(skeleton: Skeleton, placer: Placer) -> list[Part]:
         reference = skeleton.store.resolve(tensor)
         if reference is None:
             return [data]
-        place = placer(reference, loadable)
+        place = placer(reference, tensor, loadable)
         if place is None:
             embed(tensor, reference)
         else:
@@ -100,10 +101,10 @@ class _DataFile:
         self.sha1 = b"0" * 40
 
     def placer(self, name: str) -> Placer:
-        def place(reference: Reference, loadable: bool) -> dict[str, bytes] | None:
+        def place(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
             blob = reference.blob
             if reference.encoding == Encoding.EXTERNAL:
-                self.has_checksums |= any(b"checksum" in entry for entry in reference.external_data)
+                self.has_checksums |= any(b"checksum" in item for item in reference.external_data)
             elif not (self._everything and loadable) or not getattr(blob, "is_lossless", True):
                 return None
             offset = self.blobs.setdefault(blob, 0)
@@ -131,11 +132,13 @@ class _DataFile:
 
 def _rewrites_own_data(skeleton: Skeleton, path: str, data_path: str) -> bool:
     """Whether `data_path` holds the source's weights, which may be replaced only along with the source."""
-    if not any(isinstance(files, DataFiles) and files.includes(data_path) for files in skeleton.store.files):
+    if not holds_weights(skeleton.store.files, data_path):
         return False
-    if skeleton.path is None or (os.path.exists(path) and os.path.samefile(skeleton.path, path)):
+    # Replacing a link to the model would leave the model itself pointing into the new data.
+    linked = os.path.islink(path) and not os.path.islink(data_path)
+    if skeleton.path is None or (entry(skeleton.path) == entry(path) and not linked):
         return True
-    raise file_error(data_path, "refusing to replace it: it holds the source's weights; choose another name")
+    raise source_data_error(data_path)
 
 
 def _write_pair(skeleton: Skeleton, path: str, data: _DataFile) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 
 from pzkm._errors import StrPath, file_error, quoted
 from pzkm._format import generation2021, header
@@ -51,7 +52,7 @@ def _other_kind(start: bytes, size: int) -> str | None:
     text = _as_text(start)
     if text.startswith("version https://git-lfs"):
         return "a Git LFS pointer, not the model itself; run `git lfs pull`"
-    if text.startswith("<") and not start.startswith(b"<\0\0\0"):  # the latter is a root offset
+    if re.match("<[!?a-z]", text) and not start.startswith(b"<\0\0\0"):  # the latter is a root offset
         return "an HTML page, not a model; download the file itself rather than the page that shows it"
     return None
 
@@ -75,7 +76,7 @@ def source_format(source: FileSource) -> str:
     if not start.strip(b"\0"):
         raise file_error(source.path, "this is not a model: it starts with nothing but zeros")
     if not set(start) & _BINARY:
-        raise file_error(source.path, "this is a text file, not a model; a JSON dump must start with '{'")
+        raise file_error(source.path, "this is a text file, neither a binary model nor JSON that starts with '{'")
     return "onnx"
 
 

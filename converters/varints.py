@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from pzkm._errors import PzkmError
-from pzkm._format.blobs import Blob, whole_units
+from pzkm._format.blobs import SMALL, Blob, whole_units
 from pzkm._format.elements import Element
 from pzkm.converters.protobuf import damaged, read_varints, signed, varint
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 # Each field's own `struct` letter.
 FIELD_CODES = {"int32_data": "i", "int64_data": "q", "uint64_data": "Q"}
 # Up to this many bytes, plain Python is quicker than importing numpy.
-FEW = 2**14
+_FEW = 2**14
 _STEP = 2**17
 
 
@@ -60,7 +60,7 @@ def _encode(chunks: Iterator[bytes], code: str) -> Iterator[bytes]:
 
 def narrowed(wire: bytes, field: str, code: str) -> bytes | None:
     """Return a field's values as `code`s, or None if one does not fit."""
-    if len(wire) > FEW:
+    if len(wire) > _FEW:
         arrays = list(_decode(iter([wire]), FIELD_CODES[field]))
         fit = all((array.astype(f"<{code}") == array).all() for array in arrays)
         return b"".join(array.astype(f"<{code}").tobytes() for array in arrays) if fit else None
@@ -75,7 +75,7 @@ def narrowed(wire: bytes, field: str, code: str) -> bytes | None:
 
 def encoded(data: bytes, code: str) -> bytes:
     """Return the varints for `data`, a sequence of `code`s."""
-    if len(data) > FEW:
+    if len(data) > _FEW:
         return b"".join(_encode(iter([data]), code))
     return b"".join([varint(value) for (value,) in struct.iter_unpack(f"<{code}", data)])
 
@@ -132,6 +132,6 @@ def typed_field(blob: Blob, element: Element | None) -> tuple[str, bytes | Blob]
         return element.field, blob
     if isinstance(blob, Decoded) and blob.element == element:
         return element.field, blob.wire
-    if blob.size <= FEW:
+    if blob.size < SMALL:
         return element.field, encoded(bytes(blob.read()), element.code)
     return element.field, _Encoded(blob, element.code)

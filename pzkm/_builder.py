@@ -87,10 +87,11 @@ class Builder:
             raise PzkmError(f"the installed onnx has opsets 1 to {onnx.defs.onnx_opset_version()}, not {opset}")
         self._opsets = {"": opset, **(domains or {})}
         self._doc = Document(helper.make_model(onnx.GraphProto(name=name or "model"), producer_name="pzkm"))
-        self._doc.header.author, self._doc.header.version = author, str(version)
+        header = {key: "" if text is None else str(text) for key, text in (("author", author), ("version", version))}
+        self._doc.header.author, self._doc.header.version = header.values()
         # ONNX has no fields for these, but conversion back to PzkM finds them in the metadata.
-        entries = {key: text for key, text in {"author": author, "version": str(version)}.items() if text}
-        helper.set_model_props(self._doc.proto, entries | dict(metadata or {}))
+        entries = {key: text for key, text in header.items() if text} | dict(metadata or {})
+        helper.set_model_props(self._doc.proto, {str(key): str(text) for key, text in entries.items()})
         self._graph = self._doc.proto.graph
         self._types: dict[str, onnx.TypeProto] = {}
         self._weights: dict[str, onnx.TensorProto] = {}
@@ -121,6 +122,8 @@ class Builder:
 
     def input(self, name: str, dtype: DTypeLike, shape: Shape) -> Value:
         """Add an input. An axis is a number, a symbol such as "batch", or None."""
+        if shape is None:
+            raise PzkmError(f"input {quoted(name)} needs a shape; use None for each axis of unknown size")
         kind = _tensor_type(self._new_name(name), dtype, shape)
         self._graph.input.add(name=name, type=kind)
         return self._define(name, kind)
@@ -161,12 +164,13 @@ class Builder:
         number = self._counts[type]
         while f"{type}_{number}" in self._layer_names or f"{type}_{number}" in self._types:
             number += 1
-        name, domain = name or f"{type}_{number}", "" if domain == "ai.onnx" else domain
+        name, domain = name or f"{type}_{number}", "" if domain in ("ai.onnx", None) else domain
         if name in self._layer_names:
             raise PzkmError(f"another layer is already named {quoted(name)}")
-        if isinstance(outputs, int):
+        if isinstance(outputs, int | np.integer):
             outputs = [f"{name}:{position}" for position in range(outputs)]
-        if len({self._new_name(output) for output in outputs}) < len(outputs):
+        wanted = [self._new_name(output) for output in outputs if output != ""]
+        if len(set(wanted)) < len(wanted):
             raise PzkmError(f"layer {quoted(name)} names an output twice")
         with _concerning(f"layer {quoted(name)}:"):
             given = [inputs] if isinstance(inputs, Value | str) else inputs
@@ -194,8 +198,8 @@ class Builder:
         self._graph.node.append(node)
         if type == "Constant" and not domain:
             self._constants[outputs[0]] = node
-        kinds = (_without_invented_symbols(inferred.get(index.main.values[output])) for output in outputs)
-        return tuple(map(self._define, outputs, kinds))
+        kinds = (_without_invented_symbols(inferred.get(index.main.values[output])) for output in wanted)
+        return tuple(map(self._define, wanted, kinds))
 
     def layer(
         self,
@@ -213,7 +217,7 @@ class Builder:
         Attributes are keywords, or go in `attributes` if their names clash with the arguments'. The layer
         is checked against ONNX's schema; one of a custom domain is taken on trust.
         """
-        outputs = 1 if output is None else [output]
+        outputs = [output] if output else 1
         return self._add(type, inputs, outputs, name, domain, {**(attributes or {}), **keywords})[0]
 
     def multi_layer(
@@ -227,7 +231,7 @@ class Builder:
         attributes: Mapping[str, Any] | None = None,
         **keywords: Any,
     ) -> tuple[Value, ...]:
-        """Like `layer`, for several outputs: `outputs` is their names or their number."""
+        """Like `layer`, for several outputs: `outputs` is their number, or their names with "" to omit one."""
         named = [outputs] if isinstance(outputs, str) else outputs
         return self._add(type, inputs, named, name, domain, {**(attributes or {}), **keywords})
 
@@ -238,8 +242,8 @@ class Builder:
             raise PzkmError(f"{quoted(name)} is already an output")
         kind = known = self._types[name]
         element = elements.BY_ONNX.get(known.tensor_type.elem_type)
-        if dtype is not None or (element and shape is not None):
-            stated = element.name if element and dtype is None else dtype
+        stated = element.name if element and dtype is None else dtype
+        if stated is not None:
             kind = _tensor_type(name, stated, types.shape_of(known) if shape is None else shape)
         if types.elements_differ(kind, known) or types.shapes_differ(kind, known):
             raise PzkmError(f"{quoted(name)} is {types.describe(known)}, not {types.describe(kind)}")

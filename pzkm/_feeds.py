@@ -9,13 +9,14 @@ from typing import Any, Protocol
 import numpy as np
 
 from pzkm._errors import PzkmError, StrPath, file_error, printable, quoted, suggest
+from pzkm._format import elements
 from pzkm._format.arrays import Array
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64"}
+_NUMPY_NAMES = {"float": "float32", "double": "float64"} | {name.replace("_", ""): name for name in elements.BY_NAME}
 
 
 class Port(Protocol):
-    """What ONNX Runtime says of an input."""
+    """What ONNX Runtime says of an input or output."""
 
     name: str
     type: str
@@ -39,7 +40,10 @@ def _fitted(given: Any, port: Port) -> Any:
     element = _element(port)
     if element is None:
         return given
-    array = np.asarray(given)
+    try:
+        array = np.asarray(given)
+    except ValueError as error:
+        raise PzkmError(f"input {quoted(port.name)} is no array: {error}") from None
     # ONNX Runtime reports an unknown rank as it does a scalar's, and checks those itself.
     if port.shape and (
         array.ndim != len(port.shape)
@@ -50,6 +54,8 @@ def _fitted(given: Any, port: Port) -> Any:
         )
     if element == "string" and array.dtype.kind in "OSUT":
         return np.char.decode(array) if array.dtype.kind == "S" else array.astype(object)
+    if element.startswith("float8") and array.dtype.name in (element, "uint8"):
+        return array.view(np.uint8)
     if array.dtype.name != element:
         raise PzkmError(f"input {quoted(port.name)} is {array.dtype.name}, but the model takes {element}")
     return array.astype(array.dtype.newbyteorder("="), copy=False)
@@ -71,6 +77,12 @@ def checked(arrays: Mapping[str, Any], inputs: Sequence[Port], overridable: Sequ
     if faults:
         raise PzkmError("; ".join(faults[:8]) + (f"; and {len(faults) - 8} more" if faults[8:] else ""))
     return feeds
+
+
+def typed(result: Any, port: Port) -> Any:
+    """ONNX Runtime returns float8 values as their bytes."""
+    name = _element(port) or ""
+    return result.view(elements.BY_NAME[name].dtype()) if name.startswith("float8") else result
 
 
 def check_output(output: StrPath, model: StrPath) -> None:

@@ -6,16 +6,16 @@ import os
 import tempfile
 import weakref
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pzkm._errors import PzkmError, StrPath, about, import_extra, printable
+from pzkm._errors import PzkmError, StrPath, about, file_error, import_extra, printable
 from pzkm._format.atomic import writing
 from pzkm._format.blobs import SMALL, Blob
 from pzkm._format.header import ALIGNMENT
 from pzkm.converters import onnx_write
 from pzkm.converters.formats import open_any
-from pzkm.converters.protobuf import MAX_MESSAGE, size_of
+from pzkm.converters.protobuf import MAX_MESSAGE, Values, size_of
 from pzkm.converters.skeleton import Reference, Skeleton
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ if TYPE_CHECKING:
 Providers = Sequence[str | tuple[str, dict[Any, Any]]]
 
 _FOLDER_KEY = "session.model_external_initializers_file_folder_path"
-# ONNX Runtime's shape inference cannot read external data, and sizes, axes and pads are never this long.
-_INLINE_BELOW = 16 * SMALL
+# ONNX Runtime's shape inference cannot read external data, so vectors of int32 and int64 stay in the graph.
+_SIZE_TYPES, _LONGEST_SIZES = (6, 7), 2**24
 
 
 @contextmanager
@@ -47,27 +47,47 @@ def _place(path: str, offset: int, size: int) -> dict[str, bytes]:
     return {"location": os.fsencode(path), "offset": b"%d" % offset, "length": b"%d" % size}
 
 
-def _is_large(reference: Reference, loadable: bool) -> bool:
-    return loadable and reference.blob.size >= _INLINE_BELOW and getattr(reference.blob, "is_lossless", True)
+def _may_be_external(reference: Reference, tensor: Values, loadable: bool) -> bool:
+    blob = reference.blob
+    sizes = tensor.get("onnx_data_type") in _SIZE_TYPES and len(tensor.get("dims", ())) < 2
+    return loadable and blob.size >= (_LONGEST_SIZES if sizes else SMALL) and getattr(blob, "is_lossless", True)
 
 
-def _mapped(skeleton: Skeleton, verify: bool) -> tuple[bytes, str | None] | None:
-    """Return a model that points into the files where its weights lie, and their folder, if it can be had."""
+def _stamp(status: os.stat_result) -> object:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class _Plan(NamedTuple):
+    """A model for ONNX Runtime, the folder of its weights, and the files there as they were when read."""
+
+    model: bytes
+    folder: str | None
+    stamps: dict[str, object]
+
+    def check_files(self) -> None:
+        for path, stamp in self.stamps.items():
+            if not os.path.exists(path) or _stamp(os.stat(path)) != stamp:
+                raise file_error(path, "the file has changed since the session was started; start a new one")
+
+
+def _mapped(skeleton: Skeleton, verify: bool) -> _Plan | None:
+    """Return a model that points into the files where its weights lie, if it can be had."""
     folder = None if skeleton.path is None else os.path.dirname(os.path.realpath(skeleton.path))
     pointed: dict[object, Blob] = {}
+    stamps: dict[str, object] = {}
 
-    def point(reference: Reference, loadable: bool) -> dict[str, bytes] | None:
+    def point(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
         blob = reference.blob
-        if folder is None or not _is_large(reference, loadable):
+        if folder is None or not _may_be_external(reference, tensor, loadable):
             return None
         with blob.lying() as place:
             # Kernels may assume that elements are aligned, and inside an ONNX file they are not.
             if place is None or place[1] % 16:
                 return None
-        path = os.path.realpath(place[0].path)
-        if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
-            return None
-        pointed[blob.identity] = blob
+            path = os.path.realpath(place[0].path)
+            if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
+                return None
+            pointed[blob.identity], stamps[path] = blob, _stamp(os.fstat(place[0].descriptor))
         return _place(os.path.relpath(path, folder), place[1], blob.size)
 
     parts = onnx_write.assemble(skeleton, point)
@@ -75,15 +95,16 @@ def _mapped(skeleton: Skeleton, verify: bool) -> tuple[bytes, str | None] | None
         return None
     for blob in pointed.values() if verify else ():
         blob.verify()
-    return onnx_write.joined(parts), folder if pointed else None
+    return _Plan(onnx_write.joined(parts), folder if pointed else None, stamps)
 
 
-def _unpacked(skeleton: Skeleton, folder: str) -> bytes:
-    """Write the large weights to a file in `folder`, and return a model that points there."""
+def _unpacked(skeleton: Skeleton, stack: ExitStack) -> _Plan:
+    """Write the large weights to a file that lasts as long as `stack`, and return a model that points there."""
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True))
     with writing(folder), open(os.path.join(folder, "weights"), "wb") as file:
 
-        def copy(reference: Reference, loadable: bool) -> dict[str, bytes] | None:
-            if not _is_large(reference, loadable):
+        def copy(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
+            if not _may_be_external(reference, tensor, loadable):
                 return None
             file.write(bytes(-file.tell() % ALIGNMENT))
             place = _place("weights", file.tell(), reference.blob.size)
@@ -93,7 +114,15 @@ def _unpacked(skeleton: Skeleton, folder: str) -> bytes:
         parts = onnx_write.assemble(skeleton, copy)
     if size_of(parts) > MAX_MESSAGE:
         raise PzkmError("ONNX Runtime cannot load it: its small and sparse weights take more than 2 GiB")
-    return onnx_write.joined(parts)
+    return _Plan(onnx_write.joined(parts), folder, {})
+
+
+def _name_folder(options: SessionOptions, folder: str | None) -> None:
+    with suppress(RuntimeError):  # not set yet
+        if options.get_session_config_entry(_FOLDER_KEY) == folder:
+            return
+    if folder is not None:
+        options.add_session_config_entry(_FOLDER_KEY, folder)
 
 
 def _start(
@@ -103,16 +132,19 @@ def _start(
     if options is None:
         options = runtime.SessionOptions()
     with about(skeleton.path), ExitStack() as stack:
-        if mapped := _mapped(skeleton, verify):
-            model, folder = mapped
-        else:
-            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True))
-            model = _unpacked(skeleton, folder)
+        plan = _mapped(skeleton, verify) or _unpacked(skeleton, stack)
+
+        class Session(runtime.InferenceSession):  # type: ignore[misc, name-defined]
+            def set_providers(self, *arguments: Any, **keywords: Any) -> None:
+                """This loads the weights again, by their path."""
+                plan.check_files()
+                _name_folder(options, plan.folder)
+                super().set_providers(*arguments, **keywords)
+
         with runtime_errors("load the model"):
-            if folder is not None:
-                options.add_session_config_entry(_FOLDER_KEY, folder)
-            started = runtime.InferenceSession(model, options, providers=providers)
-        # `set_providers` loads the model again, so a temporary file lives as long as the session.
+            _name_folder(options, plan.folder)
+            started = Session(plan.model, options, providers=providers)
+        plan.check_files()
         weakref.finalize(started, stack.pop_all().close)
     return started
 
@@ -163,7 +195,8 @@ def run(
     with about(path if isinstance(inputs, Mapping) else inputs):
         feeds = _feeds.checked(arrays, started.get_inputs(), started.get_overridable_initializers())
     with about(path), runtime_errors("run the model"):
-        results = dict(zip([port.name for port in started.get_outputs()], started.run(None, feeds), strict=True))
+        pairs = zip(started.get_outputs(), started.run(None, feeds), strict=True)
+        results = {port.name: _feeds.typed(result, port) for port, result in pairs}
     if output is not None:
         npz.write_arrays(output, dict(_feeds.flattened(results)))
     return results

@@ -101,7 +101,10 @@ class Attempt:
         return value
 
     def constant(self, values: Any, like: Value | None = None) -> Value:
-        array = np.asarray(values, like and helper.tensor_dtype_to_np_dtype(like.element))
+        try:
+            array = np.asarray(values, helper.tensor_dtype_to_np_dtype(like.element) if like else None)
+        except (OverflowError, ValueError):
+            raise PzkmError(f"its parameter {values} does not fit the type of its input") from None
         return Value(self._new_name(), helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array)
 
     def integers(self, values: Sequence[int]) -> Value:

@@ -42,6 +42,15 @@ class _Names:
         return name
 
 
+def _drop_unconnected_biases(layer: records.Layer, model: records.PModel) -> bool:
+    """The original writer lists every port, and leaves the id of an unconnected one to chance."""
+    others = {c.tensor_id for c in (*layer.input_id, *layer.output_id) if c.name != "biases"}
+    others.update(model.model_runtime_input_id[:1])
+    ports = [c for c in layer.input_id if c.name != "biases" or c.tensor_id not in others]
+    dropped, layer.input_id = len(ports) < len(layer.input_id), ports
+    return dropped
+
+
 def _running_order(layers: list[records.Layer]) -> list[records.Layer]:
     producers: dict[int, records.Layer] = {}
     for layer in layers:
@@ -130,6 +139,9 @@ def lower(contents: Contents) -> Skeleton:
     layers = [x for x in model.layer_buffer if x.type not in _MARKERS or (x.input_id and x.output_id)]
     if unknown := list(dict.fromkeys(quoted(layer.type) for layer in layers if layer.type not in RULES)):
         raise NoLoweringError(f"there is no lowering to ONNX for the 2021 layer type {', '.join(unknown[:10])}")
+    for layer in layers:
+        if _drop_unconnected_biases(layer, model):
+            warn(f"{where}: layer {quoted(layer.name)}: its biases are taken to be unconnected, as their id is taken")
     lowering = _Lowering(contents)
     inputs = {id: lowering.stated(id)._replace(array=None) for id in model.model_runtime_input_id}
     lowering.known |= inputs

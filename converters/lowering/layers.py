@@ -47,7 +47,7 @@ def _activation(at: Attempt) -> Value:
 
 def _operand(at: Attempt, value: Value, other: Value) -> Value:
     """Padding turns a vector of C values into [C, 1, 1, 1], which would be spread over the batch."""
-    if len(unpadded(value.shape)) != 1 or value.shape[0] == other.shape[0] or len(other.shape) < 2:
+    if len(unpadded(value.shape)) != 1 or value.shape[0] not in other.shape[1:]:
         return value
     size, rank = value.shape[0], len(other.shape)
     places = {

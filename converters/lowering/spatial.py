@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable
 from typing import Any
 
@@ -45,16 +44,16 @@ def _window(at: Attempt, kernel: tuple[int, ...]) -> dict[str, Any]:
 
 def bias(at: Attempt, count: int) -> Value | None:
     value = at.port(2, "biases")
-    # The original writer lists every port, and leaves the id of an unconnected one to chance.
-    if value is not None and value.array is None and math.prod(value.shape) != count:
-        at.assumptions.append("its biases are taken to be unconnected, as they are no constant of the right size")
-        return None
     return value and at.reshape(value, [count])
 
 
-def _filters(at: Attempt, target: str, orders: list[str]) -> tuple[Value, str]:
-    order = at.choose("the order of the weights' axes", {order: order for order in orders})
-    return at.transpose(at.input(1, "weights"), [order.index(axis) for axis in target]), order
+def _filters(at: Attempt, last: bool, target: str, orders: list[str]) -> tuple[Value, str]:
+    """Return the weights with their axes as in `target`. The first of `orders` is for NCHW, the second for NHWC."""
+    weights = at.input(1, "weights")
+    tagged_last = {DataLayout.NCHW: False, DataLayout.NHWC: True}.get(weights.layout, last)
+    options = {order: order for order in (orders[tagged_last], *orders)}
+    order = at.choose("the order of the weights' axes", options, always_say=tagged_last != last)
+    return at.transpose(weights, [order.index(axis) for axis in target]), order
 
 
 def _conv(at: Attempt, x: Value, filters: Value, group: int) -> Value:
@@ -67,15 +66,14 @@ def _conv(at: Attempt, x: Value, filters: Value, group: int) -> Value:
 
 @_on_images
 def convolution(at: Attempt, x: Value, last: bool) -> Value:
-    filters, _ = _filters(at, "OIHW", ["OHWI", "OIHW"] if last else ["OIHW", "OHWI"])
+    filters, _ = _filters(at, last, "OIHW", ["OIHW", "OHWI"])
     return _conv(at, x, filters, 1)
 
 
 @_on_images
 def depthwise(at: Attempt, x: Value, last: bool) -> Value:
     # Arm NN had [M, I, H, W] until 2021, then [1, H, W, I * M]; ONNX has [I * M, 1, H, W].
-    tagged_last = at.input(1, "weights").layout == DataLayout.NHWC
-    filters, order = _filters(at, "IMHW", ["MHWI", "MIHW", "IMHW"] if tagged_last else ["MIHW", "MHWI", "IMHW"])
+    filters, order = _filters(at, last, "IMHW", ["MIHW", "MHWI", "IMHW"])
     channels, multiplier, *kernel = filters.shape
     if channels != x.shape[1] and (multiplier != 1 or order == "MIHW"):
         raise Misfit(f"its weights {list(at.input(1, 'weights').shape)} do not fit {x.shape[1]} channels")
@@ -84,7 +82,7 @@ def depthwise(at: Attempt, x: Value, last: bool) -> Value:
 
 @_on_images
 def transposed(at: Attempt, x: Value, last: bool) -> Value:
-    filters, _ = _filters(at, "IOHW", ["OHWI", "OIHW", "IOHW"] if last else ["OIHW", "IOHW", "OHWI"])
+    filters, _ = _filters(at, last, "IOHW", ["OIHW", "OHWI", "IOHW"])
     if filters.shape[0] != x.shape[1]:
         raise Misfit(f"its weights {list(at.input(1, 'weights').shape)} do not fit {x.shape[1]} channels")
     return at.op("ConvTranspose", x, filters, bias(at, filters.shape[1]), **_window(at, filters.shape[2:]))

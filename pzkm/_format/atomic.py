@@ -23,6 +23,8 @@ class Draft:
         self._folder = os.path.dirname(self.path) or "."
         self._name: str | None = None
         self._mode: int | None = None
+        if "\0" in self.path:
+            raise file_error(path, "not a usable file name")
         with suppress(OSError):
             mode = os.stat(self.path).st_mode
             if not stat.S_ISREG(mode):

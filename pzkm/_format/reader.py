@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cached_property
 
 from pzkm._errors import PzkmError, about, quoted
 from pzkm._format import generation2021, header, segments
@@ -26,13 +27,24 @@ def check_generation(head: header.Header, model: records.PModel) -> None:
         raise PzkmError(f"the file needs features that this pzkm lacks ({names}); upgrade pzkm")
 
 
-def owner_of(model: records.PModel, segment: records.Segment) -> str:
-    """Return the words that name the tensors stored in `segment`."""
-    indices = {index for index, other in enumerate(model.segments) if other == segment}
-    owners = [what for what, tensor in constants(model) if tensor.weights and tensor.weights.segment in indices]
-    if len(owners) > 1:
-        return f"{owners[0]} (and so {', '.join(owners[1:4])}{', ...' if owners[4:] else ''})"
-    return owners[0] if owners else f"the unused segment at byte {segment.offset}"
+class Owners:
+    """Gives the words that name the tensors in a segment. The model is searched once, on the first fault."""
+
+    def __init__(self, model: records.PModel) -> None:
+        self._model = model
+
+    @cached_property
+    def _names(self) -> dict[records.Segment, list[str]]:
+        names: dict[records.Segment, list[str]] = {}
+        table = self._model.segments
+        for what, tensor in constants(self._model):
+            if tensor.weights and tensor.weights.segment is not None and tensor.weights.segment < len(table):
+                names.setdefault(table[tensor.weights.segment], []).append(what)
+        return names
+
+    def __call__(self, segment: records.Segment) -> str:
+        first, *rest = self._names.get(segment, [f"the unused segment at byte {segment.offset}"])[:5]
+        return f"{first} (and so {', '.join(rest[:3])}{', ...' * len(rest[3:])})" if rest else first
 
 
 def decode(source: FileSource, head: header.Header) -> Contents:
@@ -53,15 +65,17 @@ def decode(source: FileSource, head: header.Header) -> Contents:
     contents = Contents(model, source.path)
     contents.files.append(source)
     contents.graph_length, contents.version = head.flatbuffer_length, head.version
-    contents.blobs = [segments.open_segment(source, s, lambda s: owner_of(model, s)) for s in model.segments]
+    owners = Owners(model)
+    contents.blobs = [segments.open_segment(source, segment, owners) for segment in model.segments]
     contents.compressed = any(segment.codec != records.Codec.STORED for segment in model.segments)
     return contents
 
 
 def structure_faults(model: records.PModel, head: header.Header, file_size: int) -> Iterator[str]:
     yield from reference_faults(model, len(model.segments))
+    owners = Owners(model)
     for segment, fault in segments.table_faults(model.segments, head, file_size):
-        yield f"the segment of {owner_of(model, segment)} {fault}"
+        yield f"the segment of {owners(segment)} {fault}"
 
 
 def read(source: FileSource) -> Contents:

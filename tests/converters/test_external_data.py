@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 
 import numpy as np
@@ -125,3 +126,34 @@ def test_above_the_limit_of_protobuf_weights_go_to_a_data_file(cnn_pzkm, monkeyp
         back = through(cnn_pzkm, ".onnx")
     assert places(back)["conv2.weight"]["location"] == f"{back.name}.data"
     onnx.checker.check_model(back)
+
+
+def test_no_output_replaces_the_data_of_its_source(tmp_path):
+    source, data = tmp_path / "m.onnx", tmp_path / "m.safetensors"
+    onnx.save(small_cnn(), source, save_as_external_data=True, location=data.name)
+    before = data.read_bytes()
+    for write in (pzkm.convert, pzkm.dump, pzkm.optimize):
+        with pytest.raises(pzkm.PzkmError, match="holds the source's weights"):
+            write(source, data)
+    assert data.read_bytes() == before
+
+
+@pytest.mark.parametrize("link", [os.symlink, os.link])
+def test_saving_over_a_link_to_the_source_is_not_saving_in_place(tmp_path, link):
+    onnx.save(small_cnn(), tmp_path / "v1.onnx", save_as_external_data=True, location="m.onnx.data")
+    link(tmp_path / "v1.onnx", tmp_path / "m.onnx")
+    with pytest.raises(pzkm.PzkmError, match="holds the source's weights"):
+        pzkm.convert(tmp_path / "v1.onnx", tmp_path / "m.onnx")
+
+
+def test_a_data_file_that_is_a_git_lfs_pointer_is_named(tmp_path):
+    (tmp_path / "w.bin").write_text("version https://git-lfs.github.com/spec/v1\n")
+    with pytest.raises(pzkm.PzkmError, match="git lfs pull"):
+        pzkm.convert(pointing_at("w.bin", tmp_path), tmp_path / "m.pzkm")
+
+
+def test_many_typed_tensors_are_streamed_too(tmp_path):
+    values = np.full(4000, 1.5, np.float16)
+    model = weights_only()
+    model.graph.initializer.extend([onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT16, [4000], values)] * 3000)
+    assert peak_mib("info", saved(model, tmp_path / "m.onnx")) < 50

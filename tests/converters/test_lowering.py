@@ -228,3 +228,29 @@ def test_the_original_files(tmp_path):
     x = normal(1, 3, 416, 416)
     with pytest.warns(pzkm.PzkmWarning, match="poolType"):
         np.testing.assert_allclose(result(path, x), conv_then_max(x, *pzkm.open(path).weights.values()), atol=1e-4)
+
+
+def test_weights_follow_their_own_layout_where_both_would_fit(tmp_path):
+    x, weights = normal(1, 3, 6, 6), normal(5, 3, 3, 3)
+    model = Legacy("NHWC")
+    ports = {"input": model.input([1, 6, 6, 3]), "weights": model.constant(weights, "NCHW")}
+    model.layer("Convolution2dLayer", ports, [1, 2, 2, 5])
+    with pytest.warns(pzkm.PzkmWarning, match="OIHW"):
+        actual = result(model.save(tmp_path / "old.pzkm"), x.transpose(0, 2, 3, 1))
+    np.testing.assert_allclose(actual, np.einsum("nchwyx,ocyx->nhwo", windows(x, (3, 3), (3, 3)), weights), atol=1e-4)
+
+
+@pytest.mark.parametrize("chance", [0, 1, 2])
+def test_an_unconnected_bias_is_not_added(tmp_path, chance):
+    x, weights, model = normal(1, 4), normal(4, 4), Legacy()
+    ports = {"input": model.input([1, 4]), "weights": model.constant(weights), "biases": chance}
+    model.layer("FullyConnectedLayer", ports, [1, 4], transposeWeightsMatrix=b"\0")
+    with pytest.warns(pzkm.PzkmWarning, match="unconnected"):
+        actual = result(model.save(tmp_path / "old.pzkm"), x.reshape(1, 4, 1, 1))
+    np.testing.assert_allclose(actual.reshape(1, 4), x @ weights, atol=1e-4)
+
+
+def test_a_vector_that_would_also_fit_the_batch_goes_to_the_channels(check):
+    x, vector = normal(3, 3, 2, 2), normal(3)
+    with pytest.warns(pzkm.PzkmWarning, match="the channels"):
+        check("AdditionLayer", x, x + vector.reshape(3, 1, 1), {"B": vector})

@@ -60,6 +60,7 @@ def test_a_built_model_runs_and_keeps_its_header_through_onnx(builder, tmp_path)
         (lambda b: b.layer("Relu", ["x"], "w"), "'w' is already taken"),
         (lambda b: b.input("y", "flaot32", [1]), "dtype of 'y'.*did you mean 'float32'"),
         (lambda b: b.input("y", np.float32, [1.5]), "shape of 'y'"),
+        (lambda b: b.input("y", np.float32, None), "needs a shape"),
         (lambda b: b.weight("y", [[1], [2, 3]]), "no array"),
         (lambda b: b.output("x", shape=[1, 5]), r"float32\[batch,4\], not float32\[1,5\]"),
         (lambda b: b.quantization("w", [0.1, 0.2], axis=1), "needs 3 scales"),
@@ -73,6 +74,11 @@ def test_a_mistake_is_refused_at_once_and_changes_nothing(builder, tmp_path, cal
     builder.output(builder.layer("Relu", ["x"], "y"))
     builder.save(tmp_path / "m.onnx")
     assert pzkm.verify(tmp_path / "m.onnx") == [] and len(onnx.load(tmp_path / "m.onnx").graph.node) == 1
+
+
+def test_an_optional_output_may_be_omitted(builder):
+    y, scale = builder.multi_layer("LayerNormalization", ["x", builder.weight("g", np.ones(4, "f"))], ["y", "", "inv"])
+    assert (y.shape, scale.shape) == (("batch", 4), ("batch", 1))
 
 
 def test_custom_domains(builder, tmp_path):

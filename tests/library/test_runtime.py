@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 from models import big_model, model_of, saved, through, with_subgraphs
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 import pzkm
 
@@ -99,3 +99,30 @@ def test_a_missing_extra_names_its_install_command(cnn_pzkm, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
     with pytest.raises(pzkm.PzkmError, match="pip install onnxruntime"):
         pzkm.session(cnn_pzkm)
+
+
+def test_changing_providers_never_reads_another_file(cnn_pzkm):
+    session = pzkm.session(cnn_pzkm)
+    session.set_providers(["CPUExecutionProvider"])
+    pzkm.convert(cnn_pzkm, cnn_pzkm, author="a longer name moves the weights" * 9)
+    with pytest.raises(pzkm.PzkmError, match="has changed"):
+        session.set_providers(["CPUExecutionProvider"])
+
+
+def test_long_lists_of_sizes_stay_where_shape_inference_can_read_them(tmp_path):
+    sizes, parts = (
+        numpy_helper.from_array(np.ones(3000, np.int64), "sizes"),
+        helper.make_tensor_sequence_value_info("y", 1, None),
+    )
+    model = model_of([helper.make_node("SplitToSequence", ["x", "sizes"], ["y"])], [("x", [3000])], [parts], [sizes])
+    assert (
+        len(pzkm.run(through(saved(model, tmp_path / "m.onnx"), ".pzkm"), {"x": np.ones(3000, np.float32)})["y"])
+        == 3000
+    )
+
+
+def test_float8_outputs_are_values(tmp_path):
+    cast = helper.make_node("Cast", ["x"], ["y"], to=TensorProto.FLOAT8E4M3FN)
+    model = model_of([cast], [("x", [2])], [helper.make_tensor_value_info("y", TensorProto.FLOAT8E4M3FN, [2])])
+    pzkm.run(saved(model, tmp_path / "m.onnx"), {"x": np.float32([1, 2])}, tmp_path / "out.npz")
+    assert np.load(tmp_path / "out.npz")["y"].tolist() == [1, 2]
