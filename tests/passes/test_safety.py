@@ -150,6 +150,12 @@ def test_a_size_on_which_onnx_and_its_runtime_disagree_is_not_folded(annotated):
     assert operators(simplified(model)) == "MaxPool Shape"
 
 
+def test_recorded_sizes_do_not_mislead_the_runtime_in_opset_10():
+    body = "s = Shape(x) a = Slice(x, one, last) y = Unsqueeze<axes=[0]>(a) b = ConstantOfShape(s) z = Cast<to=11>(b)"
+    result = simplified(parse(f"(float[m] x) => (float[] y, double[] z) {{{body}}}", 10, one=[1], last=[-1]))
+    assert not any(size.dim_param for info in result.graph.value_info for size in info.type.tensor_type.shape.dim)
+
+
 def test_a_clash_that_never_runs_stays_hidden():
     branches = (
         "<then_branch = t () => (float[] p) {p = Relu(x)},"

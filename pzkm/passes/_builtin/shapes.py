@@ -55,6 +55,9 @@ def _record(work: Sweep, inputs_changed: bool = False) -> None:
 def _name(work: Sweep, size: Term) -> int | str | None:
     if isinstance(size, int):
         return size
+    if work.opset() == 10:
+        # ONNX Runtime shares buffers between sizes of one name, and wrongly keeps a name across this opset's Slice.
+        return None
     names = {work.facts.size_names.get(part) for part in work.facts.symbols.parts(size)}
     return names.pop() if len(names) == 1 else None
 
