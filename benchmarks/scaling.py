@@ -32,7 +32,6 @@ def run(report: Report) -> None:
     for name, work in {
         "extract": pzkm("extract", source, out, "--input", "y1"),
         "edit": pzkm("edit", source, out, "--edits", edits),
-        "optimize": pzkm("optimize", source, out),
         "diff": pzkm("diff", source, report.models.onnx("3GiB")),
         "verify": pzkm("verify", source),
         "compress": pzkm("convert", source, out, "--compress"),
