@@ -197,7 +197,10 @@ def test_renaming_everything_in_a_generated_graph_changes_no_result(seed):
     find = Bench(Document.from_proto(source)).find
     # The innermost first, so that the names on the way to a subgraph are still the old ones.
     values = reversed(list(find.index.values()))
-    renames = [op("rename_value", old=v.name, new=f"{v.name}'", graph=find.place(v.scope)) for v in values]
+    renames = [
+        op("rename_value", old=v.name, new=v.name + "'" * len(list(v.scope.outward())), graph=find.place(v.scope))
+        for v in values
+    ]
     with warnings.catch_warnings(action="error"):
         model = unchecked_edit(source, *renames)
     outputs = run(model, **{f"{name}'": array for name, array in feeds.items()})

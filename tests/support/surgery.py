@@ -8,6 +8,8 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from random_graphs import random_model, session
 
 from pzkm._edits.edit import edited
+from pzkm._graph.index import Index
+from pzkm._graph.order import downstream, upstream
 from pzkm._graph.types import describe, shapes_differ, tensor_type
 from pzkm.converters.document import Document, all_tensors
 
@@ -92,12 +94,15 @@ def chain(count):
 
 
 def generated(number):
-    """Return a random model on whose shapes ONNX and ONNX Runtime agree, and inputs for it."""
-    for seed in range(number, 10_000, 1000):
+    """Return a random model of some depth, on whose shapes ONNX and ONNX Runtime agree, and inputs for it."""
+    for seed in range(number, 100_000, 1000):
         model, (feeds, *_) = random_model(seed, steps=40)
+        main = Index(model).main
+        if len(downstream(main.inputs) & upstream(main.outputs)[0]) < 8:
+            continue
         with suppress(Fail):
             values = every_tensor(model, feeds)
             inferred = onnx.shape_inference.infer_shapes(model, data_prop=True).graph.value_info
             if not any(shapes_differ(info.type, tensor_type(1, values[info.name].shape)) for info in inferred):
                 return model, feeds
-    raise AssertionError("ONNX Runtime refuses every model")
+    raise AssertionError("no generated model will do")
