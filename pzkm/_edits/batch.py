@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
+from onnx import TensorProto, helper
 
 from pzkm._edits.batch_flow import Baked, BatchFlow
 from pzkm._edits.bench import Bench
@@ -154,7 +157,49 @@ def _resize_by_scales(bench: Bench, baked: Baked) -> None:
     _replace(bench, node, 2, np.array(scales, np.float32))
 
 
+def _repeat(bench: Bench, flow: BatchFlow, node: Node, slot: int, data: Value, new: int | str) -> None:
+    """Repeat an input of a Concat for each sample of `data`."""
+    scope, part = node.scope, node.inputs[slot]
+    assert part is not None
+    bench.will_change(node.proto.output, moved=True)
+    mask = (np.arange(flow.rank(data)) == flow.axes[data].axis).astype(np.int64)
+
+    def constant(array: np.ndarray) -> Value:
+        return splice.append_constant(bench.index, scope, bench.doc.tensor(bench.fresh(f"{part.name}_sizes"), array))
+
+    def made(op: str, *inputs: Value) -> Value:
+        name = bench.fresh(f"{part.name}_{op.lower()}")
+        return splice.append_node(scope, helper.make_node(op, [value.name for value in inputs], [name])).writes[0]
+
+    if isinstance(new, int):
+        target = constant(mask * new + 1 - mask)
+    else:
+        target = made("Add", made("Mul", made("Shape", data), constant(mask)), constant(1 - mask))
+    rewire.set_input(node, slot, made("Expand", part, target))
+
+
+@contextmanager
+def _fixed_defaults(bench: Bench) -> Iterator[None]:
+    """Take the defaults of integer inputs for constants: some exporters list every weight as an input."""
+    main, graph = bench.index.main, bench.doc.proto.graph
+    names = {tensor.name for tensor in graph.initializer if tensor.data_type in (TensorProto.INT32, TensorProto.INT64)}
+    hidden = {place: info for place, info in enumerate(graph.input) if main.overridable and info.name in names}
+    if hidden:
+        bench.refresh()
+        rewire.remove_where(graph.input, lambda info: info.name in names)
+        bench.drop_index()
+    yield
+    for place, info in hidden.items():
+        graph.input.insert(place, info)
+    bench.drop_index()
+
+
 def set_batch(bench: Bench, value: Batch, axes: Members | None = None) -> None:
+    with _fixed_defaults(bench):
+        _set_batch(bench, value, axes)
+
+
+def _set_batch(bench: Bench, value: int | str, axes: Members | None) -> None:
     resolver, main = bench.types(), bench.index.main
     chosen = _batch_axes(main) if axes is None else _given_axes(main, axes)
     olds = list(dict.fromkeys(_sizes(tensor)[axis] for tensor, axis in chosen.items()))
@@ -174,7 +219,11 @@ def set_batch(bench: Bench, value: Batch, axes: Members | None = None) -> None:
     for baked in flow.baked.values():
         assert old is not None
         _repair(bench, baked, old, value)
-    if flow.rigid and isinstance(value, str):
+    for node, ends, place in flow.spans:
+        _replace(bench, node, 2, np.where(np.arange(ends.size) == place, np.iinfo(ends.dtype).max, ends))
+    for node, slot, data in flow.joins:
+        _repeat(bench, flow, node, slot, data, value)
+    if flow.rigid:
         bench.warnings.append(f"what makes {listed(flow.rigid)} works only with the old batch size")
     carriers = {tensor.name: flow.axes[tensor].axis for tensor in main.outputs if flow.is_plain(tensor)}
     bench.drop_index()
@@ -185,4 +234,3 @@ def set_batch(bench: Bench, value: Batch, axes: Members | None = None) -> None:
         if place is not None and place < len(shape) and shape[place] is None:
             shape[place] = value
             set_shape(info.type, shape)
-    bench.drop_index()

@@ -23,6 +23,8 @@ from pzkm.converters.document import Document
 _PROBE = 1_000_003
 _TARGET_SLOTS = {"Reshape": 1, "Expand": 1, "Resize": 3}
 
+_KEEP_ITEMS = ("Identity", "Cast", "Unsqueeze", "Squeeze")
+
 
 class Carried(NamedTuple):
     """Where a tensor has the batch. An axis may merge it with other sizes, of which `outer` come first."""
@@ -66,6 +68,10 @@ class BatchFlow:
         self.baked: dict[tuple[Node, int], Baked] = {}
         #: The outputs of nodes that cannot take another batch size.
         self.rigid: list[str] = []
+        #: Slices that span the batch with a constant end: the ends, and the place of that one.
+        self.spans: list[tuple[Node, Array, int]] = []
+        #: Concats that join one sample's worth, such as a class token, to the batch: its input, and the batch.
+        self.joins: list[tuple[Node, int, Value]] = []
         self._measured: set[Value] = set()  # computed from the batch size at run time
         self._swept: set[Scope] = set()
         self._probes: dict[tuple[object, ...], list[Shape | None] | None] = {}
@@ -122,6 +128,11 @@ class BatchFlow:
         if slot and node.inputs[0] is data and node.inputs[slot:][:1] not in ([], [None]) and node.writes:
             self.axes[node.writes[0]] = self._steered(node, slot, data)
             return
+        if node.is_op("Reshape") and len(node.inputs) == 1:  # before opset 5, the target was an attribute
+            self.rigid += [value.name for value in node.writes]
+        if self._spans(node, data) or self._joins(node, data):
+            self.axes[node.writes[0]] = carried
+            return
         before = self._shape(data)
         probed = self._probe(node) or [None] * len(node.outputs)
         for output, shape in zip(node.outputs, probed, strict=True):
@@ -141,6 +152,42 @@ class BatchFlow:
             unknown = shape is None or (carried.axis < len(shape) and not isinstance(shape[carried.axis], int))
             if unknown and (carried.axis == 0 or not before or not after or len(before) == len(after)):
                 self.axes[output] = carried
+        picks = node.is_op("Gather", "Slice") and all(value.constant for value in node.reads[1:])
+        if picks and self.axes.keys().isdisjoint(node.writes):
+            self.rigid += [value.name for value in node.writes]
+
+    def _spans(self, node: Node, data: Value) -> bool:
+        if not node.is_op("Slice") or node.inputs[0] is not data or not node.writes:
+            return False
+        ports = [*node.inputs, None, None, None, None][1:5]
+        starts, ends, axes, steps = lists = [self._array(value) for value in ports]
+        if starts is None or ends is None or not (shape := self._shape(data)):
+            return False
+        if any(
+            port and (items is None or items.shape != (ends.size,)) for port, items in zip(ports, lists, strict=True)
+        ):
+            return False
+        for place, axis in enumerate(range(ends.size) if axes is None else axes.tolist()):
+            size = shape[axis % len(shape)]
+            whole = not starts[place] and ends[place] == size and (steps is None or steps[place] == 1)
+            if whole and axis % len(shape) == self.axes[data].axis:
+                self.spans.append((node, ends, place))
+                return True
+        return False
+
+    def _joins(self, node: Node, data: Value) -> bool:
+        if not node.is_op("Concat") or not node.writes or node.scope.opsets.get("", 0) < 8:
+            return False
+        shape, axis = self._shape(data), self.axes[data].axis
+        along = next((attribute.i for attribute in node.proto.attribute if attribute.name == "axis"), 0)
+        if not shape or shape[axis:][:1] != [1] or along % len(shape) == axis:
+            return False
+        slots = [s for s, v in enumerate(node.inputs) if v and v not in self.axes and v not in self._measured]
+        self.joins += [(node, slot, data) for slot in slots]
+        return bool(slots)
+
+    def rank(self, value: Value) -> int:
+        return len(self._shape(value) or ())
 
     def _probe(self, node: Node) -> list[Shape | None] | None:
         """Return the shapes that the node's outputs would have with a larger batch, if ONNX can tell."""
@@ -180,17 +227,29 @@ class BatchFlow:
         """Yield where each item of a target comes from; `None` for one that is computed."""
         value = node.inputs[slot]
         maker = value.producer if value else None
-        items = self._array(value)
-        if items is None and maker and maker.is_op("Unsqueeze", "Identity") and maker.inputs:
-            items = self._array(maker.inputs[0])
-            items = None if items is None else items.reshape(-1)
-        if items is not None:
+        if (items := self._items(value)) is not None:
             yield from (_Piece(node, slot, items, place) for place in range(items.size))
         elif maker and maker.is_op("Concat") and not node.is_op("Concat") and value not in self._measured:
             for inner in range(len(maker.inputs)):
                 yield from self._pieces(maker, inner)
+        elif maker and maker.is_op("Cast") and node.is_op(*_TARGET_SLOTS) and maker.inputs:
+            yield from self._pieces(maker, 0)
         else:
             yield from [None] * min(elements.count(self._shape(value) or [1]) or 1, 64)
+
+    def _items(self, value: Value | None) -> Array | None:
+        """Return the items of a constant list, which may be wrapped in Casts and the like."""
+        wrappers: list[Node] = []
+        while value and (maker := value.producer) and maker.is_op(*_KEEP_ITEMS) and maker.inputs and len(wrappers) < 8:
+            wrappers.append(maker)
+            value = maker.inputs[0]
+        if (items := self._array(value)) is None:
+            return None
+        for attribute in (a for node in reversed(wrappers) for a in node.proto.attribute if a.name == "to"):
+            if attribute.i not in elements.BY_ONNX:
+                return None
+            items = items.astype(elements.BY_ONNX[attribute.i].dtype())
+        return items.reshape(-1)
 
     def _steered(self, node: Node, slot: int, data: Value) -> Carried:
         """Return where a Reshape, Expand or Resize puts the batch, and note a constant that bakes it in."""

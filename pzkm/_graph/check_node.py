@@ -112,7 +112,11 @@ class NodeChecker:
 
     def _reshaped(self, node: Node, outputs: dict[str, TypeProto]) -> Iterator[Fault]:
         """ONNX's inference takes a Reshape's target on trust."""
-        kinds = self._types[node.reads[0]], outputs.get(node.proto.output[0])
+        made = outputs.get(node.proto.output[0])
+        # A target that is computed from constants is known only to the inference of the whole graph.
+        if node.writes and elements.count(shape_of(made) or [None]) is None:
+            made = self._types.get(node.writes[0])
+        kinds = self._types[node.reads[0]], made
         shapes = [shape_of(kind) for kind in kinds]
         counts = {None if shape is None else elements.count(shape) for shape in shapes}
         if None not in counts and len(counts) > 1:

@@ -31,6 +31,16 @@ MODELS = {
     "concatenated": parse("""(float[1,2,3] x) => (float[1,2,3] y)
         <int64[1] one = {1}, int64[1] at = {1}, int64[1] rest = {3}> {
         s = Shape(x) n = Gather(s, at) t = Concat <axis = 0> (one, n, rest) y = Reshape(x, t) }"""),
+    "cast target": parse("""(float[1,2,3] x) => (float[1,6] y) <int32[2] k = {1, 6}> {
+        s = Cast <to = 7> (k) y = Reshape(x, s) }"""),
+    "cast concatenation": parse("""(float[1,2,3] x) => (float[1,6] y) <int32[1] one = {1}, int32[1] six = {6}> {
+        k = Concat <axis = 0> (one, six) s = Cast <to = 7> (k) y = Reshape(x, s) }"""),
+    "target that is an input too": parse("""(float[1,2,3] x, int64[2] s) => (float[1,6] y) <int64[2] s = {1, 6}> {
+        y = Reshape(x, s) }"""),
+    "slice": parse("""(float[1,4] x) => (float[1,2] y) <int64[2] s = {0, 0}, int64[2] e = {1, 2}> {
+        y = Slice(x, s, e) }"""),
+    "class token": parse("""(float[1,2,3] x) => (float[1,9] y) <float[1,1,3] c = {1, 2, 3}, int64[2] s = {1, 9}> {
+        t = Concat <axis = 1> (c, x) y = Reshape(t, s) }"""),
     "resize": parse("""(float[1,1,2,2] x) => (float[1,1,4,4] y)
         <int64[4] s = {1, 1, 4, 4}> { y = Resize(x, , , s) }"""),
     "expand": parse("""(float[2,1] x) => (float[2,3] y) <int64[2] s = {2, 3}> { y = Expand(x, s) }"""),
@@ -47,12 +57,13 @@ MODELS = {
 @pytest.mark.parametrize("name", MODELS)
 def test_a_batch_equals_its_single_runs(name, value):
     source = MODELS[name]
-    (entry,), (output,) = source.graph.input, source.graph.output
+    (entry, *_), (output,) = source.graph.input, source.graph.output
     old, *rest = (dim.dim_value for dim in entry.type.tensor_type.shape.dim)
     samples = np.random.default_rng(0).normal(size=[6, *rest]).astype(np.float32)
     singles = [run(source, **{entry.name: part})[output.name] for part in np.split(samples, 6 // old)]
     model = edit(source, op("set_batch", value=value))
     np.testing.assert_allclose(run(model, **{entry.name: samples})[output.name], np.concatenate(singles), atol=1e-6)
+    assert model.graph.input[1:] == source.graph.input[1:]
     assert ports(model.graph.output)[output.name] == ports([output])[output.name].replace(f"[{old},", f"[{value},")
 
 
@@ -85,6 +96,17 @@ def test_the_axes_can_be_named():
 
 def test_the_same_batch_changes_nothing():
     assert edit(MODELS["heads"], op("set_batch", value=1)) == MODELS["heads"]
+
+
+def test_picking_one_sample_is_warned_of():
+    source = "(float[1,3] x) => (float[3] y) <int64 first = {0}> { y = Gather(x, first) }"
+    with pytest.warns(PzkmWarning, match="'y' works only with the old batch size"):
+        edit(source, op("set_batch", value=2))
+
+
+def test_a_computed_target_that_does_not_fit_is_refused():
+    with pytest.raises(PzkmError, match="does not fit"):
+        edit(MODELS["cast target"], op("set_shape", name="x", shape=[2, 2, 3]))
 
 
 def test_a_model_that_cannot_take_another_batch_says_so():
