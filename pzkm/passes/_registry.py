@@ -46,6 +46,8 @@ def register(name: str) -> Callable[[type[_P]], type[_P]]:
     def decorate(cls: type[_P]) -> type[_P]:
         if not (isinstance(cls, type) and issubclass(cls, Pass)):
             raise PzkmError(f"pass {quoted(name)} must be a subclass of pzkm.passes.Pass")
+        if cls.__call__ is Pass.__call__:
+            raise PzkmError(f"pass {quoted(name)} must define __call__(self, model)")
         passes = _target.get()
         old = passes.get(name, cls)
         # A notebook cell that is run again defines the same class anew.

@@ -154,7 +154,7 @@ def breaking(statement):
         ("def get_pass():\n    raise ValueError('no')", ":4: get_pass raised ValueError: no"),
         ("@register\nclass A(Pass): ...", ":3: loading the file failed: register takes the name of the pass"),
         ("@register('a')\nclass A: ...", "must be a subclass"),
-        ("@register('a')\nclass A(Pass): ...\n@register('a')\nclass B(Pass): ...", "already registered for A"),
+        (source_of("a") + source_of("a").replace("Pass_a", "B"), "already registered for Pass_a"),
     ],
 )
 def test_a_faulty_pass_is_named_and_nothing_is_written(run, tmp_path, text, message):
@@ -194,3 +194,8 @@ def test_installed_passes(run, tmp_path, monkeypatch):
     assert "not_installed" in _catalog.available()["broken"]
     with pytest.raises(pzkm.PzkmError, match=r"entry point 'broken'.*ModuleNotFoundError"):
         run(passes="broken")
+
+
+def test_a_pass_without_a_call_is_refused_at_its_line(run):
+    with pytest.raises(pzkm.PzkmError, match=r"file0.py:3: .*must define __call__"):
+        run(source_of("a").replace("__call__", "apply"))

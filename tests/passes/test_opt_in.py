@@ -119,3 +119,20 @@ def test_onnxscript_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript.optimizer", None)
     with pytest.raises(pzkm.PzkmError, match="pip install onnxscript"):
         rewritten(small_cnn(), "onnxscript")
+
+
+@pytest.mark.parametrize(
+    ("call", "slope"),
+    [("Leak", 0.5), ("Leak <slope = 0.25>", 0.25), ("Plain", 0.5), ("HandsOn", 0.5), ("HandsOn <own = 2.0>", 2)],
+)
+def test_inlining_keeps_the_defaults_of_attributes(tmp_path, call, slope):
+    header = '<domain: "local", opset_import: ["": 21, "local": 1]>'
+    model = onnx.parser.parse_model(f"""<ir_version: 10, opset_import: ["": 21, "local": 1]>
+        main (float[1] x) => (float[1] y) {{ y = local.{call} (x) }}
+        {header} Leak <slope: float = 0.5> (a) => (b) {{ b = LeakyRelu <alpha: float = @slope> (a) }}
+        {header} Plain (a) => (b) {{ b = local.Leak(a) }}
+        {header} HandsOn <own> (a) => (b) {{ b = local.Leak <slope: float = @own> (a) }}""")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    pzkm.optimize(path, path, "inline_functions")
+    assert not onnx.load(path).functions
+    assert pzkm.run(path, {"x": np.array([-1], np.float32)})["y"].tolist() == [-slope]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from google.protobuf.message import Message
-from onnx import ModelProto, inliner
+from onnx import FunctionProto, ModelProto, inliner
 
 from pzkm._errors import PzkmError, printable, warn
 from pzkm._graph.index import Index
@@ -41,7 +41,7 @@ def inline_functions(doc: Document) -> Document:
         return doc
     sort_nodes(doc)
     try:
-        model = inliner.inline_local_functions(doc.proto)
+        model = inliner.inline_local_functions(_with_defaults(doc.proto))
         if _calls(model):  # of functions written for another opset
             model = inliner.inline_local_functions(_typed(doc.with_proto(model)), convert_version=True)
     except ONNX_ERRORS as error:
@@ -49,6 +49,27 @@ def inline_functions(doc: Document) -> Document:
     if calls := _calls(model):
         warn(f"{calls} function calls were not inlined, since ONNX cannot convert them to the model's opsets")
     return doc.with_proto(model)
+
+
+def _with_defaults(model: ModelProto) -> ModelProto:
+    """Spell out the default attributes at each call, since ONNX's inliner ignores them."""
+    while True:
+        index, forwards = Index(model), False
+        for node in index.nodes():
+            if (callee := index.callee(node)) and isinstance(callee.body, FunctionProto):
+                given = {attribute.name: attribute for attribute in node.proto.attribute}
+                defaults = callee.body.attribute_proto
+                forwards |= any(entry.name in given and given[entry.name].ref_attr_name for entry in defaults)
+                node.proto.attribute.extend(entry for entry in defaults if entry.name not in given)
+        if not forwards:
+            return model
+        # Whether an attribute that is handed on has a value shows only once its own caller is inlined.
+        inner = index.called(node for scope in index.functions.values() for node in scope.nodes)
+        outer = [(domain, name) for (domain, name, _), scope in index.functions.items() if scope not in inner]
+        inlined = inliner.inline_selected_functions(model, outer)
+        if len(inlined.functions) >= len(model.functions):
+            return model
+        model = inlined
 
 
 def _calls(model: ModelProto) -> int:
