@@ -30,6 +30,10 @@ class _Pending:
     orphans: set[str] = field(default_factory=set)
     #: Tensors that become the outputs if the model is left with none.
     ends: list[str] = field(default_factory=list)
+    #: Outputs that went with their nodes, and that a later operation may still ask to remove.
+    dropped: set[str] = field(default_factory=set)
+    #: The serialized model before a removal first left tensors undefined, which still knows their types.
+    intact: bytes = b""
 
 
 class Bench:

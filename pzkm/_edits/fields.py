@@ -10,6 +10,7 @@ from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
 
+import numpy as np
 from onnx import TensorProto
 
 from pzkm._errors import PzkmError, printable, quoted, suggest
@@ -99,16 +100,16 @@ def shape(value: object) -> types.Shape:
 
 
 def element(value: object) -> Element:
-    if found := _ELEMENTS.get(text(value).strip().lower()):
+    """Take a name, as ONNX Runtime's "tensor(float)" too, ONNX's number, or a numpy type."""
+    if type(value) is int and value in elements.BY_ONNX:
+        return elements.BY_ONNX[value]
+    if isinstance(value, np.dtype) or (isinstance(value, type) and issubclass(value, np.generic)):
+        value = value.name if isinstance(value, np.dtype) else value.__name__
+    word = value.strip().lower() if isinstance(value, str) else ""
+    if found := _ELEMENTS.get(word[7:-1] if word.startswith("tensor(") and word.endswith(")") else word):
         return found
-    hint = suggest(text(value), elements.BY_NAME)
+    hint = suggest(word, elements.BY_NAME)
     raise PzkmError(f"must be an element type such as float32 or int64, not {shown(value)}{hint}")
-
-
-def _flag(value: object) -> bool:
-    if not isinstance(value, bool):
-        raise expected("true or false", value)
-    return value
 
 
 def _members(value: object) -> dict[str, Any]:
@@ -143,7 +144,6 @@ Integer = Annotated[int, integer]
 Batch = Annotated[int | str, _batch]
 Shape = Annotated[types.Shape, shape]
 Dtype = Annotated[Element, element]
-Flag = Annotated[bool, _flag]
 Members = Annotated[dict[str, Any], _members]
 Path = Annotated[str, _path]
 #: A subgraph or function: its name, or the nodes and attributes that lead to it.

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from onnx import TypeProto, ValueInfoProto
+from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from pzkm._edits.bench import Bench
 from pzkm._edits.fields import Dtype, Name, Place, Shape
 from pzkm._edits.locate import listed
-from pzkm._edits.resolve import fill, has_rank, is_typed
+from pzkm._edits.resolve import Resolver, fill, has_rank, is_typed
 from pzkm._errors import PzkmError, quoted, suggest
 from pzkm._graph import types
 from pzkm._graph.index import Index, Scope, Value
@@ -29,7 +29,7 @@ def _declaration(
     if shape is not None:
         types.set_shape(info.type, shape)
     if value is not None and not has_rank(info.type):
-        found = bench.types().resolve([value])[value]
+        found = bench.types().resolve([value])[value] if value.defined else _former_type(bench, value)
         if shape is not None and found.HasField("tensor_type"):
             found.tensor_type.ClearField("shape")
         fill(info.type, found)
@@ -38,6 +38,16 @@ def _declaration(
             raise PzkmError(f"the type of {quoted(name)} cannot be inferred; give 'dtype' and 'shape'")
         bench.warnings.append(f"the shape of {quoted(name)} is not known, and ONNX's checker wants one; give 'shape'")
     return info
+
+
+def _former_type(bench: Bench, value: Value) -> TypeProto:
+    """Return the type that a tensor had before its node was removed, or else what its readers tell."""
+    model = ModelProto.FromString(bench.pending.intact)
+    index = Index(model)
+    for twin in index.values():
+        if twin.key == value.key and twin.defined:
+            return Resolver(bench.doc.with_proto(model), index).resolve([twin])[twin]
+    return bench.types().resolve([value])[value]
 
 
 def _append(scope: Scope, side: str, info: ValueInfoProto) -> None:
@@ -138,6 +148,13 @@ def remove_input(bench: Bench, name: Name, graph: Place | None = None) -> None:
 
 
 def remove_output(bench: Bench, name: Name, graph: Place | None = None) -> None:
+    if (
+        not graph
+        and name in bench.pending.dropped
+        and all(v.name != name for v in bench.index.main.outputs if v.defined)
+    ):
+        bench.pending.dropped.remove(name)
+        return
     bench.end_with_loose_ends()
     scope = bench.find.scope(graph)
     own_port(scope, "output", name)

@@ -103,6 +103,28 @@ class Locator:
             hint = suggest(name, (key for s in scopes for key, value in s.values.items() if value.defined))
         raise PzkmError(f"there is no tensor {quoted(name)}{_within(scope, place)}{hint}")
 
+    def home(self, inputs: Iterable[str], outputs: Sequence[str]) -> Scope:
+        """Return the graph for a new node: one that waits for its output, or the outermost that has its inputs."""
+
+        def sees(scope: Scope, name: str) -> bool:
+            return bool((value := scope.lookup(name)) and value.defined)
+
+        def waits(scope: Scope, name: str) -> bool:
+            value = scope.lookup(name)
+            return bool(value and not value.defined and (scope in value.output_of if scope.parent else value.used))
+
+        scopes = self.index.scopes
+        present = [name for name in inputs if any(sees(scope, name) for scope in scopes)]
+        fitting = dict.fromkeys(scope for scope in scopes if all(sees(scope, name) for name in present))
+        waiting = [scope for scope in fitting if any(waits(scope, name) for name in outputs)]
+        found = [scope for scope in waiting if scope.parent] or waiting
+        found = found or [scope for scope in fitting if scope.parent not in fitting]
+        if not found or self.index.main in found:
+            return self.index.main
+        if len(found) > 1:
+            raise self._ambiguous("what the node connects to", found)
+        return found[0]
+
     def node(self, name: str, place: Place = None) -> Node:
         """Return the node with this name, or else with this output."""
         return self._node_in(name, None if place is None else self.scope(place))

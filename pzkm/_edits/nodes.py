@@ -88,15 +88,20 @@ def _reads_from(bench: Bench, node: Node) -> None:
 def add_node(
     bench: Bench,
     type: Name,
-    inputs: Ports,
     outputs: Ports,
+    inputs: Ports | None = None,
     name: Text = "",
     domain: Text | None = None,
     attributes: Members | None = None,
     version: Integer | None = None,
     graph: Place | None = None,
 ) -> None:
-    scope = bench.find.scope(graph)
+    inputs = inputs or []
+
+    def home() -> Scope:
+        return bench.find.home(inputs, outputs) if graph is None else bench.find.scope(graph)
+
+    scope = home()
     made = list(filter(None, outputs))
     if not made or len(set(made)) < len(made):
         raise PzkmError("a node needs at least one output, and each must have a name of its own")
@@ -105,7 +110,7 @@ def add_node(
         bench.claim(scope, output)
     domain = domain_for(bench, type, "") if domain is None else domain
     _import_operator(bench, scope, type, domain, version)
-    scope = bench.find.scope(graph)
+    scope = home()
     proto = helper.make_node(type, inputs, outputs, name or None, domain=domain or None)
     draft = Node(proto, scope, len(scope.nodes))
     proto.attribute.extend(build_attribute(bench, draft, key, value) for key, value in (attributes or {}).items())
@@ -168,6 +173,8 @@ def remove_nodes(bench: Bench, names: NameList, mode: Mode = "bypass", graph: Pl
     nodes = doomed_nodes(bench, names, mode, graph)
     if not nodes:
         return
+    if mode == "only" and not bench.pending.intact:
+        bench.pending.intact = bench.doc.proto.SerializeToString()
     bench.will_change(name for node in nodes for name in node.proto.output)
     inner = [n for node in nodes for top in node.subgraphs for scope in top.inward() for n in scope.nodes]
     reads = [value for node in (*nodes, *inner) for value in node.inputs if value]
@@ -198,6 +205,7 @@ def _drop_outputs(bench: Bench, nodes: list[Node], reads: list[Value]) -> None:
         value.output_of = tuple(scope for scope in value.output_of if scope is not main)
     names = {value.name for value in lost}
     rewire.remove_where(bench.doc.proto.graph.output, lambda info: info.name in names)
+    bench.pending.dropped |= names
     ends = (value.name for value in reads if value.scope is main and not _is_constant(value))
     bench.pending.ends = list(dict.fromkeys((*bench.pending.ends, *ends)))
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pzkm._edits import attributes, batch, fields, interface, nodes, quantization, weights
@@ -28,7 +29,10 @@ def set_metadata(bench: Bench, key: Name, value: Json) -> None:
             raise PzkmError(f"there is no metadata {quoted(key)}{suggest(key, (entry.key for entry in entries))}")
         remove_where(entries, lambda entry: entry.key == key)
         return
-    text = fields.read_field("value", fields.text, json.dumps(value) if isinstance(value, int | float) else value)
+    if isinstance(value, int | float | list | dict):
+        with suppress(TypeError, ValueError, RecursionError):  # it is then refused as no string
+            value = json.dumps(value, ensure_ascii=False)
+    text = fields.read_field("value", fields.text, value)
     for entry in present or [entries.add(key=key)]:
         entry.value = text
 

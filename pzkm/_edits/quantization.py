@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numpy as np
+from onnx import TensorAnnotation
 
 from pzkm._edits import literals
 from pzkm._edits.bench import Bench
@@ -93,11 +94,20 @@ def _annotate(bench: Bench, scope: Scope, values: list[Value], stem: str, parame
     assert scope.graph is not None
     places = index.annotations()
     for value in values:
-        annotation = scope.graph.quantization_annotation.add(tensor_name=value.name)
-        places.setdefault(value, []).append((annotation, "tensor_name"))
-        for key, tensor in tensors.items():
-            entry = annotation.quant_parameter_tensor_names.add(key=key, value=tensor.name)
-            places.setdefault(tensor, []).append((entry, "value"))
+        # An old annotation is reused, since removing one takes a time that grows with the model.
+        annotations = [message for message, _ in places.get(value, ()) if isinstance(message, TensorAnnotation)]
+        if annotations:
+            bench.loosen()
+        else:
+            annotations = [scope.graph.quantization_annotation.add(tensor_name=value.name)]
+            places.setdefault(value, []).append((annotations[0], "tensor_name"))
+        for entries in (annotation.quant_parameter_tensor_names for annotation in annotations):
+            bench.pending.orphans.update(entry.value for entry in entries)
+            del entries[:]
+            for key, tensor in tensors.items():
+                places.setdefault(tensor, []).append((entries.add(key=key, value=tensor.name), "value"))
+    if home is not scope:
+        bench.loosen()
 
 
 def _everywhere(bench: Bench, graph: Place | None) -> list[Scope]:
@@ -131,14 +141,11 @@ def set_quantization(
     parameters = _parameters(scale, zero_point, axis, dtype)
     if axis is not None:
         _check_axis(bench, values, axis, parameters["scale"].size)
-    replaced = _remove(bench, values)
     by_scope: dict[Scope, list[Value]] = {}
     for value in values:
         by_scope.setdefault(value.scope, []).append(value)
     for scope, members in by_scope.items():
         _annotate(bench, scope, members, "quantization" if name == "*" else name, parameters)
-    if replaced or len(bench.index.scopes) > 1:
-        bench.drop_index()
 
 
 def remove_quantization(bench: Bench, name: Name, graph: Place | None = None) -> None:

@@ -211,3 +211,56 @@ def test_declarations_that_inference_cannot_confirm_stay_unless_they_are_in_doub
     resized = edit(source, op("set_shape", name="x", shape=[5, 3]))
     assert "2" not in ports(resized.graph.output)["y"].removeprefix("float32")
     assert run(resized, x=np.ones((5, 3), np.float32))["y"].shape == (5, 3)
+
+
+@pytest.mark.parametrize(
+    ("source", "operations", "expected"),
+    [
+        (
+            FUNCTIONS,
+            [
+                op("add_node", type="Neg", inputs=["inner"], outputs=["n"]),
+                op("set_input", node="sum", index=1, value="n"),
+            ],
+            [0, 0, 0],
+        ),
+        (
+            BRANCHES.replace("t = Neg(a)", "u = Neg(a)").replace("Add(t, w)", "Add(u, w)"),
+            [
+                op("add_node", type="Neg", inputs=["t"], outputs=["n"]),
+                op("set_input", node="scale", index=0, value="n"),
+            ],
+            [0, -8, 0],
+        ),
+        (
+            BRANCHES,
+            [op("remove_nodes", names=["scale"], mode="only"), op("add_node", type="Neg", inputs=["a"], outputs=["r"])],
+            [0, -2, 0],
+        ),
+    ],
+)
+def test_a_new_node_finds_its_graph(source, operations, expected):
+    assert_array_equal(run(edit(source, *operations), x=X, c=True)["y"], expected)
+
+
+def test_a_new_node_that_fits_two_graphs_asks_which():
+    with pytest.raises(PzkmError, match="is in 2 places"):
+        edit(BRANCHES, op("add_node", type="Neg", inputs=["t"], outputs=["n"]))
+
+
+def test_a_constant_needs_no_inputs():
+    constant = op("add_node", type="Constant", outputs=["k"], attributes={"value_float": 0})
+    assert not run(edit(CHAIN, constant, op("set_input", node="scale", index=1, value="k")), x=XX)["y"].any()
+
+
+def test_the_outputs_of_removed_nodes_become_inputs_of_their_old_types():
+    source = "(float[2,3] x) => (float[3,2] y) { t = Transpose(x) a = Relu(t) b = Neg(t) y = Add(a, b) }"
+    removal = op("remove_nodes", names=["t", "a", "b"], mode="only")
+    model = edit(source, removal, op("add_input", name="a"), op("add_input", name="b"), op("remove_input", name="x"))
+    assert ports([*model.graph.input, *model.graph.output]) == dict.fromkeys("aby", "float32[3,2]")
+
+
+def test_an_output_that_went_with_its_node_may_still_be_removed():
+    removal = op("remove_nodes", names=["act"], mode="with_children")
+    model = edit(CHAIN, removal, op("remove_output", name="y"), op("add_output", name="a"))
+    assert list(ports(model.graph.output)) == ["a"]

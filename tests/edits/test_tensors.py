@@ -202,3 +202,12 @@ def test_metadata(tmp_path):
     pzkm.edit(path, path, [op("set_metadata", key="author", value="李")])
     with pzkm.open(path) as model:
         assert model.author == "李"
+
+
+@pytest.mark.parametrize("dtype", ["FLOAT16", "tensor(float16)", 10, np.float16, np.dtype("float16")])
+def test_spellings_of_an_element_type(dtype):
+    assert ports(edit(CHAIN, op("add_input", name="k", dtype=dtype, shape=[])).graph.input)["k"] == "float16[]"
+
+
+def test_structured_metadata_is_stored_as_json():
+    assert edit(CHAIN, op("set_metadata", key="labels", value=["猫", 1])).metadata_props[0].value == '["猫", 1]'
