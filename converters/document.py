@@ -17,8 +17,7 @@ from pzkm._format.arrays import Array
 from pzkm._format.blobs import SMALL, Blob, in_memory
 from pzkm._format.source import Source
 from pzkm._format.spool import Spool
-from pzkm._format.writer import Image
-from pzkm.converters import onnx_import, onnx_read, onnx_write
+from pzkm.converters import onnx_read, onnx_write
 from pzkm.converters.formats import Header, Opened, open_any
 from pzkm.converters.onnx_messages import TENSOR, to_bytes, to_text
 from pzkm.converters.protobuf import MAX_MESSAGE, damaged
@@ -197,12 +196,6 @@ class Document:
         if compress is None:
             compress = self.compressed and output_format(dst) == "pzkm"
         Opened(self.skeleton(), self.format, self.header).save(dst, compress=compress, external_data=external_data)
-
-    def image(self) -> Image:
-        """Return the model as a virtual PzkM file. No weight is read."""
-        contents, _ = onnx_import.to_contents(self.skeleton(), read_weights=False)
-        self.header.apply(contents.model)
-        return Image(contents)
 
     def close(self) -> None:
         for file in self._store.files:

@@ -45,8 +45,9 @@ class Opened:
         """Return the records. Without `read_weights` they are for looking at, not for saving."""
         contents = self._model
         if isinstance(contents, Skeleton):
-            contents, rearranged = onnx_import.to_contents(contents, read_weights=read_weights)
-            if rearranged and read_weights and self.path:
+            importer = onnx_import.Importer(contents, read_weights)
+            contents = importer.run()
+            if importer.rearranged and read_weights and self.path:
                 warn(
                     f"{printable(self.path)} is not in protobuf's canonical form, "
                     "so it will return to ONNX as an equal model but not as the same bytes"

@@ -20,9 +20,10 @@ from pzkm.schema.records import DataLayout, DataType, Encoding, TensorType
 R = TypeVar("R")
 
 _NODE_FIELDS = {"input", "output", "name", "type", "attribute"}
+_read_node = MESSAGES[records.Layer].read
 
 
-class _Scope(dict[bytes | None, records.Connect]):
+class Scope(dict[bytes | None, records.Connect]):
     """A graph's tensors. Looking up a name gives its connection, and makes the tensor if it is new."""
 
     def __init__(self) -> None:
@@ -52,13 +53,17 @@ def _same_shape(one: records.TensorShape | None, other: records.TensorShape | No
     return not (one.dim or other.dim or one.unknown or other.unknown) and one.dims == other.dims
 
 
-class _Importer:
+class Importer:
+    """Without `read_weights` the result is for looking at, not for saving: no data file need exist."""
+
     def __init__(self, skeleton: Skeleton, read_weights: bool) -> None:
         self.contents = Contents(records.PModel(), skeleton.path)
+        #: Whether the protobuf form has proved to be other than the canonical one.
         self.rearranged = skeleton.rearranged
-        self._store = skeleton.store
+        self._skeleton, self._store = skeleton, skeleton.store
         self._read_weights = read_weights
         self._depth = -1
+        self._op_types: dict[bytes | None, str | None] = {None: None}
         self._known: dict[tuple[type, bytes], tuple[Any, int]] = {}
         self._attribute_sets: dict[tuple[bytes, ...], tuple[records.Attributes, int]] = {}
         self._shapes: dict[tuple[int, ...], records.TensorShape] = {}
@@ -68,6 +73,13 @@ class _Importer:
             records.Tensor: self._tensor,
             records.TensorShape: self._shape,
         }
+
+    def run(self) -> Contents:
+        with about(self._skeleton.path), collector_paused():
+            model = self.record(records.PModel, self._skeleton.data)
+        _fill_2021_fields(model)
+        self.contents.model, self.contents.files = model, self._store.files
+        return self.contents
 
     def record(self, kind: type[R], data: bytes, make: Callable[[Values], R] | None = None) -> R:
         # What was read at one depth is reused at that depth alone, so that the limit holds everywhere.
@@ -165,31 +177,30 @@ class _Importer:
             )
         return tensor
 
-    def _layers(self, nodes: Sequence[bytes], scope: _Scope) -> list[records.Layer]:
-        """Read the nodes. They are most of a graph, so their usual fields take a short way."""
+    def layer(self, id: int, node: bytes, scope: Scope) -> records.Layer:
+        """Read a node. Nodes are most of a graph, so their usual fields take a short way."""
+        values = _read_node(node)
+        get, connect = values.get, scope.__getitem__
+        name, op_type = get("name"), get("type")
+        if op_type not in self._op_types:
+            self._op_types[op_type] = to_text(values["type"])
+        layer = records.Layer(
+            id,
+            None if name is None else name.decode("utf-8", "surrogateescape"),
+            self._op_types[op_type],
+            tuple(map(connect, get("input", ()))),
+            tuple(map(connect, get("output", ()))),
+            self._attributes(tuple(values["attribute"])) if "attribute" in values else None,
+        )
+        if not _NODE_FIELDS.issuperset(values):
+            self._fill(layer, {key: values[key] for key in values if key not in _NODE_FIELDS})
+        return layer
+
+    def _layers(self, nodes: Sequence[bytes], scope: Scope) -> list[records.Layer]:
         self._depth += 1
         if nodes:
             check_depth(self._depth)
-        read, connect = MESSAGES[records.Layer].read, scope.__getitem__
-        types: dict[bytes | None, str | None] = {None: None}
-        layers = []
-        for id, node in enumerate(nodes):
-            values = read(node)
-            get = values.get
-            name, op_type = get("name"), get("type")
-            if op_type not in types:
-                types[op_type] = to_text(values["type"])
-            layer = records.Layer(
-                id,
-                None if name is None else name.decode("utf-8", "surrogateescape"),
-                types[op_type],
-                tuple(map(connect, get("input", ()))),
-                tuple(map(connect, get("output", ()))),
-                self._attributes(tuple(values["attribute"])) if "attribute" in values else None,
-            )
-            if not _NODE_FIELDS.issuperset(values):
-                self._fill(layer, {key: values[key] for key in values if key not in _NODE_FIELDS})
-            layers.append(layer)
+        layers = [self.layer(id, node, scope) for id, node in enumerate(nodes)]
         self._depth -= 1
         return layers
 
@@ -200,7 +211,7 @@ class _Importer:
             known = self._attribute_sets[key] = attributes, self._depth
         return known[0]
 
-    def _declarations(self, items: Sequence[bytes], scope: _Scope) -> list[records.ValueInfo]:
+    def _declarations(self, items: Sequence[bytes], scope: Scope) -> list[records.ValueInfo]:
         def make(values: Values) -> records.ValueInfo:
             id = scope[values.get("name")].tensor_id
             return self._fill(records.ValueInfo(id, untyped="type" not in values), values)
@@ -223,7 +234,7 @@ class _Importer:
                 value.type = None
 
     def _graph(self, values: Values) -> records.Graph:
-        scope = _Scope()
+        scope = Scope()
         graph = records.Graph(tensor_buffer=scope.tensors)
         graph.input = self._declarations(values.pop("input", ()), scope)
         graph.initializer = [scope.define(self.record(records.Tensor, t)) for t in values.get("initializer", ())]
@@ -236,7 +247,7 @@ class _Importer:
         return self._fill(graph, values)
 
     def _function(self, values: Values) -> records.Function:
-        scope = _Scope()
+        scope = Scope()
 
         def ports(field: str) -> list[records.ValueInfo]:
             return [records.ValueInfo(scope[name].tensor_id, untyped=True) for name in values.get(field, ())]
@@ -260,17 +271,3 @@ def _fill_2021_fields(model: records.PModel) -> None:
     model.author = metadata.get("model_author") or metadata.get("author") or model.producer_name or ""
     model.version = metadata.get("version") or str(model.model_version or 0)
     model.create_time = now()
-
-
-def to_contents(skeleton: Skeleton, *, read_weights: bool = True) -> tuple[Contents, bool]:
-    """Return the model as records, and whether its protobuf form was other than the canonical one.
-
-    Without `read_weights` the result is for looking at, not for saving: no data file need exist.
-    """
-    importer = _Importer(skeleton, read_weights)
-    with about(skeleton.path), collector_paused():
-        model = importer.record(records.PModel, skeleton.data)
-    _fill_2021_fields(model)
-    contents = importer.contents
-    contents.model, contents.files = model, skeleton.store.files
-    return contents, importer.rearranged

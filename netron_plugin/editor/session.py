@@ -19,6 +19,7 @@ from pzkm._graph.check import Problem, new_problems
 from pzkm._graph.infer import Types, infer
 from pzkm.converters.document import Document, load
 from pzkm.netron_plugin.editor.history import History, Version
+from pzkm.netron_plugin.editor.imager import Imager
 from pzkm.netron_plugin.editor.labels import label
 from pzkm.netron_plugin.editor.places import position_of
 
@@ -66,6 +67,7 @@ class Session:
         self._types: Types | None = None
         self._results: dict[Version, _Result] = {}
         self._image: Image | None = None
+        self._imager = Imager()
         self._provisional = False
 
     def _remember(self, result: _Result) -> _Result:
@@ -83,7 +85,7 @@ class Session:
         with self.lock:
             if self._image is None:
                 with collector_paused():
-                    self._image = self.shown.doc.image()
+                    self._image = self._imager.image(self.shown.doc)
                 if not self._provisional:
                     self._result().image = self._image
             return self._image

@@ -27,14 +27,13 @@ _SEGMENT = struct.Struct(records.SEGMENT_FORMAT)
 class _Head:
     """The header and the FlatBuffer, whose last bytes are the segment table."""
 
-    def __init__(self, model: records.PModel, segment_count: int) -> None:
+    def __init__(self, model: records.PModel, segment_count: int, first: Packer | None = None) -> None:
         complete = records.PModel(*[getattr(model, name) for name in records.PModel.__slots__])
         complete.format_version = header.MAJOR
         complete.name_index = name_order(model.tensor_buffer)
         complete.segments = [Segment(0, 0, 0, 0, 0)] * segment_count
         # A graph that shares so much that readers would refuse it is written out in full.
-        for share in (True, False):
-            packer = Packer(share=share)
+        for packer in (first or Packer(), Packer(share=False)):
             try:
                 with collector_paused():
                     root = packer.PModel(complete)
@@ -130,9 +129,9 @@ def write(contents: Contents, path: StrPath, *, compress: bool = False) -> None:
 class Image:
     """A model as an uncompressed PzkM file that exists only as it is read. Its segment CRCs are 0."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, packer: Packer | None = None) -> None:
         self._contents = contents
-        head = _Head(contents.model, len(contents.blobs))
+        head = _Head(contents.model, len(contents.blobs), packer)
         self.size = head.length
         self._offsets = []
         segments = []

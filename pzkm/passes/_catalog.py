@@ -113,8 +113,3 @@ def _others() -> list[Step | Group]:
 def sections() -> dict[str, list[Step | Group]]:
     """Return every pass under a heading. Imports the installed ones."""
     return {**_BUILT_IN, "Installed": _others()}
-
-
-def available() -> dict[str, str]:
-    """Return the description of every name that `find` knows."""
-    return {step.name: step.description for steps in sections().values() for step in steps}

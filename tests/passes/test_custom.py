@@ -12,7 +12,7 @@ from onnx import numpy_helper
 from rewriting import operators, parse
 
 import pzkm
-from pzkm.passes import Pass, _catalog, _registry, register
+from pzkm.passes import Pass, _registry, register
 
 HEADER = "import onnx\nfrom pzkm.passes import Pass, register\n"
 
@@ -177,7 +177,7 @@ def test_passes_from_python(run):
             return model
 
     assert run(passes=["mark", Mark("?")]).doc_string == "!?"
-    assert _catalog.available()["mark"] == "Add a mark."
+    assert available()["mark"] == "Add a mark."
 
 
 def test_installed_passes(run, tmp_path, monkeypatch):
@@ -191,7 +191,7 @@ def test_installed_passes(run, tmp_path, monkeypatch):
     (info / "entry_points.txt").write_text(f"[pzkm.passes]\n{entries}")
     monkeypatch.syspath_prepend(tmp_path)
     assert run(passes="b,cls,made,all").doc_string == "babab"
-    assert "not_installed" in _catalog.available()["broken"]
+    assert "not_installed" in available()["broken"]
     with pytest.raises(pzkm.PzkmError, match=r"entry point 'broken'.*ModuleNotFoundError"):
         run(passes="broken")
 

@@ -7,13 +7,12 @@ import onnx
 import pytest
 from click.testing import CliRunner
 from models import ROOT, saved
-from rewriting import operators, parse
+from rewriting import available, operators, parse
 from tools import cli
 
 import pzkm
 from pzkm._cli.app import app
 from pzkm._graph.types import describe
-from pzkm.passes._catalog import available
 from pzkm.passes._difference import difference
 
 DYNAMIC = "(float[n,m] x, float[n,m] z, float[3] k) => (float[n,m] y, int64[2] s) {y = Add(x, z) s = Shape(y)}"

@@ -78,3 +78,7 @@ def simplified(model, *names, feeds=None):
     assert_same_outputs(model, result, feeds)
     assert rewritten(result, *names) == result
     return result
+
+
+def available():
+    return {step.name: step.description for steps in sections().values() for step in steps}
