@@ -9,7 +9,7 @@ import onnx
 import pytest
 from models import ROOT, saved
 from onnx import numpy_helper
-from rewriting import operators, parse
+from rewriting import available, operators, parse
 
 import pzkm
 from pzkm.passes import Pass, _registry, register

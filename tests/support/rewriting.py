@@ -9,6 +9,7 @@ from random_graphs import session
 
 from pzkm._graph.types import elements_differ, shape_of, shapes_differ
 from pzkm.converters.document import Document, all_tensors
+from pzkm.passes._catalog import sections
 from pzkm.passes._measure import bodies
 from pzkm.passes._pipeline import run_passes
 from pzkm.passes._samples import samples
