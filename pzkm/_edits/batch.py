@@ -219,8 +219,8 @@ def _set_batch(bench: Bench, value: int | str, axes: Members | None) -> None:
     for baked in flow.baked.values():
         assert old is not None
         _repair(bench, baked, old, value)
-    for node, ends, place in flow.spans:
-        _replace(bench, node, 2, np.where(np.arange(ends.size) == place, np.iinfo(ends.dtype).max, ends))
+    for node, ends, end in flow.spans:
+        _replace(bench, node, 2, np.where(np.arange(ends.size) == end, np.iinfo(ends.dtype).max, ends))
     for node, slot, data in flow.joins:
         _repeat(bench, flow, node, slot, data, value)
     if flow.rigid:

@@ -136,3 +136,12 @@ def test_inlining_keeps_the_defaults_of_attributes(tmp_path, call, slope):
     pzkm.optimize(path, path, "inline_functions")
     assert not onnx.load(path).functions
     assert pzkm.run(path, {"x": np.array([-1], np.float32)})["y"].tolist() == [-slope]
+
+
+def test_inlining_imports_the_domains_of_functions(tmp_path):
+    model = onnx.parser.parse_model("""<ir_version: 10, opset_import: ["": 21, "local": 1]>
+        main (float[1] x) => (float[1] y) { y = local.Act(x) }
+        <domain: "local", opset_import: ["com.microsoft": 1]> Act (a) => (b) { b = com.microsoft.Gelu(a) }""")
+    onnx.save(model, path := tmp_path / "model.onnx")
+    pzkm.optimize(path, path, "inline_functions", check=True)
+    assert [node.op_type for node in onnx.load(path).graph.node] == ["Gelu"]

@@ -40,6 +40,12 @@ def inline_functions(doc: Document) -> Document:
     if not doc.proto.functions:
         return doc
     sort_nodes(doc)
+    # A function imports domains for itself, and ONNX's inliner does not hand them to the model.
+    imported = {entry.domain or "ai.onnx" for entry in doc.proto.opset_import}
+    for entry in (entry for function in doc.proto.functions for entry in function.opset_import):
+        if (domain := entry.domain or "ai.onnx") not in imported:
+            imported.add(domain)
+            doc.proto.opset_import.append(entry)
     try:
         model = inliner.inline_local_functions(_with_defaults(doc.proto))
         if _calls(model):  # of functions written for another opset
