@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+
 import numpy as np
 from onnx import TensorAnnotation
 
@@ -14,7 +16,7 @@ from pzkm._format.arrays import Array
 from pzkm._format.elements import Element
 from pzkm._graph import splice
 from pzkm._graph.index import Scope, Value
-from pzkm._graph.rewire import remove_where
+from pzkm._graph.rewire import Names, remove_where
 from pzkm._graph.types import describe, shape_of
 
 #: The keys of an annotation, by the names of the fields that they come from.
@@ -82,12 +84,14 @@ def _is_annotated(bench: Bench, value: Value) -> bool:
     return any(field == "tensor_name" for _, field in bench.index.annotations().get(value, ()))
 
 
-def _annotate(bench: Bench, scope: Scope, values: list[Value], stem: str, parameters: dict[str, Array]) -> None:
+def _annotate(
+    bench: Bench, scope: Scope, values: list[Value], name: Callable[[str], str], parameters: dict[str, Array]
+) -> None:
     index = bench.index
     # Before IR 4 a subgraph could have no initializer, but it sees the main graph's.
     home = scope if index.model.ir_version >= 4 else index.main
     tensors = {
-        KEYS[key]: splice.append_initializer(index, home, bench.doc.tensor(bench.fresh(f"{stem}_{key}"), array))
+        KEYS[key]: splice.append_initializer(index, home, bench.doc.tensor(name(key), array))
         for key, array in parameters.items()
     }
     home.parameters.update(tensors.values())
@@ -125,7 +129,10 @@ def set_quantization(
 ) -> None:
     if axis is not None:
         bench.types()
+    fresh, stem = bench.fresh, name
     if name == "*":
+        # Each subgraph gets parameters of its own, and `bench.fresh` would search all subgraphs for each.
+        fresh, stem = Names.of_values(bench.reindex()).fresh, "quantization"
         outputs = (value for scope in _everywhere(bench, graph) for node in scope.nodes for value in node.writes)
         values = [v for v in outputs if not _is_annotated(bench, v) and isinstance(v.name, str)]
         if skipped := sum(value.scope.graph is None for value in values):
@@ -145,7 +152,7 @@ def set_quantization(
     for value in values:
         by_scope.setdefault(value.scope, []).append(value)
     for scope, members in by_scope.items():
-        _annotate(bench, scope, members, "quantization" if name == "*" else name, parameters)
+        _annotate(bench, scope, members, lambda key: fresh(f"{stem}_{key}"), parameters)
 
 
 def remove_quantization(bench: Bench, name: Name, graph: Place | None = None) -> None:

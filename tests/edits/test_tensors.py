@@ -211,3 +211,10 @@ def test_spellings_of_an_element_type(dtype):
 
 def test_structured_metadata_is_stored_as_json():
     assert edit(CHAIN, op("set_metadata", key="labels", value=["猫", 1])).metadata_props[0].value == '["猫", 1]'
+
+
+def test_the_parameters_of_each_subgraph_have_names_of_their_own():
+    graph = edit(BRANCHES, op("set_quantization", name="*", scale=2)).graph
+    graphs = [graph, *(attribute.g for attribute in graph.node[1].attribute)]
+    scales = [inner.quantization_annotation[0].quant_parameter_tensor_names[0].value for inner in graphs]
+    assert scales == ["quantization_scale", "quantization_scale_1", "quantization_scale_2"]
