@@ -115,7 +115,8 @@ def _replace(bench: Bench, node: Node, slot: int, array: np.ndarray) -> None:
         return
     if value:
         bench.pending.orphans.add(value.name)
-    stem = value.name if value else f"{node.proto.output[0]}_scales"
+    # Named after its reader: to number the copies of one constant would take quadratic time.
+    stem = f"{node.proto.output[0]}_{'sizes' if value else 'scales'}"
     tensor = bench.doc.tensor(bench.fresh(stem), array)
     rewire.set_input(node, slot, splice.append_constant(bench.index, node.scope, tensor))
 
