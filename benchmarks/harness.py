@@ -96,14 +96,18 @@ class Report:
         print(f"| {work} | {ours} | {peer} | {theirs} | {ratio:.{3 if ratio < 2 else 1}f} | {verdict} |", flush=True)
 
     def measure(self, *works: Work, runs: int | None = None) -> list[Measure]:
-        """Run the works in turn, so that a busy moment hits them alike. Return median times and top peaks."""
-        results: list[list[Measure]] = [[] for _ in works]
-        for _ in range(min(runs or self.runs, self.runs)):
-            for work, measures in zip(works, results, strict=True):
-                for path in self.folder.glob("out*"):
-                    path.unlink()
-                measures.append(work())
-        return [_median(measures) for measures in results]
+        """Return the median time and the top peak of each work.
+
+        Each runs several times in a row, and the first is dropped: in a virtual machine, memory that the
+        host has taken back costs several times as much to touch, and the work that comes first would pay.
+        """
+        count = min(runs or self.runs, self.runs)
+        return [_median([self._once(work) for _ in range(1 + count)][1:]) for work in works]
+
+    def _once(self, work: Work) -> Measure:
+        for path in self.folder.glob("out*"):
+            path.unlink()
+        return work()
 
     def compare(
         self,

@@ -59,7 +59,6 @@ def test_every_element_and_attribute_type_of_the_installed_onnx_is_modelled():
 
 @pytest.mark.slow
 def test_node_test_models(tmp_path):
-    assert len(node_cases()) > 1000
     assert [case.name for case in node_cases() if not returns(case.model.SerializeToString(), tmp_path)] == []
 
 

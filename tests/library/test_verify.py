@@ -18,6 +18,7 @@ def test_a_sound_model_has_no_findings(tmp_path, make, suffix):
     assert pzkm.verify(through(saved(make(), tmp_path / "m.onnx"), suffix)) == []
 
 
+@pytest.mark.slow
 def test_the_node_test_models_and_the_cases_are_sound(tmp_path):
     assert {
         case.name: faults for case in node_cases()[::4] if (faults := found(saved(case.model, tmp_path / "m.onnx")))

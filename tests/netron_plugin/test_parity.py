@@ -64,11 +64,11 @@ def weights(description):
 @pytest.mark.slow
 def test_node_test_models(compare):
     cases = node_cases()
-    assert len(cases) > 1500
     found = compare(*[case.model for case in cases])
     assert {case.name: different for case, different in zip(cases, found, strict=True) if different} == {}
 
 
+@pytest.mark.slow
 def test_bundled_models_and_hard_cases(compare):
     paths = sorted((Path(onnx.__file__).parent / "backend/test/data").rglob("*.onnx"))
     cases = ["constant_if", "sparse_initializer", "unsorted_nodes", "duplicate_node_names", "overridable_initializer"]

@@ -42,6 +42,7 @@ def gives_expected(start, model, feeds, case):
     return False
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("constant_inputs", [False, True])
 def test_node_test_models(constant_inputs):
     wrong, confirmed = [], 0

@@ -17,11 +17,13 @@ small_cnn = runpy.run_path(str(ROOT / "examples" / "small_cnn.py"))["small_cnn"]
 
 @functools.cache
 def node_cases():
-    from onnx.backend.test.loader import load_model_tests
+    from onnx.backend.test.case.node import collect_testcases
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in load_model_tests(kind="node") if case.model is not None]
+        cases = [case for case in collect_testcases(None) if case.model is not None]
+    assert len(cases) > 1500
+    return cases
 
 
 def model_of(nodes=(), inputs=(), outputs=(), initializers=(), **graph_fields):

@@ -6,6 +6,7 @@ import copy
 import math
 
 import numpy as np
+import onnx
 from onnx import TensorProto
 
 from pzkm._format import elements
@@ -34,6 +35,9 @@ _FOLDED = frozenset(
     Split Sqrt Squeeze Sub Sum Tan Tanh Tile Transpose Trilu Unsqueeze Where Xor
     """.split()  # noqa: SIM905
 )
+# Older evaluators get some uses of these wrong, such as an index of OneHot that is out of range.
+if tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24):
+    _FOLDED -= {"Elu", "GatherElements", "Gemm", "Mod", "OneHot", "ScatterElements", "ScatterND", "Shape", "Softplus"}
 _HALVES = frozenset({TensorProto.FLOAT16, TensorProto.BFLOAT16})
 _PLAIN_ELEMENTS = _HALVES | {
     elements.BY_NAME[name].onnx
