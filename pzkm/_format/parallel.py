@@ -21,6 +21,9 @@ def ordered_map(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]
 
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
     workers = min(cores, _MAX_WORKERS)
+    # Once glibc has seen a block this large freed, it reuses the memory of chunks instead of returning it
+    # to the system each time. Faulting it in again took a third of the time to unpack a model.
+    bytes(2**23)
     with ThreadPoolExecutor(workers) as pool:
         pending: deque[Future[T]] = deque()
         for item in arguments:
