@@ -17,7 +17,7 @@ from benchmarks.viewer import PAINTED, opened, time_script
 
 _LIMIT = 0.3
 _NUMBERS = itertools.cycle((2, 3))
-_SHOWN = {"sidebar": "#sidebar-content:not(:has(#entered))", "drawing": '#editor-dock[aria-busy="false"]'}
+_SHOWN = {"sidebar": "#sidebar-content:not(:has(#entered))", "drawing": "body[data-drawn]"}
 _UNTIL = """
     const until = async (selector) => {
         while (!document.querySelector(selector)) await new Promise((resolve) => setTimeout(resolve, 2));
@@ -28,6 +28,7 @@ _SELECT = """
     const { viewer } = await import('./overlay/viewer.js');
     await viewer.reveal(viewer.view.activeTarget.nodes.find((node) => node.opType === 'Softmax'), { activate: true });
     await until('[aria-label="Node name"]');
+    viewer.addEventListener('draw', () => document.body.toggleAttribute('data-drawn', true));
     return 0;"""
 
 
@@ -38,6 +39,7 @@ def _timed(page: Page, label: str, text: str, shown: str) -> Work:
         f"""{_UNTIL}
         const field = await until('[aria-label="{label}"]');
         field.value = {json.dumps(text.format(next(_NUMBERS)))};
+        document.body.removeAttribute('data-drawn');
         const start = performance.now();
         field.form.requestSubmit();
         field.id = 'entered';

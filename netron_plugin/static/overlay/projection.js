@@ -11,6 +11,13 @@ const countElements = ({ type }) =>
 
 const namesIn = (ports) => new Set(valuesIn(ports).map(({ name }) => name));
 
+/** The distinct values that `lists` has for the nodes. */
+const union = (nodes, lists) => {
+    const values = new Set();
+    nodes.forEach((node) => lists.get(node).forEach((value) => values.add(value)));
+    return [...values];
+};
+
 /** For each port that only the nodes of one closed block use, that block. */
 const hidePorts = (outline, ports, usersOf) => new Map((ports.length > MAX_PORTS ? ports : []).flatMap((port) => {
     const users = valuesIn([port]).flatMap(({ name }) => usersOf(name));
@@ -22,16 +29,16 @@ const hidePorts = (outline, ports, usersOf) => new Map((ports.length > MAX_PORTS
 const standIn = (block, { reads, writes, producers, consumers }, hiddenInputs, drawnOutputs) => {
     const nodes = [...block.nodes()];
     const inside = new Set(nodes);
-    const read = [...new Set(nodes.flatMap((node) => reads.get(node)))];
+    const [read, written] = [union(nodes, reads), union(nodes, writes)];
     const enters = ({ name, initializer }) =>
         !initializer && !inside.has(producers.get(name)) && !hiddenInputs.has(name);
     const leaves = ({ name }) =>
         drawnOutputs.has(name) || [...consumers.get(name) ?? []].some((node) => !inside.has(node));
-    const weights = new Set(read.flatMap(({ initializer }) => initializer ?? []));
+    const weights = new Set(read.map(({ initializer }) => initializer).filter((tensor) => tensor));
     return Object.assign(block, {
         type: { name: 'Block' },
         inputs: [{ name: '', value: read.filter(enters) }],
-        outputs: [{ name: '', value: nodes.flatMap((node) => writes.get(node)).filter(leaves) }],
+        outputs: [{ name: '', value: written.filter(leaves) }],
         counts: { node: block.size, parameter: [...weights].reduce((sum, tensor) => sum + countElements(tensor), 0) },
     });
 };

@@ -1,12 +1,20 @@
 // What a node of any of Netron's formats reads and writes.
 
 /** The values in a node's inputs or outputs. Ports with a type hold plain attributes. */
-export const valuesIn = (ports) => (ports ?? [])
-    .filter(({ type, value }) => (!type || type.endsWith('*')) && Array.isArray(value))
-    .flatMap(({ value }) => value.filter((item) => item && (item.name || item.initializer)));
+export const valuesIn = (ports) => {
+    // This runs twice for each node after every edit, and `flatMap` takes several times as long.
+    const values = [];
+    for (const { type, value } of ports ?? []) {
+        if ((!type || type.endsWith('*')) && Array.isArray(value)) {
+            value.forEach((item) => item && (item.name || item.initializer) && values.push(item));
+        }
+    }
+    return values;
+};
 
 const subgraphsOf = (node) => [...node.attributes ?? [], ...node.blocks ?? []]
-    .flatMap(({ type, value }) => value && (type === 'graph' || type === 'graph[]') ? value : []);
+    .filter(({ type, value }) => value && (type === 'graph' || type === 'graph[]'))
+    .flatMap(({ value }) => value);
 
 const writesOf = (node) =>
     valuesIn(node.chain?.at(-1)?.outputs?.length ? node.chain.at(-1).outputs : node.outputs);
