@@ -18,7 +18,7 @@ print(collections.Counter(node.op_type for node in onnx.load(sys.argv[1]).graph.
 
 def run(report: Report) -> None:
     models, out = report.models, report.folder / "out"
-    for name, limit in (("Kokoro", 0.6), ("Piper", 1.2), ("MiniLM", None)):
+    for name, limit in (("Kokoro", 0.6), ("Piper", 1.2), ("MiniLM", None), ("Forest", None)):
         peer = "`onnx.load` + `onnx.save`", script(LOAD_AND_SAVE, models.onnx(name), f"{out}.onnx")
         report.compare(f"{name} to PzkM", pzkm("convert", models.onnx(name), f"{out}.pzkm"), *peer, limit)
         report.compare(f"{name} to ONNX", pzkm("convert", models.pzkm(name), f"{out}.onnx"), *peer, limit)
@@ -32,7 +32,8 @@ def run(report: Report) -> None:
     report.compare("`info` on Kokoro, PzkM", pzkm("info", models.pzkm("Kokoro")), *peer, 0.35)
     report.compare("`info` on Kokoro, ONNX", pzkm("info", models.onnx("Kokoro")), *peer, 0.35)
 
-    for name in REAL:
+    for name in (*REAL, "Forest"):
         library.convert(models.pzkm(name), f"{out}.onnx")
         assert filecmp.cmp(f"{out}.onnx", models.onnx(name), shallow=False), f"{name} did not return"
-        report.sizes(f"size of {name}", models.pzkm(name), "the ONNX file", models.onnx(name), 1.005)
+        limit = 1.005 if name in REAL else None
+        report.sizes(f"size of {name}", models.pzkm(name), "the ONNX file", models.onnx(name), limit)

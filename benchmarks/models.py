@@ -56,8 +56,33 @@ def _write_graph(path: Path, count: int) -> None:
     onnx.save(_model(nodes, weights, 8), path)
 
 
+def _write_forest(path: Path) -> None:
+    """One operator that has 200 trees of 1,023 nodes in its attributes, as scikit-learn's exporter writes it."""
+    random = np.random.default_rng(0)
+    tree, node = np.divmod(np.arange(200 * 1023), 1023)
+    leaf = node >= 511
+    lists = {
+        "nodes_treeids": tree,
+        "nodes_nodeids": node,
+        "nodes_modes": np.where(leaf, "LEAF", "BRANCH_LEQ"),
+        "nodes_featureids": random.integers(0, 8, node.size),
+        "nodes_values": random.random(node.size),
+        "nodes_truenodeids": np.where(leaf, 0, 2 * node + 1),
+        "nodes_falsenodeids": np.where(leaf, 0, 2 * node + 2),
+        "target_treeids": tree[leaf],
+        "target_nodeids": node[leaf],
+        "target_ids": 0 * node[leaf],
+        "target_weights": random.random(leaf.sum()),
+    }
+    attributes = {name: values.tolist() for name, values in lists.items()}
+    forest = helper.make_node("TreeEnsembleRegressor", ["x"], ["y"], domain="ai.onnx.ml", n_targets=8, **attributes)
+    model = _model([forest], [], 8)
+    model.opset_import.add(domain="ai.onnx.ml", version=3)
+    onnx.save(model, path)
+
+
 class Models:
-    """Makes each model on first use. A name is one of `REAL`, "3GiB", or a number of nodes."""
+    """Makes each model on first use. A name is one of `REAL`, "3GiB", "Forest", or a number of nodes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -71,6 +96,8 @@ class Models:
         if not path.exists():
             if name == "3GiB":
                 _write_large(path)
+            elif name == "Forest":
+                _write_forest(path)
             else:
                 _write_graph(path, int(name))
         return path
