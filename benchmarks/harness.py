@@ -5,7 +5,7 @@ from __future__ import annotations
 import statistics
 import subprocess
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -61,7 +61,7 @@ def self_timed(code: str, *arguments: object) -> Work:
     return work
 
 
-def _median(measures: list[Measure]) -> Measure:
+def _median(measures: Sequence[Measure]) -> Measure:
     peaks = [measure.mebibytes for measure in measures if measure.mebibytes is not None]
     return Measure(statistics.median(measure.seconds for measure in measures), max(peaks, default=None))
 
@@ -96,18 +96,17 @@ class Report:
         print(f"| {work} | {ours} | {peer} | {theirs} | {ratio:.{3 if ratio < 2 else 1}f} | {verdict} |", flush=True)
 
     def measure(self, *works: Work, runs: int | None = None) -> list[Measure]:
-        """Return the median time and the top peak of each work.
+        """Run the works in turn, so that a busy moment hits them alike. Return median times and top peaks."""
+        rounds = [[self._warmed(work) for work in works] for _ in range(min(runs or self.runs, self.runs))]
+        return [_median(measures) for measures in zip(*rounds, strict=True)]
 
-        Each runs several times in a row, and the first is dropped: in a virtual machine, memory that the
-        host has taken back costs several times as much to touch, and the work that comes first would pay.
-        """
-        count = min(runs or self.runs, self.runs)
-        return [_median([self._once(work) for _ in range(1 + count)][1:]) for work in works]
-
-    def _once(self, work: Work) -> Measure:
-        for path in self.folder.glob("out*"):
-            path.unlink()
-        return work()
+    def _warmed(self, work: Work) -> Measure:
+        """Run twice: in a virtual machine, memory that the host has taken back is several times slower to touch."""
+        for _ in range(2):
+            for path in self.folder.glob("out*"):
+                path.unlink()
+            measure = work()
+        return measure
 
     def compare(
         self,

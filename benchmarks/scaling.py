@@ -36,4 +36,4 @@ def run(report: Report) -> None:
         "verify": pzkm("verify", source),
         "compress": pzkm("convert", source, out, "--compress"),
     }.items():
-        report.compare(f"{name}, 3 GiB", work, "`pzkm convert`", convert, runs=1)
+        report.compare(f"{name}, 3 GiB", work, "`pzkm convert`", convert, runs=3)

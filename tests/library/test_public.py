@@ -15,22 +15,27 @@ PARAMETERS = {
     "Builder.save": "path compress external_data",
     "Builder.weight": "name values",
     "convert": "src dst compress external_data author",
+    "diff": "a b",
     "dump": "path output weights",
+    "edit": "src dst edits",
+    "extract": "src dst inputs outputs graph",
     "from_onnx": "model_proto dst compress author base_dir",
     "info": "path",
     "open": "path verify",
+    "optimize": "src dst passes custom_passes input_shapes check inputs tolerance compress external_data",
     "run": "path inputs output providers",
     "session": "path providers sess_options verify",
+    "split": "src folder at parts",
     "to_onnx": "path",
     "verify": "path",
+    "view": "path port browser edit block height",
 }
 CLASSES = "Difference Finding Graph Layer Model PzkmError PzkmWarning Quantization Tensor Value"
-OTHERS = "diff edit extract optimize split view"
 
 
 def test_all():
-    assert set(pzkm.__all__) == {*(name.split(".")[0] for name in PARAMETERS), *CLASSES.split(), *OTHERS.split()}
-    assert {"Pass", "register"} <= set(pzkm.passes.__all__)
+    assert set(pzkm.__all__) == {*(name.split(".")[0] for name in PARAMETERS), *CLASSES.split()}
+    assert set(pzkm.passes.__all__) == {"Pass", "PassReport", "Report", "register"}
     for module in (pzkm, pzkm.passes):
         assert all(getattr(module, name).__doc__ for name in module.__all__)
 
