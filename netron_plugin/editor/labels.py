@@ -44,7 +44,10 @@ def _words(key: str, value: object) -> str:
         return "all nodes"
     if not isinstance(value, str):
         return shown(value)
-    return printable(value if len(value) <= 36 else "…" + value[-33:])  # names differ at their ends
+    if len(value) > 50:  # names differ at their ends; half a scope, as in "…1/Add", would mislead
+        end = value[-48:]
+        value = "…" + end[max(end.find("/"), 0) :]
+    return printable(value)
 
 
 def label(entry: dict[str, Any]) -> str:

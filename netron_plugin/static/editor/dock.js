@@ -10,7 +10,11 @@ const line = (...children) => make('div', { className: 'editor-line' }, children
 
 const download = (href) => make('a', { href, download: '' }).click();
 
-export const act = (action, members) => explained('session', () => session.act(action, members));
+export const act = (action, members) => {
+    // A form's warning may be about the very edit that is undone. The history keeps those that still hold.
+    document.querySelectorAll('.editor-note.warning').forEach((element) => element.replaceChildren());
+    return explained('session', () => session.act(action, members));
+};
 
 /** Go into the graphs around a node, and open its sidebar. */
 const showNode = async (position) => {

@@ -128,6 +128,7 @@ def test_attributes(start):
     assert "runtimes may refuse" in editor.note("new attribute")
     assert editor.field("attribute big").input_value() == "9223372036854775807, 1"
     editor.click("Undo")
+    assert not editor.page.locator('[data-note="new attribute"]').text_content()
     assert_array_equal(run(editor.save(), x=XX)["y"][0], [0.25, -4, 2.25])
 
 

@@ -1,0 +1,7 @@
+from pzkm.netron_plugin.editor.labels import label
+
+
+def test_a_long_name_is_cut_between_scopes():
+    name = "/model/encoder/layer.11/output/LayerNorm/Add_1_output_0"
+    assert label({"op": "add_output", "name": name}) == "Add output …/layer.11/output/LayerNorm/Add_1_output_0"
+    assert label({"op": "add_output", "name": "x" * 60}) == "Add output …" + "x" * 48
