@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hmac
+import itertools
 import json
 import os
 import secrets
@@ -39,6 +40,7 @@ class _Editor:
     def __init__(self, path: str) -> None:
         self.session, self._saver = Session(path), Saver(path)
         self._token = secrets.token_urlsafe(32)
+        self._serials = itertools.count()
         history = self.session.history
         self._moves: dict[str, Callable[[Json], None]] = {
             "undo": lambda body: history.undo(),
@@ -61,6 +63,7 @@ class _Editor:
     def _state(self) -> Json:
         replaceable = {format: path for format in FORMATS if (path := self._saver.replaceable(format))}
         return self.session.state() | {
+            "serial": next(self._serials),  # answers can overtake each other on their way to the page
             "replaceable": {format: printable(os.path.basename(path)) for format, path in replaceable.items()},
             "format": "onnx" if self.session.history.source.bench.doc.format == "onnx" else "pzkm",
         }

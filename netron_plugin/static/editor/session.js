@@ -84,7 +84,7 @@ class Session extends EventTarget {
 
     async _adopt(state, operation) {
         const earlier = this.state;
-        if (state.revision < earlier.revision || state.drawing < earlier.drawing) {
+        if (state.serial < earlier.serial) {
             return;
         }
         this.state = state;

@@ -346,6 +346,17 @@ def test_a_reload_keeps_the_work_and_leaving_warns_only_while_it_is_unsaved(star
     assert dialogs == ["beforeunload"]
 
 
+def test_an_answer_from_before_saving_does_not_mark_the_work_unsaved(start):
+    editor = start(CHAIN)
+    editor.select("act")
+    editor.enter("Node name", "new")
+    earlier = editor.page.request.get(f"{editor.url}session/state").json()
+    editor.click("Save")
+    editor.page.route("**/session/state", lambda route: route.fulfill(json=earlier))
+    ask = "import('./editor/session.js').then(({ session }) => session.catchUp().then(() => session.state.unsaved))"
+    assert earlier["unsaved"] and not evaluate(editor.page, ask)
+
+
 def test_saving_overwrites_only_on_request_and_downloading_sends_either_format(start, tmp_path):
     editor = start(CHAIN)
     editor.save()
