@@ -6,10 +6,12 @@ import os
 from typing import TYPE_CHECKING, TextIO
 
 from pzkm._errors import PzkmError, StrPath, about, file_error
+from pzkm._format.atomic import writing
 from pzkm._format.writer import Image
 from pzkm.converters import onnx_write
 from pzkm.converters.formats import check_target, open_any
 from pzkm.converters.protobuf import MAX_MESSAGE, size_of
+from pzkm.converters.sniff import check_dump_name
 
 if TYPE_CHECKING:
     import onnx
@@ -71,6 +73,12 @@ def to_onnx(path: StrPath) -> onnx.ModelProto:
         return parse(onnx_write.joined(parts))
 
 
+def _is_stream(path: StrPath) -> bool:
+    """Whether `path` is to be written into rather than replaced: a pipe, a device, or a name like /dev/stdout."""
+    is_alias = os.path.dirname(os.path.abspath(path)) in ("/dev", "/dev/fd")
+    return os.path.exists(path) and not os.path.isdir(path) and (is_alias or not os.path.isfile(path))
+
+
 def dump(path: StrPath, output: StrPath | TextIO | None = None, *, weights: bool = False) -> None:
     """Write a model as JSON to a file, a text stream or, by default, standard output.
 
@@ -84,8 +92,12 @@ def dump(path: StrPath, output: StrPath | TextIO | None = None, *, weights: bool
             json_export.write_stream(contents, output, weights=weights)
         elif not weights and os.path.exists(output) and os.path.samefile(path, output):
             raise file_error(output, "refusing to replace the model with a dump that lacks its weights")
+        elif _is_stream(output):
+            with writing(output), open(output, "a", encoding="utf-8") as stream:
+                json_export.write_stream(contents, stream, weights=weights)
         else:
             opened.check_not_own_data(output)
+            check_dump_name(output)
             json_export.write_file(contents, output, weights=weights)
 
 

@@ -10,6 +10,7 @@ from contextlib import closing, contextmanager
 from pzkm._errors import PzkmError, StrPath, about, file_error, printable, quoted
 from pzkm._format.blobs import Blob, Span, digest
 from pzkm._format.source import FileSource
+from pzkm.converters.onnx_messages import to_bytes
 
 # Some models have a file for each tensor, and a process may open only so many.
 _MAX_HELD_OPEN = 64
@@ -116,6 +117,8 @@ class External(Blob):
     def __init__(self, files: DataFiles, entries: dict[str, str], expected: int | None, what: str) -> None:
         self._files, self._what = files, what
         self._location = entries["location"]
+        if os.name == "posix":  # where a name is bytes, which the locale may not read as UTF-8
+            self._location = os.fsdecode(to_bytes(self._location))
         files.locations.add(self._location)
         self._checksum = entries.get("checksum", "").strip().lower()
         self._offset = self._number(entries, "offset")

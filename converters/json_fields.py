@@ -104,6 +104,13 @@ def numbers(values: Any, element: Element) -> bytes:
         raise Mistake(str(expected(f"a value that fits {element.name}", values[bad.position])), bad.position) from None
 
 
+def number(value: Any, element: Element) -> bytes:
+    try:
+        return numbers([value], element)
+    except Mistake as mistake:
+        raise Mistake(str(mistake)) from None
+
+
 def blob(value: Any, lifted: Lifted) -> Blob:
     found = lifted.blob(value) if isinstance(value, str) else None
     if found is None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import cached_property, partial
 from typing import Any, TypeVar
@@ -75,7 +76,7 @@ class _Importer:
 
     def _reader(self, field: records.Field) -> Reader:
         if element := NUMBER_FIELDS.get(field.name):
-            return lambda value: fields.numbers(value if field.vector else [value], element)
+            return partial(fields.numbers if field.vector else fields.number, element=element)
         if field.vector and field.type == "ubyte":
             return partial(fields.data, lifted=self._lifted)
         one: Reader = self._text if field.type == "string" else partial(fields.scalar, field=field)
@@ -142,11 +143,15 @@ class _Importer:
         given = (listed is not None) + (encoded is not None)
         weights = records.Weights(encoding=Encoding.RAW_DATA if given else Encoding.NONE)
         self._fill(weights, values, values=str, base64=str)
+        if not 0 <= weights.encoding <= Encoding.NONE:
+            raise Mistake(f"expected one of {', '.join(records.ENUMS['Encoding'])}", "encoding")
         if given != (weights.encoding != Encoding.NONE) or weights.buffer or not values.keys() | range(given):
             raise Mistake("expected either 'values' or 'base64', or with the encoding NONE neither")
         if not given:
             return weights
         element, dims = elements.BY_PZKM.get(tensor.data_type), dims_of(tensor.shape)
+        if not all(isinstance(size, int) for size in dims):
+            raise Mistake("a tensor with values needs a number for each axis of its shape")
         if encoded is not None:
             blob = fields.blob(encoded, self._lifted)
             if blob.size != (wanted := expected_bytes(tensor) if length is None else length):
@@ -235,6 +240,8 @@ class _Importer:
         if model.graph is not None:
             if model.graph.tensor_buffer or model.graph.layer_buffer:
                 raise Mistake("the main graph's tensors and layers belong at the top level", "graph")
+            if model.model_name and model.graph.name not in (None, "", model.model_name):
+                raise Mistake("the main graph's name is 'model_name', at the top level", "graph", "name")
             _check_listed(graph := main_graph(model))
             for key, ids in zip(("model_runtime_input_id", "model_runtime_output_id"), runtime_ids(graph), strict=True):
                 if key in values and getattr(model, key) != ids:
@@ -244,11 +251,15 @@ class _Importer:
 
 
 def _check_listed(graph: records.Graph) -> None:
-    """Refuse values that export would leave behind."""
-    listed = {*graph.initializer, *graph.sparse_initializer}
-    for position, tensor in enumerate(graph.tensor_buffer):
-        if (tensor.weights or tensor.sparse) and position not in listed:
-            raise Mistake("it has values, so the graph's 'initializer' must list its id", "tensor_buffer", position)
+    """Refuse values that export would leave behind, and constants without any."""
+    for key, field in (("initializer", "weights"), ("sparse_initializer", "sparse")):
+        listed = Counter(getattr(graph, key))
+        for position, tensor in enumerate(graph.tensor_buffer):
+            has_values = getattr(tensor, field) is not None
+            if listed[position] != has_values:
+                cause = f"it has values, so the graph's '{key}' must list its id once"
+                cause = cause if has_values else f"the graph's '{key}' lists its id, but it has no '{field}'"
+                raise Mistake(cause, "tensor_buffer", position)
 
 
 def read(source: Source) -> Contents:

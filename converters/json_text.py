@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import codecs
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
 from pzkm._errors import PzkmError, StrPath, about, quoted
 from pzkm._format.blobs import Span
 from pzkm._format.source import FileSource, Source
+
+# jq rewrites -0.0 so, and as an integer it would lose its sign.
+_NEGATIVE_ZERO = re.compile(r"-0[\s,\]}]")
 
 
 def decoded(source: Source) -> Iterator[str]:
@@ -35,11 +39,16 @@ def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return members
 
 
+def _signed_integer(text: str) -> int | float:
+    return -0.0 if text == "-0" else int(text)
+
+
 def parse(text: str) -> Any:
     if not text.strip():
         raise PzkmError("the file is empty")
     try:
-        return json.loads(text, object_pairs_hook=_without_repeats)
+        integer = _signed_integer if _NEGATIVE_ZERO.search(text) else None
+        return json.loads(text, object_pairs_hook=_without_repeats, parse_int=integer)
     except json.JSONDecodeError as error:
         cut = error.pos >= len(text.rstrip()) or error.msg.startswith("Unterminated")
         cause = error.msg.removesuffix(" at").removesuffix(" starting")

@@ -27,6 +27,9 @@ _SIGNATURES = (
     (0, b"GGUF", "a GGUF file, which has weights but no graph"),
     (0, b"\x89HDF", "an HDF5 (Keras) file; convert it to ONNX first"),
     (0, b"\x93NUMPY", "a numpy array, not a model"),
+    (0, b"BZh", "a bzip2 archive; unpack it first"),
+    (0, b"\xfd7zXZ", "an xz archive; unpack it first"),
+    (0, b"7z\xbc\xaf", "a 7-Zip archive; unpack it first"),
     (0, b"\x1f\x8b", "a gzip archive; unpack it first"),
     (0, b"\x28\xb5\x2f\xfd", "a zstd archive; unpack it first"),
     *((0, bytes([0x80, protocol]), f"a pickle, probably {_PYTORCH}") for protocol in (2, 3, 4, 5)),
@@ -47,11 +50,15 @@ def _other_kind(start: bytes, size: int) -> str | None:
         if b".npy" in start:
             return "a numpy archive, which has arrays but no graph"
         return _PYTORCH if b".pkl" in start else "a ZIP archive (PyTorch or Keras, perhaps), not a model"
+    if re.match(rb"[^\0-\x1f]{1,99}\0", start) and start.startswith(b"ustar", 257):
+        return "a tar archive; unpack it first"
     if start[8:9] == b"{" and 2 <= int.from_bytes(start[:8], "little") <= size - 8:
         return "a safetensors file, which has weights but no graph"
     text = _as_text(start)
     if text.startswith("version https://git-lfs"):
         return "a Git LFS pointer, not the model itself; run `git lfs pull`"
+    if text.startswith("<?xml") and "<html" not in text:
+        return "an XML file (OpenVINO's graph or a server's error message, perhaps), not a model that pzkm reads"
     if re.match("<[!?a-z]", text) and not start.startswith(b"<\0\0\0"):  # the latter is a root offset
         return "an HTML page, not a model; download the file itself rather than the page that shows it"
     return None
@@ -88,9 +95,19 @@ def input_format(path: StrPath) -> str:
         source.close()
 
 
-def output_format(path: StrPath) -> str:
+def _extension(path: StrPath) -> str:
     name = os.path.basename(path)
-    extension = name[name.rfind(".") :].lower() if "." in name else ""
+    return name[name.rfind(".") :].lower() if "." in name else ""
+
+
+def check_dump_name(path: StrPath) -> None:
+    """A dump may have any name but that of a binary format, where it would replace a model or pass for one."""
+    if _EXTENSIONS.get(_extension(path), "json") != "json":
+        raise file_error(path, "a dump is JSON; end the name in .json, or use `pzkm convert` to write this format")
+
+
+def output_format(path: StrPath) -> str:
+    extension = _extension(path)
     if extension not in _EXTENSIONS:
         raise file_error(
             path,

@@ -12,14 +12,16 @@ from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from pzkm import _progress
-from pzkm._errors import PzkmError, file_error, printable
+from pzkm._errors import PzkmError, PzkmWarning, file_error, printable
 
 _SECONDS_BEFORE_BAR = 0.25
 
 
 def set_up() -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
+    for name in ("stdout", "stderr"):
+        if getattr(sys, name) is None:  # the caller closed it
+            setattr(sys, name, open(os.devnull, "w"))  # noqa: SIM115
+        if isinstance(stream := getattr(sys, name), io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     if sys.stderr.isatty():
@@ -39,7 +41,7 @@ def failures(status: int) -> Iterator[None]:
             yield
         finally:
             sys.stdout.flush()
-    except (PzkmError, OSError, MemoryError) as error:
+    except (PzkmError, PzkmWarning, OSError, MemoryError) as error:  # PYTHONWARNINGS can make a warning raise
         if isinstance(error, OSError):
             # Python flushes standard output again at exit, and would complain again.
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

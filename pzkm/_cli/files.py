@@ -58,8 +58,8 @@ def _print_summary(found: dict[str, Any]) -> None:
     sections["weights"] = [
         (
             name,
-            f"{total['tensors']:,} tensors",
-            f"{total['parameters']:,} parameters",
+            f"{total['tensors']:,} tensor{'s' * (total['tensors'] != 1)}",
+            f"{total['parameters']:,} parameter{'s' * (total['parameters'] != 1)}",
             console.size(total["bytes"]),
         )
         for name, total in found["weights"].items()

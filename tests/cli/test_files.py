@@ -1,9 +1,12 @@
+import bz2
 import io
 import json
+import lzma
 import os
 import pickle
 import re
 import subprocess
+import tarfile
 import zipfile
 
 import numpy as np
@@ -64,6 +67,11 @@ def test_info(cnn_pzkm, cnn_onnx):
         (pickle.dumps(1, 2), "PyTorch"),
         (b"\x1c\0\0\0TFL3" + bytes(64), "TFLite"),
         (b"GGUF" + bytes(64), "GGUF"),
+        (bz2.compress(b"model"), "bzip2 archive"),
+        (lzma.compress(b"model"), "xz archive"),
+        (tarfile.TarInfo("model.onnx").tobuf(), "tar archive"),
+        (b'<?xml version="1.0"?><net name="m">', "XML file"),
+        (b'<?xml version="1.0"?><html>', "HTML page"),
         (b'{"architectures": []}', "not a dump"),
         ("// 注释\n{}".encode(), "text file"),
     ],
@@ -133,6 +141,20 @@ def test_a_closed_pipe_is_no_traceback(tmp_path):
     with subprocess.Popen(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
         process.stdout.close()
         assert process.stderr.read() == b""
+
+
+@pytest.mark.skipif(os.name != "posix", reason="closes a descriptor in the child")
+@pytest.mark.parametrize("descriptor", [1, 2])
+def test_a_command_works_without_standard_output_or_error(cnn_onnx, tmp_path, descriptor):
+    result = cli("convert", cnn_onnx, tmp_path / "out.pzkm", preexec_fn=lambda: os.close(descriptor))
+    assert (result.returncode, result.stderr) == (0, "") and pzkm.verify(tmp_path / "out.pzkm") == []
+
+
+def test_a_warning_that_is_made_an_error_is_no_traceback(tmp_path):
+    model = small_cnn()
+    del model.opset_import[:]
+    result = cli("info", saved(model, tmp_path / "m.onnx"), env=os.environ | {"PYTHONWARNINGS": "error::UserWarning"})
+    assert result.returncode == 1 and re.fullmatch("error: .*may be truncated\n", result.stderr)
 
 
 def test_every_help_has_an_example():

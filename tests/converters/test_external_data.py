@@ -7,7 +7,7 @@ import onnx
 import onnxruntime
 import pytest
 from models import CASES, big_model, saved, small_cnn, through, weights_only
-from tools import peak_mib
+from tools import cli, peak_mib
 
 import pzkm
 
@@ -157,3 +157,11 @@ def test_many_typed_tensors_are_streamed_too(tmp_path):
     model = weights_only()
     model.graph.initializer.extend([onnx.helper.make_tensor("w", onnx.TensorProto.FLOAT16, [4000], values)] * 3000)
     assert peak_mib("info", saved(model, tmp_path / "m.onnx")) < 50
+
+
+def test_a_data_file_is_found_in_a_locale_that_cannot_spell_its_name(tmp_path):
+    source = pointing_at("权重.bin", tmp_path)
+    (tmp_path / "权重.bin").write_bytes(bytes(16))
+    ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    result = cli("convert", source, tmp_path / "m.pzkm", env=os.environ | ascii_only)
+    assert (result.returncode, result.stderr) == (0, "")

@@ -1,5 +1,6 @@
 import io
 import json
+import os
 import re
 import struct
 
@@ -92,6 +93,12 @@ def test_renaming_a_tensor_renames_its_uses(cnn_onnx, tmp_path):
         ("format_version", 2, "needs a newer pzkm"),
         ("graph", None, "needs the field 'graph'"),
         ("graph.initializer", [1], "$.tensor_buffer[2]: it has values"),
+        ("graph.initializer", [1, 1], "$.tensor_buffer[1]: it has values, so the graph's 'initializer' must list"),
+        ("graph.name", "other", "$.graph.name: the main graph's name is 'model_name'"),
+        ("tensor_buffer.1.weights", None, "$.tensor_buffer[1]: the graph's 'initializer' lists its id, but"),
+        ("tensor_buffer.1.weights.encoding", 9, "$.tensor_buffer[1].weights.encoding: expected one of RAW_DATA"),
+        ("tensor_buffer.1.shape.dims.0", "n", "$.tensor_buffer[1].weights: a tensor with values needs a number"),
+        ("layer_buffer.0.attrs.buffer.0.f", "x", "buffer[0].f: expected a value that fits float32"),
         ("model_runtime_output_id", [3], "$.model_runtime_output_id: this disagrees"),
         ("tensor_buffer.1.id", 0, "$.tensor_buffer[1].id: another tensor"),
         ("tensor_buffer.1.data_type", "FP33", "$.tensor_buffer[1].data_type: 'FP33' is no DataType; did you mean"),
@@ -132,3 +139,32 @@ def test_a_truncated_dump_says_so(cnn_onnx, share):
     path.write_bytes(path.read_bytes()[: int(share * path.stat().st_size)])
     with pytest.raises(pzkm.PzkmError, match="truncated"):
         pzkm.to_onnx(path)
+
+
+@pytest.mark.parametrize("weights", [False, True])
+def test_a_dump_never_takes_the_name_of_a_binary_format(cnn_onnx, cnn_pzkm, weights):
+    before = cnn_pzkm.read_bytes()
+    for target in (cnn_pzkm, cnn_pzkm.with_suffix(".ONNX"), cnn_pzkm.with_suffix(".npz")):
+        with pytest.raises(pzkm.PzkmError, match="a dump is JSON"):
+            pzkm.dump(cnn_onnx, target, weights=weights)
+    assert cnn_pzkm.read_bytes() == before
+    pzkm.dump(cnn_onnx, cnn_onnx.with_suffix(".txt"))
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs /dev/fd")
+def test_a_dump_is_written_into_a_pipe_or_an_open_file(tmp_path):
+    source = saved(weights_only(w=np.float32([1])), tmp_path / "m.onnx")
+    os.mkfifo(tmp_path / "pipe")
+    with open(os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)) as pipe:
+        pzkm.dump(source, tmp_path / "pipe")
+        assert strict(pipe.read())["all_tensor_num"] == 1
+    with open(tmp_path / "log", "a") as log:
+        print("before", file=log, flush=True)
+        pzkm.dump(source, f"/dev/fd/{log.fileno()}")
+    assert (tmp_path / "log").read_text().startswith("before\n{")
+
+
+def test_negative_zero_keeps_its_sign_as_jq_writes_it(tmp_path):
+    path = through(source := saved(weights_only(w=np.float32([-0.0, 1, -0.0])), tmp_path / "m.onnx"), ".json")
+    path.write_text(path.read_text().replace("-0.0", "-0"))
+    assert pzkm.to_onnx(path).SerializeToString() == source.read_bytes()
