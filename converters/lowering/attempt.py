@@ -29,6 +29,7 @@ class Value(NamedTuple):
     shape: tuple[int, ...]
     array: Array | None = None  # of a constant
     layout: int = records.DataLayout.ND
+    origin: str | None = None  # the name of the constant that it is a rearrangement of
 
 
 class Misfit(PzkmError):
@@ -51,7 +52,7 @@ class Attempt:
     ) -> None:
         self.inputs, self.stated = inputs, stated
         self.nodes: list[onnx.NodeProto] = []
-        self.constants: dict[str, Array] = {}
+        self.constants: dict[str, Value] = {}
         self.assumptions: list[str] = []
         #: For each call of `choose`, the option taken and the number of options.
         self.choices: list[tuple[int, int]] = []
@@ -113,7 +114,7 @@ class Attempt:
     def op(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
         """Add a node, and return its result with the shape that ONNX infers."""
         given = {value.name: value for value in inputs if value}
-        self.constants |= {name: value.array for name, value in given.items() if value.array is not None}
+        self.constants |= {name: value for name, value in given.items() if value.array is not None}
         types = {name: helper.make_tensor_type_proto(value.element, value.shape) for name, value in given.items()}
         small = {
             n: numpy_helper.from_array(v.array) for n, v in given.items() if v.array is not None and v.array.size < 64
@@ -139,13 +140,16 @@ class Attempt:
         self.nodes.append(node)
         return Value(node.output[0], result.elem_type, shape)
 
+    def _rearranged(self, value: Value, array: Array) -> Value:
+        return self.constant(array)._replace(origin=value.origin or value.name)
+
     def reshape(self, value: Value, shape: Sequence[int]) -> Value:
         if math.prod(shape) != math.prod(value.shape) or min(shape, default=1) < 1:
             raise Misfit(f"{list(value.shape)} does not have the size of {list(shape)}")
         if tuple(shape) == value.shape:
             return value
         if value.array is not None:
-            return self.constant(value.array.reshape(shape))
+            return self._rearranged(value, value.array.reshape(shape))
         return self.op("Reshape", value, self.integers(shape))
 
     def transpose(self, value: Value, order: Sequence[int]) -> Value:
@@ -154,7 +158,7 @@ class Attempt:
         if list(order) == sorted(order):
             return value
         if value.array is not None:
-            return self.constant(value.array.transpose(order))
+            return self._rearranged(value, value.array.transpose(order))
         return self.op("Transpose", value, perm=order)
 
     def as_stated(self, value: Value) -> Value:

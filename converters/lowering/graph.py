@@ -10,7 +10,6 @@ from onnx import helper
 
 from pzkm._errors import PzkmError, printable, quoted, warn
 from pzkm._format import elements, values
-from pzkm._format.arrays import Array
 from pzkm._format.contents import Contents
 from pzkm._format.generation2021 import NoLoweringError
 from pzkm.converters.document import Document
@@ -72,7 +71,7 @@ class _Lowering:
         self.names = [self._names.new(_valid(tensor.name) or f"tensor_{tensor.id}") for tensor in self._tensors]
         self.known: dict[int, Value] = {}
         self.nodes: list[onnx.NodeProto] = []
-        self.constants: dict[str, Array] = {}
+        self.constants: dict[str, Value] = {}
 
     def stated(self, id: int) -> Value:
         tensor, what = self._tensors[id], f"tensor {quoted(self._tensors[id].name)}"
@@ -133,6 +132,16 @@ class _Lowering:
         self.known[id] = output._replace(shape=result.shape)
         return at.assumptions
 
+    def restore_names(self) -> None:
+        """Give a reshaped or transposed weight the name of the stored one, unless that is in use too."""
+        names: dict[str, str] = {}
+        for value in list(self.constants.values()):
+            if value.origin and value.origin not in self.constants:
+                names[value.name] = value.origin
+                self.constants[value.origin] = self.constants.pop(value.name)
+        for node in self.nodes:
+            node.input[:] = [names.get(name, name) for name in node.input]
+
 
 def lower(contents: Contents) -> Skeleton:
     model, where = contents.model, printable(contents.path or "")
@@ -159,12 +168,13 @@ def lower(contents: Contents) -> Skeleton:
         output_ids = [id for layer in layers if (id := layer.output_id[0].tensor_id) not in read]
         warn(f"{where}: the file names no output; taking the results that no layer reads")
     outputs = [lowering.value(id) for id in output_ids]
-    lowering.constants |= {value.name: value.array for value in outputs if value.array is not None}
+    lowering.constants |= {value.name: value for value in outputs if value.array is not None}
+    lowering.restore_names()
 
     document = Document(onnx.ModelProto())
     ports = ([helper.make_tensor_value_info(*value[:3]) for value in side] for side in (inputs.values(), outputs))
     graph = helper.make_graph(lowering.nodes, _valid(model.model_name) or "model", *ports)  # type: ignore[arg-type]
-    graph.initializer.extend(document.tensor(name, array) for name, array in lowering.constants.items())
+    graph.initializer.extend(document.tensor(name, value.array) for name, value in lowering.constants.items())
     document.proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
     header = {"author": model.author, "version": model.version}
     helper.set_model_props(document.proto, {key: _valid(text) for key, text in header.items() if text})

@@ -254,3 +254,10 @@ def test_a_vector_that_would_also_fit_the_batch_goes_to_the_channels(check):
     x, vector = normal(3, 3, 2, 2), normal(3)
     with pytest.warns(pzkm.PzkmWarning, match="the channels"):
         check("AdditionLayer", x, x + vector.reshape(3, 1, 1), {"B": vector})
+
+
+def test_a_rearranged_weight_keeps_its_name(tmp_path):
+    model, _, bias = conv_and_pool()
+    with pytest.warns(pzkm.PzkmWarning, match="poolType"):
+        weights = pzkm.open(through(model.save(tmp_path / "old.pzkm"), ".onnx")).weights
+    assert list(weights) == ["tensor_1", "tensor_2"] and weights["tensor_2"].tolist() == bias.tolist()
