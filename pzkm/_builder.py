@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -50,14 +50,23 @@ def _concerning(what: str) -> Iterator[None]:
         raise PzkmError(f"{what} {error}") from None
 
 
+def _element(dtype: DTypeLike) -> elements.Element:
+    """ONNX's names come before numpy's, because its "float" is float32."""
+    try:
+        return fields.element(dtype)
+    except PzkmError:
+        if dtype is not None:  # which numpy would take for float64
+            with suppress(TypeError, ValueError, SyntaxError, PzkmError):
+                return arrays.element_of(np.empty(0, dtype))
+        raise
+
+
 def _tensor_type(name: str, dtype: DTypeLike, shape: Shape | None) -> onnx.TypeProto:
     with _concerning(f"the dtype of {quoted(name)}"):
-        try:
-            element = fields.element(dtype) if isinstance(dtype, str) else arrays.element_of(np.empty(0, dtype))
-        except TypeError:
-            raise PzkmError("is not a numpy type") from None
+        element = _element(dtype)
     with _concerning(f"the shape of {quoted(name)}"):
-        return types.tensor_type(element.onnx, None if shape is None else fields.shape(shape))
+        sizes = shape.tolist() if isinstance(shape, np.ndarray) else shape
+        return types.tensor_type(element.onnx, None if sizes is None else fields.shape(sizes))
 
 
 def _is_native(value: object) -> bool:
@@ -85,6 +94,8 @@ class Builder:
     ) -> None:
         if not 1 <= opset <= onnx.defs.onnx_opset_version():
             raise PzkmError(f"the installed onnx has opsets 1 to {onnx.defs.onnx_opset_version()}, not {opset}")
+        if {"", "ai.onnx"} & set(domains or ()):
+            raise PzkmError("give the version of ONNX's own operators as `opset`, not in `domains`")
         self._opsets = {"": opset, **(domains or {})}
         self._doc = Document(helper.make_model(onnx.GraphProto(name=name or "model"), producer_name="pzkm"))
         header = {key: "" if text is None else str(text) for key, text in (("author", author), ("version", version))}

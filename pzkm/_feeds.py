@@ -36,14 +36,32 @@ def _describe(port: Port) -> str:
     return f"{quoted(port.name)} ({_element(port) or port.type}{_sizes(port.shape) if port.shape else ''})"
 
 
+def _array(given: Any, element: str) -> Array:
+    """Python's own numbers and lists have no type, so they take the input's, as in ONNX Runtime."""
+    array, wanted = np.asarray(given), elements.BY_NAME.get(element)
+    if hasattr(given, "dtype") or wanted is None:
+        return array
+    kinds = "biuf" if wanted.is_float else "biu" if "int" in element else ""
+    return np.asarray(given, wanted.dtype()) if array.dtype.kind in kinds or not array.size else array
+
+
+def _strings(array: Array, port: Port) -> Array:
+    """ONNX Runtime would take any other object, bytes included, for the text of its `repr`."""
+    try:
+        texts = [item if isinstance(item, str) else str(item, "utf-8") for item in array.flat]
+    except (UnicodeDecodeError, TypeError):
+        raise PzkmError(f"input {quoted(port.name)} must hold strings, or bytes in UTF-8") from None
+    return np.array(texts, object).reshape(array.shape)
+
+
 def _fitted(given: Any, port: Port) -> Any:
     element = _element(port)
     if element is None:
         return given
     try:
-        array = np.asarray(given)
-    except ValueError as error:
-        raise PzkmError(f"input {quoted(port.name)} is no array: {error}") from None
+        array = _array(given, element)
+    except (ValueError, OverflowError) as error:
+        raise PzkmError(f"input {quoted(port.name)} is no array of {element}: {error}") from None
     # ONNX Runtime reports an unknown rank as it does a scalar's, and checks those itself.
     if port.shape and (
         array.ndim != len(port.shape)
@@ -53,7 +71,7 @@ def _fitted(given: Any, port: Port) -> Any:
             f"input {quoted(port.name)} has shape {_sizes(array.shape)}, but the model takes {_sizes(port.shape)}"
         )
     if element == "string" and array.dtype.kind in "OSUT":
-        return np.char.decode(array) if array.dtype.kind == "S" else array.astype(object)
+        return _strings(array, port)
     if element.startswith("float8") and array.dtype.name in (element, "uint8"):
         return array.view(np.uint8)
     if array.dtype.name != element:
@@ -61,9 +79,20 @@ def _fitted(given: Any, port: Port) -> Any:
     return array.astype(array.dtype.newbyteorder("="), copy=False)
 
 
+def _with_sequences(arrays: Mapping[str, Any], ports: Mapping[str, Port]) -> dict[str, Any]:
+    """Gather the items of each sequence `x` that is given as `flattened` writes one: `x/0`, `x/1`, and so on."""
+    given = {str(name): value for name, value in arrays.items()}
+    for name, port in ports.items():
+        if "seq(" in port.type and name not in given:
+            while (key := f"{name}/{len(given.get(name, ()))}") in given and key not in ports:
+                given.setdefault(name, []).append(given.pop(key))
+    return given
+
+
 def checked(arrays: Mapping[str, Any], inputs: Sequence[Port], overridable: Sequence[Port]) -> dict[str, Any]:
     """Return the arrays as feeds, or name each one that is missing, unknown or misshapen."""
     ports = {port.name: port for port in (*inputs, *overridable)}
+    arrays = _with_sequences(arrays, ports)
     missing = [port for port in inputs if port.name not in arrays and not port.type.startswith("optional")]
     faults = [f"input {_describe(port)} is missing" for port in missing]
     feeds = {}

@@ -186,6 +186,8 @@ def run(
     from pzkm import _feeds
     from pzkm.converters import npz
 
+    if not isinstance(inputs, Mapping | str | os.PathLike):
+        raise PzkmError(f"expected the inputs as a dict of arrays by name or an .npz file, not {type(inputs).__name__}")
     if output is not None:
         _feeds.check_output(output, path)
     arrays = inputs if isinstance(inputs, Mapping) else npz.read(inputs)

@@ -75,6 +75,8 @@ class Listing(Sequence[T]):
             if not (found := self._find(key) or self._positions.get(key)):
                 raise _unknown(self._path, self._kind, key, self._positions)
             key = found[0]
+        if not -self._length <= key < self._length:
+            raise IndexError(f"there is no {self._kind} {key}: the graph has {self._length:,}")
         key = range(self._length)[key]
         if key not in self._items:
             self._items[key] = self._make(key)

@@ -199,12 +199,14 @@ class Graph:
     def tensors(self) -> Listing[Tensor]:
         items = self._lists.tensor_buffer
         search = (lambda name: None) if self._parent else self._storage.search
-        return Listing(self._path, "tensor", len(items), lambda id: Tensor(self, items[id]), search)
+        return Listing(
+            self._path, "tensor", len(items), lambda id: Tensor(self, self._storage.record(items, id)), search
+        )
 
     @cached_property
     def layers(self) -> Listing[Layer]:
         items = self._lists.layer_buffer
-        return Listing(self._path, "layer", len(items), lambda id: Layer(self, items[id]))
+        return Listing(self._path, "layer", len(items), lambda id: Layer(self, self._storage.record(items, id)))
 
     @cached_property
     def inputs(self) -> Listing[Tensor]:

@@ -6,7 +6,8 @@ import mmap
 import os
 from abc import ABC, abstractmethod
 from bisect import bisect_left
-from typing import Any, cast
+from collections.abc import Sequence
+from typing import Any, TypeVar, cast
 
 from pzkm._errors import PzkmError, StrPath, about, file_error
 from pzkm._format import header, reader, segments, values
@@ -15,6 +16,8 @@ from pzkm._format.contents import Contents
 from pzkm._format.source import FileSource
 from pzkm.schema import records
 from pzkm.schema.lazy import LazyTable, PlacingUnpacker
+
+T = TypeVar("T")
 
 
 def _map(source: FileSource) -> memoryview:
@@ -41,9 +44,17 @@ class Storage(ABC):
         """Return the ids of the main graph's tensors of that name, or None if there is no index."""
         return None
 
-    def array(self, constant: records.Tensor | records.SparseTensor, what: str) -> Array:
+    def _check_open(self) -> None:
         if self.closed:
             raise file_error(self.path, "the model is closed")
+
+    def record(self, items: Sequence[T], position: int) -> T:
+        """Return an item of one of the model's lists, which may not be decoded yet."""
+        self._check_open()
+        return items[position]
+
+    def array(self, constant: records.Tensor | records.SparseTensor, what: str) -> Array:
+        self._check_open()
         with about(self.path):
             return values.array_of(constant, self._bytes, what)
 

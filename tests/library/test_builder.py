@@ -110,3 +110,16 @@ def test_quantization_parameters_are_stored_and_exported(builder, tmp_path):
     assert (x, y.scale, y.zero_point, y.axis) == (None, 0.5, 128, None)
     assert (w.scale.tolist(), w.zero_point.tolist(), w.axis) == ([1, 2, 4], [0, 1, -1], 1)
     assert pzkm.run(tmp_path / "m.pzkm", {"x": np.ones((1, 4), np.float32)})["y"].tolist() == [[18, 22, 26]]
+
+
+def test_a_type_may_be_spelt_as_in_numpy_or_onnx(builder):
+    for number, dtype in enumerate(("float", "<f4", np.single, np.dtype("f"), onnx.TensorProto.FLOAT)):
+        assert builder.input(f"in{number}", dtype, np.array([2, 3])) == pzkm.Value(f"in{number}", np.float32, (2, 3))
+    for dtype in (None, "flaot32", "datetime64"):
+        with pytest.raises(pzkm.PzkmError, match="the dtype of 'bad' must be an element type"):
+            builder.input("bad", dtype, [1])
+
+
+def test_the_standard_domain_has_one_version():
+    with pytest.raises(pzkm.PzkmError, match="as `opset`"):
+        pzkm.Builder(domains={"ai.onnx": 13})

@@ -130,3 +130,14 @@ pzkm.open(path).weights["fc.weight"]
 assert not {"onnx", "ml_dtypes"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code, cnn_pzkm], check=True)
+
+
+def test_a_list_that_was_read_in_part_says_that_the_model_is_closed(cnn_pzkm):
+    with pzkm.open(cnn_pzkm) as model:
+        first = model.layers[0]
+        assert model.tensors[0].name == "image"
+        with pytest.raises(IndexError, match="no layer 10: the graph has 10"):
+            model.layers[10]
+    for use in (lambda: model.layers[1], lambda: first.outputs, lambda: list(model.tensors)):
+        with pytest.raises(pzkm.PzkmError, match="closed"):
+            use()

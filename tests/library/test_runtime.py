@@ -126,3 +126,43 @@ def test_float8_outputs_are_values(tmp_path):
     model = model_of([cast], [("x", [2])], [helper.make_tensor_value_info("y", TensorProto.FLOAT8E4M3FN, [2])])
     pzkm.run(saved(model, tmp_path / "m.onnx"), {"x": np.float32([1, 2])}, tmp_path / "out.npz")
     assert np.load(tmp_path / "out.npz")["y"].tolist() == [1, 2]
+
+
+def echo(folder, element, make=helper.make_tensor_value_info):
+    model = model_of([helper.make_node("Identity", ["x"], ["y"])], *([make(name, element, None)] for name in "xy"))
+    return saved(model, folder / "m.onnx")
+
+
+@pytest.mark.parametrize(
+    ("element", "given", "expected"),
+    [
+        (TensorProto.FLOAT, [[1, 2.5]], [[1, 2.5]]),
+        (TensorProto.INT32, 7, 7),
+        (TensorProto.INT32, [], []),
+        (TensorProto.STRING, np.array(["é".encode(), "b"], object), ["é", "b"]),
+    ],
+)
+def test_plain_python_values_take_the_type_of_their_input(tmp_path, element, given, expected):
+    assert pzkm.run(echo(tmp_path, element), {"x": given})["y"].tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("element", "inputs", "message"),
+    [
+        (TensorProto.INT32, {"x": [1.5]}, "is float64, but the model takes int32"),
+        (TensorProto.UINT8, {"x": [256]}, "is no array of uint8"),
+        (TensorProto.STRING, {"x": np.array([b"\xff"])}, "bytes in UTF-8"),
+        (TensorProto.STRING, {"x": [None]}, "must hold strings"),
+        (TensorProto.FLOAT, {0: 1}, "has no input '0'"),
+        (TensorProto.FLOAT, np.ones(1), "dict of arrays by name"),
+    ],
+)
+def test_values_that_would_change_on_the_way_in_are_refused(tmp_path, element, inputs, message):
+    with pytest.raises(pzkm.PzkmError, match=message):
+        pzkm.run(echo(tmp_path, element), inputs)
+
+
+def test_a_sequence_goes_in_as_it_comes_out(tmp_path):
+    np.savez(tmp_path / "in.npz", **{"x/1": np.float32([2, 3]), "x/0": np.float32([1])})
+    path = echo(tmp_path, TensorProto.FLOAT, helper.make_tensor_sequence_value_info)
+    assert [item.tolist() for item in pzkm.run(path, tmp_path / "in.npz")["y"]] == [[1], [2, 3]]
