@@ -7,7 +7,7 @@ import itertools
 import os
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import chdir, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from importlib.metadata import EntryPoint
@@ -22,6 +22,8 @@ from pzkm.passes._registry import REGISTERED, Pass, collecting
 from pzkm.passes._step import Group, Step
 
 _numbers = itertools.count()
+#: The modules that passes have imported from beside their files, by folder and name.
+_NEIGHBOURS: dict[str, dict[str, ModuleType]] = {}
 
 
 @dataclass(frozen=True)
@@ -59,12 +61,27 @@ def _text(source: bytes) -> bytes | str:
 
 @contextmanager
 def _importing_from(folder: str) -> Iterator[None]:
+    """Show the folder's modules to the block alone, since another pass may have its own `utils.py`."""
+    own = _NEIGHBOURS.setdefault(folder, {})
+    before, is_searched = set(sys.modules), folder in map(os.path.abspath, sys.path)
+    sys.modules.update({name: module for name, module in own.items() if name not in before})
     sys.path.append(folder)  # last, so that nothing there hides an installed package
     try:
-        yield
+        with chdir(os.curdir):  # a pass that changes the working folder must not move the target
+            yield
     finally:
+        names = set() if is_searched else sys.modules.keys() - before
+        beside = {name for name in names if name in own or _lies_in(folder, name, sys.modules[name])}
+        own |= {name: sys.modules.pop(name) for name in names if name.partition(".")[0] in beside}
         with suppress(ValueError):
             del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
+
+
+def _lies_in(folder: str, name: str, module: object) -> bool:
+    """Whether it is a module or package directly in `folder`."""
+    spec = getattr(module, "__spec__", None) if "." not in name else None
+    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
+    return any(os.path.dirname(place) == folder for place in places or ())
 
 
 def name_of(code: Any, registered: Mapping[str, type[Pass]] = REGISTERED) -> str:

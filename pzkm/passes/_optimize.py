@@ -10,13 +10,14 @@ from typing import Any
 
 from pzkm._errors import PzkmError, StrPath, about, import_extra
 from pzkm.converters import npz
-from pzkm.converters.document import load
+from pzkm.converters.document import Document, load
 from pzkm.converters.formats import check_target
 from pzkm.passes._compare import compare
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._pipeline import plan, run_steps
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport, Report
+from pzkm.schema.records import Encoding
 
 
 def optimize(
@@ -43,7 +44,7 @@ def optimize(
     A PzkM `dst` is compressed if `src` was, unless `compress` says otherwise. `dst` may be `src`, and is
     left as it was if anything fails.
     """
-    check_target(dst, compress=bool(compress), external_data=external_data)
+    format = check_target(dst, compress=bool(compress), external_data=external_data)
     if tolerance is not None and not 0 <= tolerance < math.inf:
         raise PzkmError(f"the tolerance must be a number from 0, not {tolerance}")
     if check := check or inputs is not None or tolerance is not None:
@@ -58,10 +59,17 @@ def optimize(
         seconds = perf_counter() - start
         with about(src):
             differences = compare(before, after, arrays, tolerance) if check else None
+        # Weights that passes have made go where the old ones were.
+        external_data |= format == "onnx" and bool(steps) and _has_only_external_weights(before)
         after.save(dst, compress=compress, external_data=external_data)
         nodes = (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
         sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2
     return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds), differences)
+
+
+def _has_only_external_weights(doc: Document) -> bool:
+    references = filter(None, map(doc.reference, doc.proto.graph.initializer))
+    return {reference.encoding for reference in references} == {Encoding.EXTERNAL}
 
 
 def _listed(items: Any) -> list[Any]:

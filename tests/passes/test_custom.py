@@ -199,3 +199,16 @@ def test_installed_passes(run, tmp_path, monkeypatch):
 def test_a_pass_without_a_call_is_refused_at_its_line(run):
     with pytest.raises(pzkm.PzkmError, match=r"file0.py:3: .*must define __call__"):
         run(source_of("a").replace("__call__", "apply"))
+
+
+def test_each_file_imports_the_modules_of_its_own_folder(run, tmp_path, monkeypatch):
+    run(passes="none")
+    monkeypatch.chdir(tmp_path)
+    body = "import os, neighbour as again\nos.chdir(os.path.dirname(__file__))\n"
+    body += "model.doc_string += again.WORD * (again is neighbour)\nreturn model"
+    for word in "ab":
+        (tmp_path / word).mkdir()
+        (tmp_path / word / "neighbour.py").write_text(f"WORD = {word!r}")
+        (tmp_path / word / "p.py").write_text(f"{HEADER}import neighbour\n{source_of(word, body)}")
+    pzkm.optimize("in.onnx", "here.onnx", "none", custom_passes=["a/p.py", "b/p.py"])
+    assert onnx.load(tmp_path / "here.onnx").doc_string == "ab"

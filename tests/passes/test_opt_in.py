@@ -115,6 +115,12 @@ def test_onnxscript():
     assert_same_outputs(model, result)
 
 
+def test_onnxscript_on_a_model_from_before_ir_4():
+    pytest.importorskip("onnxscript")
+    model = parse("(float[2] x) => (float[2] y) {c = Constant<value = float[2] {1, 2}>() y = Add(x, c)}", 8, 3)
+    onnx.checker.check_model(rewritten(model, "onnxscript"))
+
+
 def test_onnxscript_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxscript.optimizer", None)
     with pytest.raises(pzkm.PzkmError, match="pip install onnxscript"):

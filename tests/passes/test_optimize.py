@@ -183,3 +183,11 @@ def test_every_pass_is_listed_and_documented():
         assert re.search(rf"^  {name} +{re.escape(description)}$", listing, re.MULTILINE)
         assert description
         assert f"`{name}`" in manual
+
+
+def test_weights_folded_from_external_data_stay_external(tmp_path):
+    model = parse("(float[n,512] x) => (float[n,4] y) {t = Transpose(w) y = MatMul(x, t)}", w=(4, 512))
+    onnx.save(model, tmp_path / "in.onnx", save_as_external_data=True)
+    pzkm.optimize(tmp_path / "in.onnx", tmp_path / "out.onnx", check=True)
+    assert operators(onnx.load(tmp_path / "out.onnx")) == "MatMul"
+    assert (tmp_path / "out.onnx").stat().st_size < 1024

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import ModelProto
 
-from pzkm._errors import import_extra
+from pzkm._errors import PzkmError, import_extra
 from pzkm.passes._registry import Pass
 
 
@@ -15,5 +15,13 @@ class Onnxscript(Pass):
         self._optimizer = import_extra("onnxscript.optimizer", "onnxscript")
 
     def __call__(self, model: ModelProto) -> ModelProto:
-        result: ModelProto = self._optimizer.optimize(model)
+        try:
+            result: ModelProto = self._optimizer.optimize(model)
+        except Exception as error:
+            cause: BaseException = error
+            while cause.__cause__:  # the outer errors only name its own passes
+                cause = cause.__cause__
+            raise PzkmError(f"{type(cause).__name__}: {cause}") from error
+        # It adds initializers without the inputs that they once needed.
+        result.ir_version = max(result.ir_version, 4)
         return result
