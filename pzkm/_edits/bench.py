@@ -6,10 +6,13 @@ import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
+from onnx import TypeProto, ValueInfoProto
+
 from pzkm._edits import declarations
 from pzkm._edits.locate import Locator, listed
 from pzkm._edits.resolve import Resolver, is_typed
 from pzkm._errors import PzkmError, quoted
+from pzkm._graph import splice
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.order import sort_nodes
 from pzkm._graph.rewire import clash, forget, remove_nodes, remove_where, rename
@@ -34,6 +37,8 @@ class _Pending:
     dropped: set[str] = field(default_factory=set)
     #: The serialized model before a removal first left tensors undefined, which still knows their types.
     intact: bytes = b""
+    #: Outputs added since the last change that declare only what was inferred, and so tell inference nothing.
+    probes: set[str] = field(default_factory=set)
 
 
 class Bench:
@@ -51,6 +56,7 @@ class Bench:
         self.pending = _Pending()
         self._locator: Locator | None = None
         self._resolver: Resolver | None = None
+        self._unprobed: tuple[Scope, Resolver] | None = None
         self._exact = True
 
     def copy(self) -> Bench:
@@ -81,11 +87,11 @@ class Bench:
         self.find.named("")
 
     def drop_index(self) -> None:
-        self._locator = self._resolver = None
+        self._locator = self._resolver = self._unprobed = None
 
     def loosen(self) -> None:
         """Note a change that the index has followed only as far as `splice` does."""
-        self._exact, self._resolver = False, None
+        self._exact, self._resolver, self._unprobed = False, None, None
 
     def replace(self, doc: Document) -> None:
         """Go on with another model, made from this one after `finish`."""
@@ -105,6 +111,7 @@ class Bench:
         if not pending.base:
             pending.base, pending.renames_at_base = self.doc.proto.SerializeToString(), len(self.renames)
         pending.changed.update(names)
+        pending.probes.clear()
         if moved:
             pending.moved.update(names)
         self.loosen()
@@ -138,7 +145,8 @@ class Bench:
     def rename(self, value: Value, new: str) -> None:
         old, pending = value.name, self.pending
         rename(self.index, value, new)
-        self._resolver = None
+        self._resolver = self._unprobed = None
+        pending.probes.clear()
         self.renames.append((old, new))
         # Another graph may have a tensor of the old name, so that stays.
         for names in (pending.changed, pending.moved, pending.orphans):
@@ -160,7 +168,7 @@ class Bench:
             index = self.reindex()
             renamed = self.renamed(pending.renames_at_base)
             declarations.refresh(self.doc, index, self._values(pending.changed), pending.base, renamed)
-            self._resolver = None
+            self._resolver = self._unprobed = None
         pending.changed, pending.base = set(), b""
 
     def types(self) -> Resolver:
@@ -169,6 +177,26 @@ class Bench:
         if self._resolver is None:
             self._resolver = Resolver(self.doc, self.reindex())
         return self._resolver
+
+    def probe_type(self, name: str) -> TypeProto:
+        """Return the type of a tensor of the main graph, after `refresh`. One inference serves any number of probes."""
+        if self._unprobed is None or name not in self._unprobed[0].values:
+            model = copy.deepcopy(self.doc.proto)
+            remove_where(model.graph.output, lambda info: info.name in self.pending.probes)
+            index = Index(model)
+            self._unprobed = index.main, Resolver(self.doc.with_proto(model), index)
+        main, resolver = self._unprobed
+        return resolver.resolve([main.values[name]])[main.values[name]]
+
+    def add_probe(self, value: Value, info: ValueInfoProto) -> None:
+        splice.append_output(value, info)
+        self.pending.probes.add(value.name)
+        self._resolver = None
+
+    def remove_probe(self, value: Value) -> None:
+        splice.remove_output(value)
+        self.pending.probes.remove(value.name)
+        self._resolver = None
 
     def end_with_loose_ends(self) -> None:
         """Give a model that has lost all its outputs those tensors that fed the removed nodes."""
@@ -197,7 +225,7 @@ class Bench:
             index = self.reindex()
             scopes = {outer for value in self._values(pending.moved) for outer in value.scope.outward()}
             sort_nodes(index, scopes)
-        self.pending = _Pending()
+        self.pending, self._unprobed = _Pending(), None
 
 
 def _collect(index: Index, values: list[Value]) -> bool:

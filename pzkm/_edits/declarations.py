@@ -32,7 +32,7 @@ class _Flow:
         for node in value.consumers:
             found += node.writes
             for scope in filter(None, (*node.subgraphs, self._index.callee(node))):
-                found += scope.inputs
+                found += scope.inputs[2 * node.is_op("Loop") :]  # the count and the condition are always scalars
         for scope in value.output_of:
             for node in [scope.owner] if scope.owner else self._calls.get(scope, ()):
                 found += node.writes
@@ -135,6 +135,11 @@ def _mirror(value: Value) -> None:
             info.type.CopyFrom(kind)
 
 
+def _is_scanned(value: Value) -> bool:
+    """A Scan sets room aside for the outputs of its body, so like those of a model they have to keep a rank."""
+    return any(scope.owner and scope.owner.is_op("Scan") for scope in value.output_of)
+
+
 def _revise(value: Value, is_output: bool, before: TypeProto | None, after: TypeProto | None, doubtful: bool) -> None:
     for info in value.infos:
         kind = info.type
@@ -146,7 +151,7 @@ def _revise(value: Value, is_output: bool, before: TypeProto | None, after: Type
                 fill(kind, after)
         if (declared := shape_of(kind)) is None:
             continue
-        if doubtful and shape_of(after) is None and not is_output:  # an output has to keep a rank
+        if doubtful and shape_of(after) is None and not (is_output or _is_scanned(value)):
             kind.tensor_type.ClearField("shape")
         elif (sizes := _revised(declared, stated_shape(before), stated_shape(after), doubtful)) != declared:
             set_shape(kind, sizes)

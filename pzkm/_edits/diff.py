@@ -18,6 +18,8 @@ from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.types import describe
 from pzkm.converters.document import Document, all_tensors, load
 
+Infos = tuple[ValueInfoProto, ...]
+
 # Fields that are compared in a way of their own.
 _APART = frozenset(
     {"graph", "functions", "node", "initializer", "sparse_initializer", "input", "output", "value_info"}
@@ -152,8 +154,8 @@ class _Comparison:
         self._compare("metadata", "graph", _properties(old.body, ()), _properties(new.body, ()))
         pairs = self._matching.nodes(old, new)
         name = self._matching.name
-        self._ports("inputs", old.inputs, new.inputs)
-        self._ports("outputs", old.outputs, new.outputs)
+        self._ports("inputs", old, new)
+        self._ports("outputs", old, new)
         for node in old.nodes:
             if node in pairs:
                 self._nodes(node, pairs[node])
@@ -172,9 +174,13 @@ class _Comparison:
         for key in before | after:
             self._compare("tensors", key, {"quantization": before.get(key)}, {"quantization": after.get(key)})
 
-    def _ports(self, section: str, old: list[Value], new: list[Value]) -> None:
-        before = {self._matching.name(value): value for value in old}
-        after = {value.name: value for value in new}
+    def _ports(self, section: str, old: Scope, new: Scope) -> None:
+        before = {self._matching.name(value): value for value in getattr(old, section)}
+        after = {value.name: value for value in getattr(new, section)}
+        # A tensor that is both an input and an output is declared twice.
+        entries = {
+            scope: {info.name: (info,) for info in getattr(scope.graph, section[:-1], ())} for scope in (old, new)
+        }
         for key in before | after:
             first, second = before.get(key), after.get(key)
             if first is None or second is None:
@@ -182,17 +188,18 @@ class _Comparison:
             else:
                 if first.name != key:
                     self._add(section, key, "name", first.name, key, "renamed")
-                self._declared(section, key, first, second)
+                infos = entries[old].get(first.name, first.infos), entries[new].get(key, second.infos)
+                self._declared(section, key, *infos)
         orders = [key for key in before if key in after], [key for key in after if key in before]
         if orders[0] != orders[1]:
             self._add(section, "order", "", *orders)
 
-    def _declared(self, section: str, name: str, old: Value, new: Value) -> None:
-        def properties(infos: tuple[ValueInfoProto, ...]) -> dict[str, Any]:
+    def _declared(self, section: str, name: str, old: Infos, new: Infos) -> None:
+        def properties(infos: Infos) -> dict[str, Any]:
             return {"type": infos[0].type, **_properties(infos[0])} if infos else {}
 
-        if old.infos[:1] != new.infos[:1]:
-            self._compare(section, name, properties(old.infos), properties(new.infos))
+        if old[:1] != new[:1]:
+            self._compare(section, name, properties(old), properties(new))
 
     def _values(self, name: str, old: Value | None, new: Value | None, ports: set[Value]) -> None:
         before, after = _weight(old), _weight(new)
@@ -200,7 +207,7 @@ class _Comparison:
         if old and new and old not in ports and new not in ports:
             if old.name != name:
                 self._add(section, name, "name", old.name, name, "renamed")
-            self._declared("tensors", name, old, new)
+            self._declared("tensors", name, old.infos, new.infos)
         if section == "weights" and not _identical(before, after):
             self._compare(section, name, {"": before}, {"": after})
             if before is not None and after is not None:

@@ -81,7 +81,8 @@ def plain(item: Any) -> Any:
     if isinstance(item, SparseTensorProto):
         return f"sparse {element_name(item.values.data_type)}{shape_text(item.dims)}"
     if isinstance(item, TypeProto):
-        return describe(item)
+        denotations = filter(None, (item.denotation, *(dim.denotation for dim in item.tensor_type.shape.dim)))
+        return " ".join((describe(item), *plain(denotations)))
     if isinstance(item, AttributeProto):
         if item.ref_attr_name:
             return f"@{plain(item.ref_attr_name)}"

@@ -11,7 +11,8 @@ from typing import Any
 from pzkm._edits.bench import Bench
 from pzkm._edits.fields import shown
 from pzkm._edits.operations import OPERATIONS, Operation
-from pzkm._errors import PzkmError, StrPath, about, warn
+from pzkm._edits.resolve import is_typed
+from pzkm._errors import PzkmError, StrPath, about, quoted, warn
 from pzkm._format.parallel import collector_paused
 from pzkm._graph.check import Problem, new_problems, problems
 from pzkm._graph.infer import Types
@@ -25,6 +26,13 @@ _HINTS = {"type": "; if the output is to have that type, add a set_type operatio
 def faults(bench: Bench, types: Types | None = None) -> list[Problem]:
     """Return what keeps a finished model from being written. An attribute too many is only warned of."""
     found = [problem for problem in problems(bench.doc, bench.reindex(), types) if problem.kind != "attribute"]
+    for value in bench.index.values():
+        if any(info.type.HasField("tensor_type") and not is_typed(info.type) for info in value.infos):
+            message = f"tensor {quoted(value.name)} is declared with no element type; add a set_type operation"
+            found.append(Problem("type", message, value.producer, "no element", (value.name,)))
+        if value.is_input and value.scope.graph is None and value.scope in value.output_of:
+            message = f"{quoted(value.name)} is an input and an output of {value.scope.label}, which runtimes refuse"
+            found.append(Problem("schema", message, None, "both ports", (value.name,)))
     if not bench.doc.proto.graph.output:
         found.append(Problem("dangling", "the model has no output left", None, "no output", ("",)))
     return found

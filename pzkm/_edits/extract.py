@@ -94,12 +94,13 @@ class Cutter:
                     "(set_type and set_shape)"
                 )
         graph.output.extend(map(self.declaration, outputs))
+        values = {*met, *inputs, *(value for node in nodes for value in node.writes)}
+        self._unshadow(nodes, values)
         for node in nodes:
             graph.node.append(node.proto)
             for slot, output in enumerate(node.outputs):
                 if output in given:  # the node is needed for another of its outputs
                     graph.node[-1].output[slot] = self._fresh(f"{node.proto.output[slot]}_unused")
-        values = {*met, *inputs, *(value for node in nodes for value in node.writes)}
         self._describe(graph, values, given, {*inputs, *outputs})
         called = sorted(self.index.called(nodes), key=self._functions.__getitem__)
         model.functions.extend(cast(FunctionProto, scope.body) for scope in called)
@@ -108,6 +109,12 @@ class Cutter:
             entries = cast(FunctionProto, scope.body).opset_import
             model.opset_import.extend(entry for entry in entries if entry.domain not in imported)
         return model
+
+    def _unshadow(self, nodes: Iterable[Node], values: set[Value]) -> None:
+        """A subgraph may reuse the name of a later outer tensor, which in a part need no longer be later."""
+        for value in [value for node in _nested(nodes) for value in node.writes]:
+            if value.scope.parent and value.scope.parent.lookup(value.name) in values:
+                rename(self.index, value, self._fresh(value.name))
 
     def _fresh(self, stem: str) -> str:
         self._names = self._names or Names.of_values(self.index)
@@ -155,6 +162,11 @@ class Cutter:
                 node.proto.name = names.fresh(node.proto.name)
 
 
+def _nested(nodes: Iterable[Node]) -> list[Node]:
+    """Return the nodes in the subgraphs of `nodes`, at any depth."""
+    return [inner for node in nodes for top in node.subgraphs for scope in top.inward() for inner in scope.nodes]
+
+
 def _check(nodes: set[Node], met: list[Value], given: set[Value], outputs: list[Value]) -> None:
     if len({value.scope.root for value in (*given, *outputs)}) > 1:
         raise PzkmError("a cut cannot cross the border of a function; run the pass inline_functions first")
@@ -166,7 +178,7 @@ def _check(nodes: set[Node], met: list[Value], given: set[Value], outputs: list[
                 f"{quoted(value.name)} is inside {value.scope.label}, which the outputs need whole; "
                 "choose outputs inside it too"
             )
-    for node in nodes:
+    for node in (*nodes, *_nested(nodes)):
         if node.scope.root.graph is None and any(a.ref_attr_name for a in node.proto.attribute):
             raise PzkmError(f"{node.label} takes an attribute from its caller; run the pass inline_functions first")
 

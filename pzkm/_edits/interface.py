@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from copy import copy
 
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
@@ -11,15 +12,21 @@ from pzkm._edits.fields import Dtype, Name, Place, Shape
 from pzkm._edits.locate import listed
 from pzkm._edits.resolve import Resolver, fill, has_rank, is_typed
 from pzkm._errors import PzkmError, quoted, suggest
-from pzkm._graph import types
+from pzkm._graph import splice, types
 from pzkm._graph.index import Index, Scope, Value
-from pzkm._graph.rewire import remove_where
+from pzkm._graph.rewire import Names, remove_where
 
 
 def _declaration(
-    bench: Bench, name: str, value: Value | None, dtype: Dtype | None, shape: Shape | None, scope: Scope
+    bench: Bench,
+    name: str,
+    value: Value | None,
+    dtype: Dtype | None,
+    shape: Shape | None,
+    scope: Scope,
+    found: TypeProto | None = None,
 ) -> ValueInfoProto:
-    """Return the entry for a new input or output: as given, and otherwise as inferred."""
+    """Return the entry for a new input or output: as given, and otherwise as `found` or inferred."""
     info = ValueInfoProto(name=name)
     if value is not None and value.infos:
         info.CopyFrom(value.infos[0])
@@ -29,7 +36,8 @@ def _declaration(
     if shape is not None:
         types.set_shape(info.type, shape)
     if value is not None and not has_rank(info.type):
-        found = bench.types().resolve([value])[value] if value.defined else _former_type(bench, value)
+        if found is None:
+            found = bench.types().resolve([value])[value] if value.defined else _former_type(bench, value)
         if shape is not None and found.HasField("tensor_type"):
             found.tensor_type.ClearField("shape")
         fill(info.type, found)
@@ -75,20 +83,21 @@ def add_output(
     shape: Shape | None = None,
     graph: Place | None = None,
 ) -> None:
-    bench.types()
+    bench.refresh()
+    index = bench.reindex()
     scope, value = bench.find.scope(graph), _visible(bench, name, graph)
     if scope in value.output_of:
         raise PzkmError(f"{quoted(name)} is already an output")
-    info = _declaration(bench, name, value, dtype, shape, scope)
-    _append(scope, "output", info)
-    # A list of many such operations needs only one inference, as long as they declare nothing new.
-    if scope is bench.index.main and bench.types().inferred.get(value) == info.type:
-        scope.outputs.append(value)
-        value.output_of += (scope,)
-        entry = bench.doc.proto.graph.output[-1]
-        value.infos = (*value.infos, entry) if value.is_input else (entry, *value.infos)
-    else:
-        bench.drop_index()
+    if scope is index.main and value.defined and dtype is None and shape is None:
+        bench.add_probe(value, _declaration(bench, name, value, None, None, scope, bench.probe_type(name)))
+        return
+    _append(scope, "output", _declaration(bench, name, value, dtype, shape, scope))
+    if scope.graph is None:  # runtimes want a call to list every output of its function
+        names = Names.of_values(index)
+        for call in index.nodes():
+            if index.callee(call) is scope and len(call.outputs) == len(scope.outputs):
+                call.proto.output.append(names.fresh(name))
+    bench.drop_index()
 
 
 def add_input(
@@ -99,17 +108,27 @@ def add_input(
     graph: Place | None = None,
 ) -> None:
     """Add a new input, or make a weight or a node's output one."""
-    bench.types()
     scope = bench.find.scope(graph)
     value = scope.values.get(name)
+    if value is not None and not (value.defined or value.used):
+        value = None
+    # A new input or a weight needs no inference, so a long list of them is quick.
+    is_plain = scope is bench.index.main and (value is None or value.is_weight)
+    if not is_plain:
+        bench.types()
+        scope = bench.find.scope(graph)
+        value = scope.values.get(name)
     if value is None:
         if dtype is None and scope is bench.index.main:
             _visible(bench, name, graph)
         bench.claim(scope, name)
     elif value.is_input and not value.is_weight:
         raise PzkmError(f"{quoted(name)} is already an input")
-    info = _declaration(bench, name, value, dtype, shape, scope)
+    info = _declaration(bench, name, value, dtype, shape, scope, copy(value.declared) if is_plain and value else None)
     bench.will_change([name])
+    if is_plain:
+        splice.append_input(bench.index, info)
+        return
     if value is not None:
         _undefine(bench, value)
     _append(scope, "input", info)
@@ -157,23 +176,28 @@ def remove_output(bench: Bench, name: Name, graph: Place | None = None) -> None:
         return
     bench.end_with_loose_ends()
     scope = bench.find.scope(graph)
-    own_port(scope, "output", name)
-    _remove(scope, "output", name)
+    value = own_port(scope, "output", name)
     bench.pending.ends = []
-    bench.drop_index()
+    if scope is bench.index.main and name in bench.pending.probes:
+        bench.remove_probe(value)
+    else:
+        _remove(scope, "output", name)
+        bench.drop_index()
 
 
 def _described(bench: Bench, name: str, graph: Place | None) -> Value:
     """Return a tensor that has a declaration, which is up to date unless the tensor is an input."""
     bench.end_with_loose_ends()
     value = bench.find.value(name, graph)
-    if value.is_weight and not value.is_input:
+    if value.is_weight and not (value.is_input and value.scope.overridable):
         raise PzkmError(f"{quoted(name)} is a weight; use set_weight, with 'shape' or 'dtype'")
     if not value.is_input:
         bench.refresh()
         value = bench.find.value(name, graph)
     if not value.infos:
-        kind = bench.types().inferred.get(value := bench.find.value(name, graph))
+        resolver, value = bench.types(), bench.find.value(name, graph)
+        kind = resolver.inferred.get(value)
+        kind = kind if is_typed(kind) else resolver.resolve([value])[value]
         fill(value.scope.body.value_info.add(name=name).type, kind)
         bench.drop_index()
         value = bench.find.value(name, graph)

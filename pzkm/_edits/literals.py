@@ -6,7 +6,7 @@ import base64
 import binascii
 import io
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ from pzkm._edits.fields import shown
 from pzkm._errors import PzkmError, about
 from pzkm._format import arrays, elements
 from pzkm._format.arrays import Array
-from pzkm._format.blobs import SMALL, Blob, Span, whole_units
+from pzkm._format.blobs import CHUNK, SMALL, Blob, Span, whole_units
 from pzkm._format.elements import Element
 from pzkm._format.source import FileSource, Source
 from pzkm.converters import npz
@@ -25,6 +25,7 @@ from pzkm.converters.document import Document
 
 # JSON has no spelling for these, and JavaScript writes no bare ones.
 _SPECIAL = {"nan": math.nan, "inf": math.inf, "infinity": math.inf, "-inf": -math.inf, "-infinity": -math.inf}
+_BAND = 16 * CHUNK
 
 
 def number(item: object) -> object:
@@ -96,6 +97,28 @@ class _Converted(Blob):
             yield arrays.to_bytes(converted(np.frombuffer(chunk, self._dtype), self._element))
 
 
+class _Reordered(Blob):
+    """The values of a .npy file in Fortran order, gathered a band of rows at a time."""
+
+    def __init__(self, span: Span, dtype: np.dtype[Any], shape: Sequence[int]) -> None:
+        self._span, self._item, self.size = span, dtype.itemsize, span.size
+        self._shape = [size for size in shape if size != 1] or [1]
+
+    def chunks(self) -> Iterator[bytes]:
+        span, item, (rows, *rest) = self._span, self._item, self._shape
+        columns, stride, dtype = math.prod(rest), rows * item, np.dtype(f"V{item}")
+        height, width = max(1, _BAND // (columns * item)), max(1, CHUNK // stride)
+        for top in range(0, rows, height):
+            band = np.empty((columns, min(height, rows - top)), dtype)
+            for left in range(0, columns, width):
+                part = band[left : left + width]
+                size = (len(part) - 1) * stride + part[0].nbytes
+                data = span.source.read(span.offset + left * stride + top * item, size)
+                part[:] = np.ndarray(part.shape, dtype, data, strides=(stride, item))
+            data = band.reshape(*rest[::-1], -1).T.tobytes()
+            yield from (data[at : at + CHUNK] for at in range(0, len(data), CHUNK))
+
+
 class Npy:
     """A .npy file, whose values stay in it."""
 
@@ -128,11 +151,11 @@ class Npy:
 
     def tensor(self, doc: Document, name: str, element: Element) -> TensorProto:
         with about(self._path):
-            if self._fortran or not element.bits or not self.element.bits or self._blob.size < 64 * SMALL:
+            if not element.bits or not self.element.bits or self._blob.size < 64 * SMALL:
                 flat = np.frombuffer(self._blob.read(), self._dtype)
                 array = flat.reshape(self.shape, order="F" if self._fortran else "C")
                 return doc.tensor(name, converted(array, element))
-            blob: Blob = self._blob
+            blob: Blob = _Reordered(self._blob, self._dtype, self.shape) if self._fortran else self._blob
             if self._dtype != element.dtype():
                 blob = _Converted(blob, self._dtype, element)
                 for _ in blob.chunks():  # so that a value that does not fit fails this operation

@@ -59,8 +59,11 @@ def _import_operator(bench: Bench, scope: Scope, op_type: str, domain: str, vers
         version = imported or version or (defs.onnx_ml_opset_version() if domain == "ai.onnx.ml" else 1)
         if op_type not in known and op_type not in functions:
             raise PzkmError(f"{quoted(op_type)} is not an ONNX operator{suggest(op_type, known)}")
-        if op_type in known and operator(op_type, domain, version) is None:
+        found = operator(op_type, domain, version)
+        if op_type in known and found is None:
             raise PzkmError(f"{op_type} needs a newer opset than the model's {version}")
+        if found and found.schema.deprecated:
+            raise PzkmError(f"{op_type} is deprecated in the model's opset, {version}, and ONNX's checker refuses it")
     function = scope.root.body
     imports = [function.opset_import] if isinstance(function, FunctionProto) else []
     for entries in (bench.doc.proto.opset_import, *imports):

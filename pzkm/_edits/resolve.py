@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import copy
 import warnings
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from functools import cached_property
 
-from onnx import TypeProto
+from onnx import TensorProto, TypeProto
 
 from pzkm._errors import PzkmError
 from pzkm._format import elements
@@ -19,6 +19,8 @@ from pzkm._graph.types import schema_name, set_shape, shape_of, stated_shape, te
 from pzkm.converters.document import Document
 
 _BY_SCHEMA_NAME = {schema_name(tensor_type(element.onnx, None)): element.onnx for element in elements.ALL}
+# Each output of these has the shape of the first input. Dropout's mask was not inferred before opset 10.
+_SAME_SHAPE = {("", "Dropout"), *(("ai.onnx.ml", op) for op in ("Scaler", "Normalizer", "Imputer"))}
 
 
 def is_typed(kind: TypeProto | None) -> bool:
@@ -68,7 +70,7 @@ class Resolver:
                 fill(kind, self.analysed.get(value))
         for value, kind in found.items():
             if not has_rank(kind):
-                fill(kind, self._from_convolutions.get(value))
+                fill(kind, self._from_hints.get(value))
         if vague := [value for value, kind in found.items() if not has_rank(kind)]:
             for value, kind in self._ask_runtime(vague):
                 fill(found[value], kind)
@@ -95,21 +97,21 @@ class Resolver:
         return kind if kind is not None and has_rank(kind) else self.analysed.get(value, kind)
 
     @cached_property
-    def _from_convolutions(self) -> Types:
-        """A convolution's data has the rank of its kernel, so inference can start afresh there."""
+    def _from_hints(self) -> Types:
+        """Let inference start afresh wherever an operator tells more than ONNX infers."""
         model = copy.deepcopy(self._doc.proto)
-        index = Index(model)
+        index, hinted = Index(model), Types()
+
+        def known(value: Value | None) -> TypeProto | None:
+            return (hinted.get(value) or self.known(value)) if value else None
+
         for twin, value in zip(index.values(), self._index.values(), strict=True):
-            kind, node = TypeProto(), value.producer
-            if node is None or not isinstance(value.name, str):
+            if value.producer is None or not isinstance(value.name, str):
                 continue
-            for types in (self.inferred, self.analysed):
-                fill(kind, types.get(value))
-            for user in (node, *(reader for reader in value.consumers if reader.inputs[0] is value)):
-                if user.is_op("Conv", "ConvTranspose") and len(user.reads) > 1:
-                    kernel = self.inferred.get(user.reads[1])
-                    if kernel is not None and (shape := shape_of(kernel)):
-                        fill(kind, tensor_type(kernel.tensor_type.elem_type, [None] * len(shape)))
+            kind = TypeProto()
+            for hint in (self.inferred.get(value), self.analysed.get(value), *_hints(value.producer, value, known)):
+                fill(kind, hint)
+            hinted[value] = kind
             for info in twin.infos or ([twin.scope.body.value_info.add(name=value.name)] if has_rank(kind) else []):
                 fill(info.type, kind)
         return self._matched(infer(self._doc.with_proto(model), Index(model)).items())
@@ -167,6 +169,24 @@ class Resolver:
                         seen.add(other)
                         pending.append(other)
         return None
+
+
+def _hints(node: Node, value: Value, known: Callable[[Value | None], TypeProto | None]) -> Iterator[TypeProto | None]:
+    """Yield what the operators around `value`, an output of `node`, tell of its type."""
+    for user in (node, *(reader for reader in value.consumers if reader.inputs[0] is value)):
+        # A convolution's data has the rank of its kernel.
+        kernel = known(user.reads[1]) if user.is_op("Conv", "ConvTranspose") and user.reads[1:] else None
+        if kernel is not None and (shape := shape_of(kernel)):
+            yield tensor_type(kernel.tensor_type.elem_type, [None] * len(shape))
+    slot, op = node.outputs.index(value), node.proto.op_type
+    if node.inputs and (node.domain, op) in _SAME_SHAPE and (data := known(node.inputs[0])):
+        element = TensorProto.FLOAT if op in ("Scaler", "Normalizer") else data.tensor_type.elem_type
+        yield tensor_type(element, stated_shape(data))
+    elif node.is_op("Loop") and node.subgraphs and node.inputs[slot + 2 :] and node.subgraphs[0].outputs[slot + 1 :]:
+        # A carried tensor is what the body made of it, or after no round what went in.
+        first, last = (stated_shape(known(v)) for v in (node.inputs[slot + 2], node.subgraphs[0].outputs[slot + 1]))
+        if first is not None and last is not None and len(first) == len(last):
+            yield tensor_type(0, [a if a == b else None for a, b in zip(first, last, strict=True)])
 
 
 def _same_type(node: Node, value: Value) -> list[Value]:

@@ -14,7 +14,7 @@ from pzkm._format import elements
 from pzkm._graph import splice
 from pzkm._graph.index import Value
 from pzkm._graph.rewire import remove_where
-from pzkm._graph.types import element_name, shape_text
+from pzkm._graph.types import element_name, shape_text, tensor_type
 from pzkm.converters.document import Document
 
 
@@ -107,6 +107,9 @@ def set_weight(
     # A short list may be a shape, axes or scales.
     if len(new.dims) <= 1 or (new.dims, new.data_type) != (old.dims, old.data_type):
         bench.will_change([name])
+        if not value.scope.overridable and (new.dims, new.data_type) != (old.dims, old.data_type):
+            for info in value.infos:  # before IR 4 a weight was declared as an input too
+                info.type.CopyFrom(tensor_type(new.data_type, list(new.dims)))
     overwrite(value, new)
 
 

@@ -7,11 +7,12 @@ from dataclasses import dataclass, field
 
 from pzkm._errors import quoted, suggest
 from pzkm._format.parallel import collector_paused
+from pzkm._graph.check_calls import call_faults
 from pzkm._graph.check_node import NodeChecker
 from pzkm._graph.index import Index, Node, Scope
 from pzkm._graph.infer import Types, infer
 from pzkm._graph.order import cycles
-from pzkm._graph.types import describe, elements_differ, shapes_differ
+from pzkm._graph.types import describe, elements_differ, shapes_differ, tensor_type
 from pzkm.converters.document import Document
 
 _MOST_SUGGESTIONS = 5  # each one searches all names
@@ -49,9 +50,12 @@ def problems(doc: Document, index: Index | None = None, types: Types | None = No
             found += _duplicates(scope)
             found += map(_cycle, cycles(scope))
             found += _declarations(scope)
+            found += _outer_outputs(scope)
             for node in scope.nodes:
                 for kind, signature, cause in checker.faults(node):
                     found.append(_at(node, kind, signature, cause))
+        known = {(problem.node, problem.signature) for problem in found}
+        found += (_at(node, *fault) for node, fault in call_faults(doc, index, types, known))
     return found
 
 
@@ -108,6 +112,13 @@ def _dangling(index: Index) -> Iterator[Problem]:
             yield Problem("dangling", message, scope.owner, "output", (name,))
 
 
+def _outer_outputs(scope: Scope) -> Iterator[Problem]:
+    for value in scope.outputs:
+        if value.defined and value.scope is not scope:
+            message = f"output {quoted(value.name)} of {scope.label} is an outer tensor; pass it through an Identity"
+            yield Problem("schema", message, scope.owner, "outer output", (value.name,))
+
+
 def _duplicates(scope: Scope) -> Iterator[Problem]:
     for name, value in scope.values.items():
         if value.definitions > 1:
@@ -145,3 +156,6 @@ def _declarations(scope: Scope) -> Iterator[Problem]:
         if default is not None and actual and actual.tensor_type.elem_type not in (0, default.data_type):
             message = f"input {quoted(value.name)} is {describe(actual)}, but its default has another type"
             yield Problem("type", message, None, "default", (value.name,))
+        elif default is not None and shapes_differ(actual, held := tensor_type(default.data_type, list(default.dims))):
+            message = f"input {quoted(value.name)} is {describe(actual)}, but its default is {describe(held)}"
+            yield Problem("shape", message, None, "default", (value.name,))

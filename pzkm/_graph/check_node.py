@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
 
 from onnx import AttributeProto, NodeProto, TypeProto
 
@@ -97,18 +98,25 @@ class NodeChecker:
             return
         if node.is_op("Reshape"):
             yield from self._reshaped(node, outputs)
-        for slot, value in enumerate(node.outputs):
-            if value is None or (actual := outputs.get(value.name)) is None:
-                continue
-            for info in value.infos:
-                if (wrong := elements_differ(actual, info.type)) or shapes_differ(actual, info.type):
-                    kind = "type" if wrong else "shape"
-                    cause = (
-                        f"has a {kind} clash: it makes {quoted(value.name)} {describe(actual)}, "
-                        f"but the model declares {describe(info.type)}"
-                    )
-                    yield kind, f"output {slot}", cause
-                    break
+        elif node.is_op("Conv", "ConvTranspose"):
+            yield from self._channels(node)
+        yield from misdeclared(node, [outputs.get(value.name) if value else None for value in node.outputs])
+
+    def _channels(self, node: Node) -> Iterator[Fault]:
+        """ONNX's inference does not hold a kernel against the channels of the data and of the bias."""
+        kinds = [self._types[value] for value in node.reads]
+        data, kernel, *bias = (shape_of(kind) or [] for kind in kinds)
+        groups = next((attribute.i for attribute in node.proto.attribute if attribute.name == "group"), 1)
+        if len(kernel) < 2 or not isinstance(kernel[0], int) or not isinstance(kernel[1], int):
+            return
+        made, taken = (kernel[0], kernel[1] * groups)[:: 1 if node.is_op("Conv") else -1]
+        for slot, sizes, wanted in ((0, data[1:2], taken), (2, bias[0][:1] if bias else [], made)):
+            if any(isinstance(size, int) and size != wanted for size in sizes):
+                cause = (
+                    f"has a shape clash: {quoted(node.reads[slot].name)} is {describe(kinds[slot])}, "
+                    f"but the kernel {describe(kinds[1])} with group {groups} calls for {wanted} channels"
+                )
+                yield "shape", f"channels {slot}", cause
 
     def _reshaped(self, node: Node, outputs: dict[str, TypeProto]) -> Iterator[Fault]:
         """ONNX's inference takes a Reshape's target on trust."""
@@ -147,6 +155,22 @@ class NodeChecker:
             info.type.CopyFrom(self._types[value])
 
 
+def misdeclared(node: Node, made: Sequence[TypeProto | None]) -> Iterator[Fault]:
+    """Compare the types that a node makes with what the model declares of its outputs."""
+    for slot, (value, actual) in enumerate(zip(node.outputs, made, strict=False)):
+        if value is None or actual is None:
+            continue
+        for info in value.infos:
+            if (wrong := elements_differ(actual, info.type)) or shapes_differ(actual, info.type):
+                kind = "type" if wrong else "shape"
+                cause = (
+                    f"has a {kind} clash: it makes {quoted(value.name)} {describe(actual)}, "
+                    f"but the model declares {describe(info.type)}"
+                )
+                yield kind, f"output {slot}", cause
+                break
+
+
 def _unknown(node: Node) -> Iterator[Fault]:
     domain, op_type = node.domain, node.proto.op_type
     version = node.scope.opsets.get(domain)
@@ -169,6 +193,15 @@ def _call(node: Node, callee: Scope) -> Iterator[Fault]:
     for side, given, taken in sides:
         if len(given) > len(taken):
             yield "schema", side, f"has {len(given)} {side}, but {callee.label} has {len(taken)}"
+    for slot, (given_input, value) in enumerate(zip_longest(node.inputs[: len(callee.inputs)], callee.inputs)):
+        if given_input is None and any(_requires(reader, value) for reader in value.consumers):
+            yield "schema", f"input {slot}", f"lacks its input {slot}, {quoted(value.name)} of {callee.label}"
+
+
+def _requires(node: Node, value: Value) -> bool:
+    operator = operator_of(node)
+    ports = (operator.input(slot) for slot, read in enumerate(node.inputs) if operator and read is value)
+    return any(port and port.required for port in ports)
 
 
 def _ports(node: Node, operator: Operator) -> Iterator[Fault]:

@@ -76,17 +76,19 @@ def infer(doc: Document, index: Index, *, ignore: Collection[Value] = ()) -> Typ
     """
     with collector_paused():
         types = _infer_graph(doc, index, ignore)
+        for value in index.values():
+            if value.is_weight and not value.is_input and (declared := value.declared):
+                types[value] = declared
         callers = index.main.inward() if index.functions else []
         seen: set[Scope] = set()
         for scope in callers:  # grows by each function that is called
             for node in scope.nodes:
                 if (callee := index.callee(node)) and callee not in seen:
                     seen.add(callee)
-                    types |= _infer_call(doc, index, node, callee, types, ignore)
+                    types |= infer_call(doc, index, node, callee, types, ignore)
                     callers += callee.inward()
         for value in index.values():
-            fixed = value.is_weight and not value.is_input
-            if (fixed or (value not in types and value not in ignore)) and (declared := value.declared):
+            if value not in types and value not in ignore and (declared := value.declared):
                 types[value] = declared
     return types
 
@@ -104,7 +106,7 @@ def _infer_graph(doc: Document, index: Index, ignore: Collection[Value]) -> Type
     return types
 
 
-def _infer_call(
+def infer_call(
     doc: Document, index: Index, call: Node, callee: Scope, types: Types, ignore: Collection[Value]
 ) -> Types:
     """Infer a function's body as a model of its own, which has the inputs and attributes of `call`."""
@@ -132,6 +134,7 @@ def _infer_call(
                 attribute.CopyFrom(bound)
                 attribute.name = name
     found = _infer_graph(doc, inner, {value for value, original in same.items() if original in ignore})
+    found |= {v: kind for v in same if v.is_weight and not v.is_input and (kind := v.declared)}
     return {same[value]: kind for value, kind in found.items() if value in same}
 
 

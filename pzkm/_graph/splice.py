@@ -1,4 +1,4 @@
-"""Adding and removing nodes and weights without building the index anew.
+"""Adding and removing nodes, weights, inputs and outputs without building the index anew.
 
 Producers, consumers and names stay current. `Node.position`, `Node.captures` and `Index.annotations` do not.
 """
@@ -7,10 +7,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-from onnx import NodeProto, TensorProto, helper
+from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
 from pzkm._graph.index import Index, Node, Scope, Value
-from pzkm._graph.rewire import forget, remove_nodes
+from pzkm._graph.rewire import forget, remove_nodes, remove_where
 
 # Finding one node in a list is quick next to sorting the list, which removing many at once takes.
 _FEW = 16
@@ -60,6 +61,47 @@ def append_constant(index: Index, scope: Scope, tensor: TensorProto) -> Value:
     if scope is index.main or (scope.graph is not None and index.model.ir_version >= 4):
         return append_initializer(index, scope, tensor)
     return append_node(scope, helper.make_node("Constant", [], [tensor.name], value=tensor)).writes[0]
+
+
+def append_input(index: Index, info: ValueInfoProto) -> None:
+    """Add an input to the main graph, in the place of any weight of that name."""
+    main, graph = index.main, index.model.graph
+    if value := main.values.get(info.name):
+        _undeclare(value, graph.input, graph.value_info)
+        remove_where(graph.initializer, lambda tensor: tensor.name == info.name)
+        remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name == info.name)
+        main.inputs = [other for other in main.inputs if other is not value]
+    value = _define(main, info.name)
+    graph.input.append(info)
+    value.definitions, value.is_input, value.initializer, value.sparse = 1, True, None, None
+    value.infos = (graph.input[-1], *value.infos)
+    main.inputs.append(value)
+
+
+def append_output(value: Value, info: ValueInfoProto) -> None:
+    """Make a tensor an output of the graph that defines it."""
+    scope, graph = value.scope, value.scope.graph
+    assert graph is not None
+    graph.output.append(info)
+    scope.outputs.append(value)
+    value.output_of += (scope,)
+    value.infos = (*value.infos[: value.is_input], graph.output[-1], *value.infos[value.is_input :])
+
+
+def remove_output(value: Value) -> None:
+    """Undo `append_output`."""
+    scope = value.scope
+    assert scope.graph is not None
+    _undeclare(value, scope.graph.output)
+    scope.outputs.remove(value)
+    value.output_of = tuple(other for other in value.output_of if other is not scope)
+
+
+def _undeclare(value: Value, *lists: RepeatedCompositeFieldContainer[ValueInfoProto]) -> None:
+    for infos in lists:
+        gone = {id(info) for info in infos if info.name == value.name}
+        value.infos = tuple(info for info in value.infos if id(info) not in gone)
+        remove_where(infos, lambda info: info.name == value.name)
 
 
 def take_out(nodes: Collection[Node]) -> None:

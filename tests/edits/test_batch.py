@@ -115,3 +115,24 @@ def test_a_model_that_cannot_take_another_batch_says_so():
         edit(source, op("set_batch", value=2))
     with pytest.warns(PzkmWarning, match="only with the old batch size"):
         edit(source, op("set_batch", value="n"))
+
+
+@pytest.mark.parametrize("batch", [3, "n"])
+def test_a_loop_keeps_the_shape_of_its_count(batch):
+    source = """(float[1,4] x) => (float[1,4] y) <int64 n = {2}, bool go = {1}> {
+        y = Loop(n, go, x) <body = body (int64 i, bool c, float[1,4] a) => (bool d, float[1,4] b) {
+            d = Identity(c) b = Add(a, x)
+        }>
+    }"""
+    model = edit(source, op("set_batch", value=batch))
+    assert run(model, x=np.ones((3, 4), np.float32))["y"].tolist() == [[3] * 4] * 3
+
+
+def test_a_scan_keeps_the_ranks_of_its_outputs():
+    source = """(float[1,4] x, float[5,4] z) => (float[1,4] y) <int64[2] sizes = {1, 4}> {
+        s = Reshape(x, sizes)
+        y = Scan(s, z) <num_scan_inputs = 1, body = body (float[1,4] a, float[4] e) => (float[1,4] b) { b = Add(a, e) }>
+    }"""
+    model = edit(source, op("add_input", name="sizes", shape=[None]))
+    feeds = {"x": np.ones((1, 4), np.float32), "z": np.ones((5, 4), np.float32), "sizes": np.array([1, 4])}
+    assert run(model, **feeds)["y"].tolist() == [[6] * 4]

@@ -112,3 +112,9 @@ def test_the_command_follows_diff(tmp_path):
     assert text.stdout == "Nodes (1)\n  ~ \\x1b[2J: name renamed from fc\n"
     assert json.loads(data.stdout)["differences"][0]["before"] == "fc"
     assert "absent.onnx" in trouble.stderr
+
+
+def test_an_output_that_is_an_input_too_has_its_own_declaration(diff):
+    first, second = (parse(f"(float[3] x) => (float[{size}] x) {{}}") for size in (3, "n"))
+    second.graph.output[0].type.denotation = "AUDIO"
+    assert [(d.section, d.after) for d in diff(first, second)] == [("outputs", "float32[n] AUDIO")]

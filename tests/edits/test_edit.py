@@ -15,6 +15,7 @@ import pzkm
 from pzkm import PzkmError
 from pzkm._edits.bench import Bench
 from pzkm._edits.operations import OPERATIONS, Operation
+from pzkm._graph.index import Index
 from pzkm.converters.document import Document
 
 NOTE = op("set_metadata", key="remark", value="é")
@@ -166,6 +167,8 @@ def random_operation(rng, bench, number):
         op("set_op_type", node=handle, type="Identity", graph=graph),
         op("add_output", name=other),
         op("add_input", name=other),
+        op("add_input", name=new, dtype="float32", shape=[1]),
+        op("remove_output", name=bench.index.model.graph.output[-1].name),
         op("set_quantization", name=rng.choice([other, other, "*"]), scale=1, zero_point=0, graph=graph),
         op("set_batch", value=rng.choice([2, "n"])),
     ])  # fmt: skip
@@ -212,3 +215,64 @@ def test_depth_is_no_obstacle():
     operations = [op("remove_nodes", names=[f"n{i}" for i in range(1, 2000)]), op("set_batch", value=3)]
     model = edit(chain(5000), *operations, op("set_op_type", node="n0", type="Abs"))
     assert (len(model.graph.node), ports(model.graph.output)) == (3001, {"t5000": "float32[3,2]"})
+
+
+CALLS = """
+(float[3] x, int64[3] i, float[2] short) => (float[3] y) { [first] a = local.Sum(x, x) [second] y = local.Sum(a, x) }
+<domain: "local", opset_import: ["": 21, "local": 1]>
+Sum (p, q) => (r) { [add] s = Add(p, q) [neg] r = Neg(s) }
+"""
+
+
+@pytest.mark.parametrize(
+    ("operation", "cause"),
+    [
+        (op("set_input", node="second", index=1, value="i"), "'second' calls function 'Sum', where .* type clash"),
+        (op("set_input", node="second", index=1, value="short"), "shape clash"),
+        (op("set_input", node="second", index=1, value=""), "lacks its input 1, 'q'"),
+        (op("set_type", name="y", dtype="int64"), "makes 'y' float32"),
+        (op("set_op_type", node="add", type="Sum", domain="local"), "call itself"),
+        (op("set_op_type", node="add", type="Upsample"), "deprecated"),
+        (op("add_output", name="p", graph="Sum"), "an input and an output"),
+    ],
+)
+def test_every_call_of_a_function_is_checked(operation, cause):
+    with pytest.raises(PzkmError, match=cause):
+        edit(CALLS, operation)
+
+
+def test_calls_follow_a_new_output_of_their_function():
+    model = edit(CALLS, op("add_output", name="s", graph="Sum"))
+    assert [len(set(node.output)) for node in model.graph.node] == [2, 2]
+
+
+def test_a_branch_cannot_return_an_outer_tensor():
+    with pytest.raises(PzkmError, match="outer tensor"):
+        edit(BRANCHES, op("remove_output", name="r", graph="no"), op("add_output", name="a", graph="no"))
+
+
+def test_a_shape_needs_an_element_type():
+    source = "(float[3] x) => (float[3] y) { a = local.Mystery(x) y = local.Mystery(a) }"
+    with pytest.raises(PzkmError, match="no element type"):
+        edit(source, op("set_shape", name="a", shape=[3]))
+    edit(source, op("set_shape", name="a", shape=[3]), op("set_type", name="a", dtype="float32"))
+
+
+@pytest.mark.parametrize(("name", "shape"), [("w", [4, 1, 1]), ("w", [3, 2, 1]), ("b", [3])])
+def test_a_kernel_must_suit_its_channels(name, shape):
+    weights = "float[4,2,1] w = {1, 2, 3, 4, 5, 6, 7, 8}, float[4] b = {1, 2, 3, 4}"
+    source = f"(float[1,2,5] x) => (float[1,4,5] y) <{weights}> {{ y = Conv(x, w, b) }}"
+    with pytest.raises(PzkmError, match="channels"):
+        edit(source, op("set_weight", name=name, values=np.ones(shape, np.float32), shape=shape))
+
+
+def test_many_new_inputs_and_outputs_share_one_index(monkeypatch):
+    built, build = [], Index.__init__
+    monkeypatch.setattr(Index, "__init__", lambda index, model: built.append(build(index, model)))
+    source = chain(101)
+    source.graph.input[0].type.tensor_type.shape.dim[0].Clear()
+    operations = [op("add_input", name=f"in{i}", dtype="float32", shape=[1]) for i in range(100)]
+    operations += [op(name, name=f"t{i}") for i in range(1, 100) for name in ("add_output", "remove_output")]
+    model = edit(source, *operations, op("add_output", name="t7"))
+    assert (len(model.graph.input), list(ports(model.graph.output))) == (101, ["t101", "t7"])
+    assert len(built) < 20

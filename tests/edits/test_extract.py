@@ -152,3 +152,44 @@ def test_the_command_cuts_a_deep_graph(tmp_path):
     source = saved(chain(5000), tmp_path / "model.onnx")
     assert cli("extract", source, source, "--input", "t10", "--output", "t4000", "--output", "t20").returncode == 0
     assert len(onnx.load(source).graph.node) == 3990
+
+
+LOOP = """(float[3] x) => (float[3] y) <int64 n = {2}, bool go = {1}> {
+    last = Loop(n, go, x) <body = body (int64 i, bool c, float[3] a) => (bool d, float[3] b) {
+        d = Identity(c) t = Neg(a) b = Add(t, x)
+    }>
+    t = Abs(last)
+    y = Add(t, last)
+}"""
+
+
+def test_what_a_loop_carries_gets_a_shape(extract):
+    assert ports(extract(LOOP, outputs=["t"]).graph.output) == {"t": "float32[3]"}
+
+
+def test_a_new_input_does_not_clash_with_a_name_in_a_subgraph(extract):
+    assert_array_equal(run(extract(LOOP, ["x", "t"]), x=X, t=X)["y"], 2 * X)
+
+
+def test_operators_that_onnx_does_not_infer_keep_the_shape(extract):
+    source = parse(
+        "(double[n,3] x) => (float[n,3] y) { a = ai.onnx.ml.Scaler(x) b = ai.onnx.ml.Normalizer(a) y = Neg(b) }"
+    )
+    source.opset_import.add(domain="ai.onnx.ml", version=1)
+    assert ports(extract(source, ["b"]).graph.input) == {"b": "float32[n,3]"}
+
+
+def test_a_weight_gives_a_function_its_type(extract):
+    source = FUNCTIONS.replace("y) { [first]", "y) <float[2] w = {1, 2}> { unused = local.Twice(w) [first]")
+    assert ports(extract(source, graph="Twice").graph.input) == {"x": "float32[2]"}
+
+
+def test_an_attribute_of_the_caller_is_noticed_in_a_branch(extract):
+    source = """(float[3] x, bool c) => (float[3] y) { y = local.Pick <slope = 0.5> (x, c) }
+    <domain: "local", opset_import: ["": 21]>
+    Pick <slope> (x, c) => (y) { y = If(c) <
+        then_branch = yes () => (float[3] r) { r = LeakyRelu <alpha: float = @slope> (x) },
+        else_branch = no () => (float[3] r) { r = Neg(x) }
+    > }"""
+    with pytest.raises(PzkmError, match="attribute from its caller"):
+        extract(source, graph="Pick")

@@ -218,3 +218,21 @@ def test_the_parameters_of_each_subgraph_have_names_of_their_own():
     graphs = [graph, *(attribute.g for attribute in graph.node[1].attribute)]
     scales = [inner.quantization_annotation[0].quant_parameter_tensor_names[0].value for inner in graphs]
     assert scales == ["quantization_scale", "quantization_scale_1", "quantization_scale_2"]
+
+
+@pytest.mark.parametrize("shape", [(2, 9000), (9000, 2), (1, 40, 1, 30, 20)])
+def test_a_file_in_fortran_order_is_read_in_bands(tmp_path, monkeypatch, shape):
+    monkeypatch.setattr("pzkm._edits.literals._BAND", 5000)
+    values = np.arange(np.prod(shape), dtype=np.float32).reshape(shape)
+    np.save(tmp_path / "w.npy", np.asfortranarray(values))
+    model = edit(CHAIN, op("add_weight", name="new", file=tmp_path / "w.npy"))
+    assert_array_equal(to_array(model.graph.initializer[-1]), values, strict=True)
+
+
+def test_an_input_and_its_default_keep_one_shape():
+    source = "(float[3] x, float[3] w) => (float[3] y) <float[3] w = {1, 2, 3}> { y = Mul(x, w) }"
+    shorter = op("set_weight", name="w", values=[2], shape=[1])
+    with pytest.raises(PzkmError, match=r"its default is float32\[1\]"):
+        edit(source, shorter)
+    for model in (edit(source, shorter, op("set_shape", name="w", shape=[1])), edit(parse(source, 8, 3), shorter)):
+        assert_array_equal(run(model, x=X)["y"], 2 * X)
