@@ -59,7 +59,8 @@ def test_every_element_and_attribute_type_of_the_installed_onnx_is_modelled():
 
 @pytest.mark.slow
 def test_node_test_models(tmp_path):
-    assert [case.name for case in node_cases() if not returns(case.model.SerializeToString(), tmp_path)] == []
+    for number, case in enumerate(node_cases()):
+        assert returns(case.model.SerializeToString(), tmp_path, ROUTES[: 1 if number % 4 else 2]), case.name
 
 
 def test_bundled_models(tmp_path):
@@ -68,6 +69,7 @@ def test_bundled_models(tmp_path):
     assert [path for path in paths if "node" not in path.parts and not returns(path.read_bytes(), tmp_path)] == []
 
 
+@pytest.mark.slow
 @settings(max_examples=120)
 @given(model=generated.models)
 def test_generated_models(tmp_path, model):

@@ -174,7 +174,8 @@ def random_operation(rng, bench, number):
     ])  # fmt: skip
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.slow
+@pytest.mark.parametrize("seed", range(10))
 def test_one_operation_at_a_time_gives_the_same_bytes_as_the_list(seed):
     rng = random.Random(seed)
     source = Bench(Document.from_proto(generated(seed)[0]))

@@ -40,6 +40,7 @@ def test_looking_at_the_graph_reads_no_weight(cnn_pzkm):
     pzkm.dump(cnn_pzkm, cnn_pzkm.with_suffix(".json"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compress", [False, True])
 def test_verify_notices_a_flip_in_any_byte(tmp_path, compress, monkeypatch):
     monkeypatch.setattr("pzkm._verify._graph_findings", lambda opened: ())

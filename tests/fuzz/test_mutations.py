@@ -27,6 +27,7 @@ def mutated_json(data, chance):
     return json.dumps(dump).encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", TARGETS)
 def test_mutated_input_raises_nothing_but_pzkm_errors(name, tmp_path):
     target, chance = TARGETS[name], random.Random(0)

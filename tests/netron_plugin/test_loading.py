@@ -60,6 +60,7 @@ def test_a_weight_is_fetched_once_when_it_is_opened(page, serve, convert, form):
     assert stop - start < 8000 if form.startswith("compressed") else stop - start == 16000
 
 
+@pytest.mark.slow
 def test_a_compressed_weight_of_several_chunks_is_decoded_to_its_end(page, serve, convert):
     array = np.linspace(-3, 5, 600_001, dtype=np.float32)
     model = model_of(MODEL.graph.node[:1], initializers=[numpy_helper.from_array(array, "a")])
@@ -70,6 +71,7 @@ def test_a_compressed_weight_of_several_chunks_is_decoded_to_its_end(page, serve
 
 
 @pytest.mark.slow
+@pytest.mark.slow
 def test_a_5_gib_onnx_model_is_drawn_from_its_graph_and_previewed(page, serve, tmp_path):
     ranges = record_ranges(page)
     open_model(page, serve(big_model(tmp_path / "big.onnx", 5, 1024)))
@@ -79,6 +81,7 @@ def test_a_5_gib_onnx_model_is_drawn_from_its_graph_and_previewed(page, serve, t
     assert ranges[-1][0] > 2**32 and sum(stop - start for start, stop in ranges) < 10_000
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["picked", "served"])
 def test_a_weight_5_gib_into_a_file_is_read(page, serve, convert, way):
     path = convert(MODEL)
@@ -162,6 +165,7 @@ def test_a_picked_file_that_is_no_model_is_explained_and_the_picker_returns(page
         page.locator("#message-button").click()
 
 
+@pytest.mark.slow
 def test_weights_of_a_replaced_file_are_never_mixed_with_the_old_graph(page, convert, cnn_pzkm):
     path = convert(MODEL, "changing.pzkm")
     with pzkm.view(path, port=0, browser=False, block=False) as viewer:

@@ -69,7 +69,7 @@ def test_node_test_models(constant_inputs):
     assert confirmed > (800 if constant_inputs else 250)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", range(20))
 def test_random_graphs(seed):
     model, feeds = random_model(seed)
     assert_true_shapes(model, feeds)

@@ -12,6 +12,8 @@ _INSTALL = {
     "flatc": "micromamba install -c conda-forge flatbuffers=25.12.19",
     "node": "apt-get install nodejs npm",
 }
+# The first is Chromium without its windows, in which the tests take a third less time.
+_BROWSERS = ["chromium-headless-shell", "chromium", "chromium-browser", "google-chrome"]
 # A child inherits its parent's peak, so a small process in between does the measuring.
 _MEASURE = """
 import resource, subprocess, sys
@@ -26,7 +28,7 @@ def missing(what, install):
 
 
 def need(program):
-    names = {"chromium": ["chromium", "chromium-browser", "google-chrome"]}.get(program, [program])
+    names = _BROWSERS if program == "chromium" else [program]
     found = [path for name in [os.environ.get(program.upper()), *names] if name and (path := shutil.which(name))]
     return found[0] if found else missing(program, _INSTALL[program])
 
