@@ -138,6 +138,7 @@ def test_errors(extract, inputs, outputs, cause):
         extract(BRANCHES, inputs, outputs)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pzkm.PzkmWarning")
 @pytest.mark.parametrize("seed", range(16))
 def test_any_cut_of_a_generated_graph_computes_the_same(extract, seed):

@@ -81,6 +81,7 @@ def test_equal_parts_end_at_narrow_places(tmp_path):
     assert [part["weight_bytes"] for part in manifest["parts"]] == [8192] * 3
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::pzkm.PzkmWarning")
 @pytest.mark.parametrize("seed", range(15))
 def test_generated_graphs(tmp_path, seed):

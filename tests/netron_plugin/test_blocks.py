@@ -141,6 +141,7 @@ def test_blocks_that_are_all_joined_keep_their_order_and_every_edge(page, serve,
     assert tops == sorted(set(tops))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("direction", ["vertical", "horizontal"])
 def test_open_blocks_enclose_their_contents_and_nothing_overlaps(page, serve, convert, direction):
     rng = random.Random(direction)

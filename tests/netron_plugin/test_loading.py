@@ -49,6 +49,7 @@ def pick(page, path):
     chooser.value.set_files(path)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["plain.pzkm", "compressed.pzkm", "model.onnx", "model.json"])
 def test_a_weight_is_fetched_once_when_it_is_opened(page, serve, convert, form):
     ranges = record_ranges(page)
@@ -70,7 +71,6 @@ def test_a_compressed_weight_of_several_chunks_is_decoded_to_its_end(page, serve
     assert shown == pytest.approx([getattr(array.astype(float), name)() for name in STATISTICS], rel=1e-9)
 
 
-@pytest.mark.slow
 @pytest.mark.slow
 def test_a_5_gib_onnx_model_is_drawn_from_its_graph_and_previewed(page, serve, tmp_path):
     ranges = record_ranges(page)

@@ -206,6 +206,7 @@ def test_only_folded_weights_are_read(tmp_path, monkeypatch):
     assert 2**20 <= sum(lengths) < 2**20 + 4096
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_the_weights(tmp_path):
     source = big_model(tmp_path / "big.onnx", 2, 200)
     assert peak_mib("optimize", source, tmp_path / "out.pzkm") < 150
