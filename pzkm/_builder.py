@@ -148,7 +148,7 @@ class Builder:
             raise PzkmError(f"the values of {quoted(name)} are no array: {error}") from None
         self._weights[name] = tensor = self._doc.tensor(name, array)
         self._graph.initializer.append(tensor)
-        return self._define(name, types.tensor_type(tensor.data_type, list(tensor.dims)))
+        return self._define(name, types.type_of(tensor))
 
     def _probe(self, names: Sequence[str], opsets: Mapping[str, int]) -> Document:
         """Return a model that has only these tensors, so that checking a layer takes constant time."""

@@ -87,11 +87,16 @@ class Bench:
         self.find.named("")
 
     def drop_index(self) -> None:
-        self._locator = self._resolver = self._unprobed = None
+        self._locator = None
+        self._drop_types()
+
+    def _drop_types(self) -> None:
+        self._resolver = self._unprobed = None
 
     def loosen(self) -> None:
         """Note a change that the index has followed only as far as `splice` does."""
-        self._exact, self._resolver, self._unprobed = False, None, None
+        self._exact = False
+        self._drop_types()
 
     def replace(self, doc: Document) -> None:
         """Go on with another model, made from this one after `finish`."""
@@ -145,7 +150,7 @@ class Bench:
     def rename(self, value: Value, new: str) -> None:
         old, pending = value.name, self.pending
         rename(self.index, value, new)
-        self._resolver = self._unprobed = None
+        self._drop_types()
         pending.probes.clear()
         self.renames.append((old, new))
         # Another graph may have a tensor of the old name, so that stays.
@@ -168,7 +173,7 @@ class Bench:
             index = self.reindex()
             renamed = self.renamed(pending.renames_at_base)
             declarations.refresh(self.doc, index, self._values(pending.changed), pending.base, renamed)
-            self._resolver = self._unprobed = None
+            self._drop_types()
         pending.changed, pending.base = set(), b""
 
     def types(self) -> Resolver:

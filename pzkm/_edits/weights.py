@@ -14,7 +14,7 @@ from pzkm._format import elements
 from pzkm._graph import splice
 from pzkm._graph.index import Value
 from pzkm._graph.rewire import remove_where
-from pzkm._graph.types import element_name, shape_text, tensor_type
+from pzkm._graph.types import element_name, shape_text, type_of
 from pzkm.converters.document import Document
 
 
@@ -104,12 +104,12 @@ def set_weight(
             f"{quoted(name)} has the type {element_name(old.data_type)}, but the new values have "
             f"{element_name(new.data_type)}; give 'dtype' to convert them"
         )
-    # A short list may be a shape, axes or scales.
-    if len(new.dims) <= 1 or (new.dims, new.data_type) != (old.dims, old.data_type):
+    retyped = (new.dims, new.data_type) != (old.dims, old.data_type)
+    if retyped or len(new.dims) <= 1:  # a short list may be a shape, axes or scales
         bench.will_change([name])
-        if not value.scope.overridable and (new.dims, new.data_type) != (old.dims, old.data_type):
-            for info in value.infos:  # before IR 4 a weight was declared as an input too
-                info.type.CopyFrom(tensor_type(new.data_type, list(new.dims)))
+    if retyped and not value.scope.overridable:
+        for info in value.infos:  # before IR 4 a weight was declared as an input too
+            info.type.CopyFrom(type_of(new))
     overwrite(value, new)
 
 

@@ -12,7 +12,7 @@ from pzkm._graph.check_node import NodeChecker
 from pzkm._graph.index import Index, Node, Scope
 from pzkm._graph.infer import Types, infer
 from pzkm._graph.order import cycles
-from pzkm._graph.types import describe, elements_differ, shapes_differ, tensor_type
+from pzkm._graph.types import describe, elements_differ, shapes_differ, type_of
 from pzkm.converters.document import Document
 
 _MOST_SUGGESTIONS = 5  # each one searches all names
@@ -156,6 +156,6 @@ def _declarations(scope: Scope) -> Iterator[Problem]:
         if default is not None and actual and actual.tensor_type.elem_type not in (0, default.data_type):
             message = f"input {quoted(value.name)} is {describe(actual)}, but its default has another type"
             yield Problem("type", message, None, "default", (value.name,))
-        elif default is not None and shapes_differ(actual, held := tensor_type(default.data_type, list(default.dims))):
+        elif default is not None and shapes_differ(actual, held := type_of(default)):
             message = f"input {quoted(value.name)} is {describe(actual)}, but its default is {describe(held)}"
             yield Problem("shape", message, None, "default", (value.name,))

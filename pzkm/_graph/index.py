@@ -18,7 +18,7 @@ from onnx import (
 
 from pzkm._errors import quoted
 from pzkm._format.parallel import collector_paused
-from pzkm._graph.types import tensor_type
+from pzkm._graph.types import tensor_type, type_of
 
 Body = GraphProto | FunctionProto
 
@@ -108,7 +108,7 @@ class Value:
     def declared(self) -> TypeProto | None:
         """The type that the model states for it, without inference."""
         if not self.is_input and self.initializer is not None:
-            return tensor_type(self.initializer.data_type, list(self.initializer.dims))
+            return type_of(self.initializer)
         if not self.is_input and self.sparse is not None:
             return tensor_type(self.sparse.values.data_type, list(self.sparse.dims))
         return next((info.type for info in self.infos if info.type.WhichOneof("value")), None)

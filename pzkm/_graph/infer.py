@@ -76,9 +76,6 @@ def infer(doc: Document, index: Index, *, ignore: Collection[Value] = ()) -> Typ
     """
     with collector_paused():
         types = _infer_graph(doc, index, ignore)
-        for value in index.values():
-            if value.is_weight and not value.is_input and (declared := value.declared):
-                types[value] = declared
         callers = index.main.inward() if index.functions else []
         seen: set[Scope] = set()
         for scope in callers:  # grows by each function that is called
@@ -103,6 +100,9 @@ def _infer_graph(doc: Document, index: Index, ignore: Collection[Value]) -> Type
         for info in (*graph.value_info, *graph.output, *graph.input):
             if (value := scope.values.get(info.name)) and info.type.WhichOneof("value"):
                 types[value] = info.type
+    for value in index.values():
+        if value.is_weight and not value.is_input and (declared := value.declared):
+            types[value] = declared
     return types
 
 
@@ -134,7 +134,6 @@ def infer_call(
                 attribute.CopyFrom(bound)
                 attribute.name = name
     found = _infer_graph(doc, inner, {value for value, original in same.items() if original in ignore})
-    found |= {v: kind for v in same if v.is_weight and not v.is_input and (kind := v.declared)}
     return {same[value]: kind for value, kind in found.items() if value in same}
 
 

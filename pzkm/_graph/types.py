@@ -53,6 +53,10 @@ def tensor_type(element: int, shape: Shape | None) -> TypeProto:
     return kind
 
 
+def type_of(tensor: TensorProto) -> TypeProto:
+    return tensor_type(tensor.data_type, list(tensor.dims))
+
+
 def stated_shape(kind: TypeProto | None) -> Shape | None:
     """Return a tensor's sizes, with `None` for those that have only a name of ONNX's inference."""
     shape = shape_of(kind)
