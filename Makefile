@@ -21,16 +21,14 @@ demo: $(VENV)/.has-base
 test: $(VENV)/.has-test
 	$(BIN)/python -m pytest -n auto --maxprocesses 8 --dist worksteal
 
-# mypy and import-linter cannot follow the mapping of folders to packages, so they read the unpacked wheel.
 lint: $(VENV)/.has-lint node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	npm run --silent lint
-	rm -rf build/dist build/wheel
+	$(BIN)/mypy -p pzkm
+	$(BIN)/lint-imports --no-cache
+	rm -rf build/dist
 	$(BIN)/python -m build --outdir build/dist > /dev/null
-	$(BIN)/python -m zipfile -e build/dist/*.whl build/wheel
-	cd build/wheel && $(BIN)/mypy --config-file ../../pyproject.toml -p pzkm
-	cd build/wheel && $(BIN)/lint-imports --no-cache --config ../../pyproject.toml
 
 # Needs the flatc that schema/reflect.py pins.
 generate: $(VENV)/.has-base

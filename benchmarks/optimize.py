@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from benchmarks.harness import Report, pzkm, script
-from pzkm.converters.document import load
+from pzkm._graph.document import load
 from pzkm.passes._measure import bodies
 
 _ONNXSIM = "import sys, onnx, onnxsim; onnx.save(onnxsim.simplify(onnx.load(sys.argv[1]))[0], sys.argv[2])"

@@ -5,13 +5,16 @@ Each format's module is imported when it is met, because most runs need only two
 
 from __future__ import annotations
 
-from pzkm._errors import PzkmError, StrPath, about, file_error, printable, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, warn
+from pzkm._core.source import FileSource
 from pzkm._format import reader, writer
 from pzkm._format.contents import Contents
-from pzkm._format.source import FileSource
-from pzkm.converters import onnx_export, onnx_import, onnx_read, onnx_write
-from pzkm.converters.external import holds_weights, source_data_error
-from pzkm.converters.skeleton import Skeleton
+from pzkm.converters.onnx import exporter as onnx_export
+from pzkm.converters.onnx import importer as onnx_import
+from pzkm.converters.onnx import reader as onnx_read
+from pzkm.converters.onnx import writer as onnx_write
+from pzkm.converters.onnx.external import holds_weights, source_data_error
+from pzkm.converters.onnx.skeleton import Skeleton
 from pzkm.converters.sniff import output_format, source_format
 from pzkm.schema import records
 
@@ -30,7 +33,7 @@ class Header:
         model.create_time = self.created or model.create_time
 
 
-class Opened:
+class ModelFile:
     """A model in the form that its source gave, which turns into the other form on request."""
 
     def __init__(self, model: Contents | Skeleton, format: str, header: Header | None = None) -> None:
@@ -58,10 +61,10 @@ class Opened:
     def skeleton(self) -> Skeleton:
         return self._model if isinstance(self._model, Skeleton) else onnx_export.to_skeleton(self._model)
 
-    def current(self) -> Opened:
+    def current(self) -> ModelFile:
         """Return the model in today's format: that of 2021 has its layers lowered to ONNX's operators."""
         old = isinstance(self._model, Contents) and self._model.is_2021
-        return Opened(self.skeleton(), self.format, self.header) if old else self
+        return ModelFile(self.skeleton(), self.format, self.header) if old else self
 
     def check_not_own_data(self, dst: StrPath) -> None:
         if holds_weights(self._files, dst):
@@ -75,15 +78,15 @@ class Opened:
         elif format == "pzkm":
             writer.write(self.current().contents(), dst, compress=compress)
         elif format == "json":
-            from pzkm.converters import json_export
+            from pzkm.converters.json import exporter as json_export
 
             json_export.write_file(self.contents(), dst, weights=True)
         else:
-            from pzkm.converters import weight_files
+            from pzkm.converters.weights import files as weight_files
 
             weight_files.write(self.contents(), dst, format)
 
-    def __enter__(self) -> Opened:
+    def __enter__(self) -> ModelFile:
         return self
 
     def __exit__(self, *error: object) -> None:
@@ -101,17 +104,17 @@ def check_target(dst: StrPath, *, compress: bool = False, external_data: bool = 
     return format
 
 
-def open_any(path: StrPath) -> Opened:
+def open_any(path: StrPath) -> ModelFile:
     """Open a PzkM, ONNX or JSON file, told apart by content. No weight is held in memory."""
     source = FileSource(path)
     try:
-        with about(path):
+        with errors_in_file(path):
             format = source_format(source)
             if format == "json":
-                from pzkm.converters.json_import import read
+                from pzkm.converters.json.importer import read
 
-                return Opened(read(source), format)
-            return Opened(reader.read(source) if format == "pzkm" else onnx_read.read(source), format)
+                return ModelFile(read(source), format)
+            return ModelFile(reader.read(source) if format == "pzkm" else onnx_read.read(source), format)
     except PzkmError:
         source.close()
         raise

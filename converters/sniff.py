@@ -5,9 +5,9 @@ from __future__ import annotations
 import os
 import re
 
-from pzkm._errors import StrPath, file_error, quoted
+from pzkm._core.errors import StrPath, file_error, quoted
+from pzkm._core.source import FileSource
 from pzkm._format import generation2021, header
-from pzkm._format.source import FileSource
 
 _EXTENSIONS = {
     ".pzkm": "pzkm",

@@ -7,7 +7,7 @@ import importlib.util
 import re
 from pathlib import Path
 
-from pzkm._errors import PzkmError, file_error, printable, warn
+from pzkm._core.errors import PzkmError, file_error, printable, warn
 
 STATIC = Path(__file__).with_name("static")
 TEMPLATES = Path(__file__).with_name("templates")

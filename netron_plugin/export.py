@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from pzkm._errors import StrPath, file_error, warn
-from pzkm._format.atomic import replacing, writing
+from pzkm._core.atomic import replacing, writing
+from pzkm._core.errors import StrPath, file_error, warn
 from pzkm.converters.formats import open_any
 from pzkm.netron_plugin import assets
 

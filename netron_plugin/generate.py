@@ -7,7 +7,8 @@ from pathlib import Path
 
 import jinja2
 
-from pzkm._format import attributes2021, elements, header
+from pzkm._core import elements
+from pzkm._format import attributes2021, header
 from pzkm.netron_plugin.assets import EXTENSIONS, STATIC, TEMPLATES
 from pzkm.schema import limits
 from pzkm.schema.reflect import load_schema

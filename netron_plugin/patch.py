@@ -8,8 +8,8 @@ from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from pzkm._errors import StrPath, file_error, printable
-from pzkm._format.atomic import Draft, writing
+from pzkm._core.atomic import Draft, writing
+from pzkm._core.errors import StrPath, file_error, printable
 from pzkm._format.header import IDENTIFIER
 from pzkm.netron_plugin import assets
 

@@ -7,12 +7,12 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from pzkm._errors import file_error
+from pzkm._convert import open_virtual_file
+from pzkm._core.blobs import Span
+from pzkm._core.errors import file_error
+from pzkm._core.source import FileSource
 from pzkm._format import reader
-from pzkm._format.blobs import Span
-from pzkm._format.source import FileSource
-from pzkm._format.writer import Image
-from pzkm.converters.convert import open_image
+from pzkm._format.writer import VirtualFile
 from pzkm.converters.sniff import input_format
 
 
@@ -26,13 +26,13 @@ class Served:
     tag: str = field(default_factory=lambda: os.urandom(8).hex())
 
 
-def _from_image(image: Image) -> Served:
+def _from_image(image: VirtualFile) -> Served:
     return Served(image.size, image.read, "graph")
 
 
 def _from_file(path: str) -> Served:
     if input_format(path) != "pzkm":
-        return _from_image(open_image(path))
+        return _from_image(open_virtual_file(path))
     source = FileSource(path)
     reader.read(source)  # so that a damaged graph is reported where the command was typed
     return Served(source.size, lambda offset, length: Span(source, offset, length).chunks(), "all")
@@ -62,10 +62,10 @@ def follow_file(path: str) -> Callable[[], Served]:
     return current
 
 
-def follow_images(image: Callable[[], Image]) -> Callable[[], Served]:
+def follow_images(image: Callable[[], VirtualFile]) -> Callable[[], Served]:
     """Return a function that gives the editor's model, with one tag for each image."""
     lock = threading.Lock()
-    last: tuple[Image, Served] | None = None
+    last: tuple[VirtualFile, Served] | None = None
 
     def current() -> Served:
         nonlocal last

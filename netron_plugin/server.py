@@ -11,7 +11,7 @@ from itertools import chain
 import flask
 from werkzeug.exceptions import RequestedRangeNotSatisfiable
 
-from pzkm._errors import PzkmError, warn
+from pzkm._core.errors import PzkmError, warn
 from pzkm.netron_plugin import assets
 from pzkm.netron_plugin.served import Served, follow_file, follow_images
 

@@ -14,7 +14,7 @@ from typing import Any
 
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from pzkm._errors import PzkmError, StrPath, warn
+from pzkm._core.errors import PzkmError, StrPath, warn
 from pzkm.netron_plugin.server import create_app
 
 _HOST = "127.0.0.1"

@@ -3,21 +3,21 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from pzkm._errors import PzkmError, PzkmWarning
+from pzkm._core.errors import PzkmError, PzkmWarning
 
 if TYPE_CHECKING:
     from pzkm._builder import Builder, Value
-    from pzkm._edits.diff import diff
-    from pzkm._edits.difference import Difference
+    from pzkm._convert import convert, dump, from_onnx, to_onnx
+    from pzkm._diff.diff import diff
+    from pzkm._diff.difference import Difference
     from pzkm._edits.edit import edit
     from pzkm._edits.extract import extract
     from pzkm._edits.split import split
     from pzkm._info import info
     from pzkm._model.graph import Graph, Layer, Quantization, Tensor
     from pzkm._model.model import Model, open
-    from pzkm._runtime import run, session
+    from pzkm._running.session import run, session
     from pzkm._verify import Finding, verify
-    from pzkm.converters.convert import convert, dump, from_onnx, to_onnx
     from pzkm.netron_plugin.view import view
     from pzkm.passes._optimize import optimize
 
@@ -26,17 +26,17 @@ __version__ = "1.0.0"
 # Each name is imported on first use: onnx alone takes longer to import than most commands to run.
 _HOMES = {
     "_builder": ("Builder", "Value"),
-    "_edits.diff": ("diff",),
-    "_edits.difference": ("Difference",),
+    "_diff.diff": ("diff",),
+    "_diff.difference": ("Difference",),
     "_edits.edit": ("edit",),
     "_edits.extract": ("extract",),
     "_edits.split": ("split",),
     "_info": ("info",),
     "_model.graph": ("Graph", "Layer", "Quantization", "Tensor"),
     "_model.model": ("Model", "open"),
-    "_runtime": ("run", "session"),
+    "_running.session": ("run", "session"),
     "_verify": ("Finding", "verify"),
-    "converters.convert": ("convert", "dump", "from_onnx", "to_onnx"),
+    "_convert": ("convert", "dump", "from_onnx", "to_onnx"),
     "netron_plugin.view": ("view",),
     "passes._optimize": ("optimize",),
 }

@@ -15,19 +15,19 @@ from google.protobuf.message import Message
 from numpy.typing import ArrayLike, DTypeLike
 from onnx import helper
 
+from pzkm._core import arrays, elements
+from pzkm._core.errors import PzkmError, StrPath, quoted, suggest
 from pzkm._edits import fields
 from pzkm._edits.attributes import build_attribute
-from pzkm._edits.bench import Bench
 from pzkm._edits.edit import edited
 from pzkm._edits.quantization import set_quantization
-from pzkm._errors import PzkmError, StrPath, quoted, suggest
-from pzkm._format import arrays, elements
+from pzkm._edits.session import EditSession
 from pzkm._graph import types
 from pzkm._graph.check import problems
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.infer import infer
 from pzkm._graph.operators import STANDARD_DOMAINS, operator
-from pzkm.converters.document import Document
 
 Shape = Sequence[int | str | None]
 
@@ -189,7 +189,7 @@ class Builder:
         node = helper.make_node(type, names, outputs, name, domain=domain or None)
         opsets = self._opsets if domain in self._opsets else {**self._opsets, domain: _default_version(type, domain)}
 
-        bench = Bench(self._probe(names, opsets))
+        bench = EditSession(self._probe(names, opsets))
         bench.doc.proto.graph.node.append(node)
         for key, value in attributes.items():
             if _is_native(value):
@@ -270,7 +270,7 @@ class Builder:
         name = self._known(value)
         parameters = {"scale": np.asarray(scale).tolist(), "zero_point": np.asarray(zero_point).tolist()}
         with _concerning(f"the quantization of {quoted(name)}:"):
-            set_quantization(Bench(self._probe([name], self._opsets)), name, **parameters, axis=axis)
+            set_quantization(EditSession(self._probe([name], self._opsets)), name, **parameters, axis=axis)
         self._quantization.append({"op": "set_quantization", "name": name, "axis": axis, **parameters})
 
     def save(self, path: StrPath, compress: bool = False, *, external_data: bool = False) -> None:

@@ -7,8 +7,9 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
-from pzkm._errors import StrPath
-from pzkm._format import describe, elements, header
+from pzkm._core import elements
+from pzkm._core.errors import StrPath
+from pzkm._format import describe, header
 from pzkm._format.contents import Contents, all_graphs, constants, dims_of, main_graph, runtime_ids
 from pzkm.converters.formats import open_any
 from pzkm.schema import records

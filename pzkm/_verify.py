@@ -9,14 +9,14 @@ from typing import Literal
 
 import numpy as np
 
-from pzkm import _progress
-from pzkm._errors import PzkmError, PzkmWarning, StrPath, printable
-from pzkm._format import arrays, elements, header, reader, segments, values
-from pzkm._format.blobs import Span
+from pzkm._core import arrays, elements, progress
+from pzkm._core.blobs import Span
+from pzkm._core.errors import PzkmError, PzkmWarning, StrPath, printable
+from pzkm._core.source import FileSource
+from pzkm._format import header, reader, segments, values
 from pzkm._format.contents import Contents, constants, dims_of, main_graph, name_order, runtime_ids
 from pzkm._format.generation2021 import NoLoweringError
-from pzkm._format.source import FileSource
-from pzkm.converters.formats import Opened, open_any
+from pzkm.converters.formats import ModelFile, open_any
 from pzkm.converters.sniff import source_format
 from pzkm.schema import records
 
@@ -48,7 +48,7 @@ def _layout_faults(source: FileSource, head: header.Header, model: records.PMode
         at = max(at, offset + length)
 
 
-def _check_weight(contents: Contents, what: str, tensor: records.Tensor, advance: _progress.Advance) -> str | None:
+def _check_weight(contents: Contents, what: str, tensor: records.Tensor, advance: progress.Advance) -> str | None:
     """Raise if the weight is damaged or misshapen; return a note if it is not finite."""
     assert tensor.weights is not None
     element, blob = elements.BY_PZKM.get(tensor.data_type), contents.blob(tensor.weights)
@@ -70,7 +70,7 @@ def _check_weight(contents: Contents, what: str, tensor: records.Tensor, advance
 def _weight_findings(contents: Contents, unreadable: set[int]) -> Iterator[Finding | PzkmError]:
     unused = set(range(len(contents.blobs))) - unreadable
     sound: set[Hashable] = set()
-    with _progress.task("Checking", sum(blob.size for blob in contents.blobs)) as advance:
+    with progress.task("Checking", sum(blob.size for blob in contents.blobs)) as advance:
         for what, tensor in constants(contents.model):
             key, index = None, tensor.weights.segment if tensor.weights else None
             if index is not None:
@@ -92,13 +92,13 @@ def _weight_findings(contents: Contents, unreadable: set[int]) -> Iterator[Findi
             yield error
 
 
-def _graph_findings(opened: Opened) -> Iterator[Finding]:
-    from pzkm._graph.standard import standard_faults
-    from pzkm.converters.document import from_opened
+def _graph_findings(opened: ModelFile) -> Iterator[Finding]:
+    from pzkm._graph.document import from_model_file
+    from pzkm._graph.onnx_checker import standard_faults
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PzkmWarning)
-        document = from_opened(opened)
+        document = from_model_file(opened)
     yield from (Finding("note", str(item.message)) for item in caught if item.category is PzkmWarning)
     for is_fault, message in standard_faults(document):
         yield Finding("error" if is_fault else "note", message)
@@ -109,7 +109,7 @@ def _findings(source: FileSource) -> Iterator[Finding | PzkmError]:
     if source_format(source) == "pzkm":
         head = reader.read_header(source)
         contents = reader.decode(source, head)
-        opened, model = Opened(contents, "pzkm"), contents.model
+        opened, model = ModelFile(contents, "pzkm"), contents.model
         faults = list(reader.structure_faults(model, head, source.size))
         unreadable = {
             i for i, segment in enumerate(model.segments) if segments.bounds_fault(segment, head, source.size)

@@ -7,7 +7,7 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
 
-from pzkm._errors import PzkmError, about
+from pzkm._core.errors import PzkmError, errors_in_file
 from pzkm.schema import records
 from pzkm.schema.unpacker import Unpacker
 from pzkm.schema.unpacking import OUT_OF_RANGE
@@ -50,7 +50,7 @@ class LazyVector(Sequence[T]):
             return [self[position] for position in range(self._length)[index]]
         index = range(self._length)[index]
         if index not in self._items:
-            with about(self._path):
+            with errors_in_file(self._path):
                 self._items[index] = self._read(index)
         return self._items[index]
 
@@ -68,7 +68,7 @@ class LazyTable:
             raise AttributeError(name)
         value = field.default
         if self._slots[field.slot]:
-            with about(self._path):
+            with errors_in_file(self._path):
                 value = self._unpacker.checked(self._read, field, self._at + self._slots[field.slot])
         setattr(self, name, value)
         return value

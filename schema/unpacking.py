@@ -11,7 +11,7 @@ import struct
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from pzkm._errors import PzkmError
+from pzkm._core.errors import PzkmError
 from pzkm.schema import limits
 from pzkm.schema.records import FIELDS
 

@@ -11,14 +11,14 @@ from typing import Any
 
 from onnx import AttributeProto, TensorAnnotation, TensorProto, helper
 
+from pzkm._core import elements
+from pzkm._core.errors import PzkmError
+from pzkm._diff.difference import plain
 from pzkm._edits.attributes import KIND_NAMES, known_attributes
-from pzkm._edits.bench import Bench
-from pzkm._edits.difference import plain
 from pzkm._edits.nodes import domain_for, doomed_nodes
 from pzkm._edits.quantization import KEYS
+from pzkm._edits.session import EditSession
 from pzkm._edits.weights import stored
-from pzkm._errors import PzkmError
-from pzkm._format import elements
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.infer import Types
 from pzkm._graph.operators import STANDARD_DOMAINS, operator, operator_names, operator_of
@@ -57,9 +57,9 @@ def _matching(query: str, choices: Iterable[tuple[str, str]]) -> Json:
 class Details:
     """Each public method answers one question of the page. A `graph` in an answer is for operations."""
 
-    def __init__(self, bench: Bench, types: Types) -> None:
-        self._bench, self._types = bench, types
-        self._doc, self._index, self._find = bench.doc, bench.index, bench.find
+    def __init__(self, edit_session: EditSession, types: Types) -> None:
+        self._edit_session, self._types = edit_session, types
+        self._doc, self._index, self._find = edit_session.doc, edit_session.index, edit_session.find
 
     def _values(self, tensor: TensorProto | None) -> str | None:
         """Return a small tensor's values as a person would type them."""
@@ -164,12 +164,12 @@ class Details:
     def operator(self, path: Path, type: str) -> Json:
         """Return what a new node of this type needs, and names for it that are free."""
         scope = scope_at(self._index, path)
-        domain = domain_for(self._bench, type, "")
+        domain = domain_for(self._edit_session, type, "")
         draft = Node(helper.make_node(type, [], [], domain=domain), scope, 0)
         name = next(name for number in range(1, 10**9) if not self._find.named(name := f"{type}_{number}"))
         schema = self._schema(draft)
         for port in schema["outputs"]:
-            port["suggestion"] = self._bench.fresh(f"{name}_{port['name']}")
+            port["suggestion"] = self._edit_session.fresh(f"{name}_{port['name']}")
         known = operator_of(draft)
         summary = " ".join((known.schema.doc or "").strip().split("\n\n")[0].split())[:300] if known else ""
         custom = known is None and self._index.callee(draft) is None and domain == ""
@@ -188,8 +188,8 @@ class Details:
 
     def doomed(self, graph: list[str], names: list[str], mode: str) -> Json:
         """Return the nodes that a deletion would take."""
-        index = self._bench.reindex()
-        return {"nodes": [position_of(index, node) for node in doomed_nodes(self._bench, names, mode, graph)]}
+        index = self._edit_session.reindex()
+        return {"nodes": [position_of(index, node) for node in doomed_nodes(self._edit_session, names, mode, graph)]}
 
     def tensors(self, path: Path, query: str) -> Json:
         def note(value: Value) -> str:

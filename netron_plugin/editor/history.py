@@ -7,17 +7,17 @@ import warnings
 from dataclasses import dataclass
 from typing import Any
 
-from pzkm._edits.bench import Bench
+from pzkm._core.errors import PzkmError, PzkmWarning
 from pzkm._edits.operations import Operation
-from pzkm._errors import PzkmError, PzkmWarning
-from pzkm.converters.document import Document
+from pzkm._edits.session import EditSession
+from pzkm._graph.document import Document
 
 
 @dataclass(frozen=True, eq=False)
 class Version:
     """An edit list, as its last entry and the version before, with the model that it leaves unfinished."""
 
-    bench: Bench
+    edit_session: EditSession
     parent: Version | None = None
     entry: dict[str, Any] | None = None
     warnings: tuple[str, ...] = ()
@@ -36,38 +36,41 @@ class Version:
         return f"[\n{lines}\n]\n" if lines else "[]\n"
 
 
-def _extended(version: Version, bench: Bench, entry: dict[str, Any]) -> Version:
-    """Apply `entry` to `bench`, which is a copy of the version's."""
+def _extended(version: Version, edit_session: EditSession, entry: dict[str, Any]) -> Version:
+    """Apply `entry` to `edit_session`, which is a copy of the version's."""
     with warnings.catch_warnings(record=True, action="always", category=PzkmWarning) as caught:
-        Operation.read(entry).apply(bench)
-    notes = [*bench.warnings, *(str(warning.message) for warning in caught or () if warning.category is PzkmWarning)]
-    bench.warnings.clear()
-    return Version(bench.copy(), version, entry, tuple(dict.fromkeys(notes)))
+        Operation.read(entry).apply(edit_session)
+    notes = [
+        *edit_session.warnings,
+        *(str(warning.message) for warning in caught or () if warning.category is PzkmWarning),
+    ]
+    edit_session.warnings.clear()
+    return Version(edit_session.copy(), version, entry, tuple(dict.fromkeys(notes)))
 
 
 class History:
     """Every change makes a version, so a reset or a recovery can be undone like an edit."""
 
     def __init__(self, doc: Document) -> None:
-        self.source = self.current = Version(Bench(doc))
+        self.source = self.current = Version(EditSession(doc))
         self.undoable: list[Version] = []
         self.redoable: list[Version] = []
-        # A copy of the current bench that keeps its index from one edit to the next.
-        self._working: Bench | None = None
+        # A copy of the current edit_session that keeps its index from one edit to the next.
+        self._working: EditSession | None = None
 
     def warm_up(self) -> None:
         """Index the model now, rather than during the next edit."""
-        self._working = self._working or self.current.bench.copy()
+        self._working = self._working or self.current.edit_session.copy()
         self._working.warm_up()
 
-    def _go(self, version: Version, working: Bench | None = None) -> None:
+    def _go(self, version: Version, working: EditSession | None = None) -> None:
         self.undoable.append(self.current)
         self.current, self.redoable, self._working = version, [], working
 
     def apply(self, entry: dict[str, Any]) -> None:
         """Add an entry to the list. A refused one changes nothing."""
-        bench, self._working = self._working or self.current.bench.copy(), None
-        self._go(_extended(self.current, bench, entry), bench)
+        edit_session, self._working = self._working or self.current.edit_session.copy(), None
+        self._go(_extended(self.current, edit_session, entry), edit_session)
 
     def _shift(self, source: list[Version], target: list[Version], what: str) -> None:
         if not source:
@@ -91,10 +94,10 @@ class History:
         if not 0 <= position < len(steps):
             raise PzkmError("there is no such edit")
         version = steps[position].parent or self.source
-        bench = version.bench.copy()
+        edit_session = version.edit_session.copy()
         for number, step in enumerate(steps[position + 1 :], position + 2):
             try:
-                version = _extended(version, bench, step.entry or {})
+                version = _extended(version, edit_session, step.entry or {})
             except PzkmError as error:
                 raise PzkmError(f"edit {number} depends on this one: {error}") from None
-        self._go(version, bench)
+        self._go(version, edit_session)

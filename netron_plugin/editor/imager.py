@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pzkm._format.writer import Image
-from pzkm.converters.document import Document
-from pzkm.converters.onnx_import import Importer, Scope
-from pzkm.converters.onnx_messages import to_bytes
-from pzkm.converters.skeleton import Skeleton
+from pzkm._format.writer import VirtualFile
+from pzkm._graph.document import Document
+from pzkm.converters.onnx.importer import Importer, Scope
+from pzkm.converters.onnx.messages import to_bytes
+from pzkm.converters.onnx.skeleton import Skeleton
 from pzkm.schema import records
 from pzkm.schema.packer import Packer
 
@@ -68,7 +68,7 @@ class Imager:
         self._packer = _Packer()
         self._segments = self._room = 0
 
-    def image(self, doc: Document) -> Image:
+    def image(self, doc: Document) -> VirtualFile:
         """Return the model as a virtual PzkM file. No weight is read."""
         if self._packer.size > self._room:  # too much of it is left over from earlier images
             self._layers, self._packer = {}, _Packer()
@@ -77,7 +77,7 @@ class Imager:
         if len(contents.blobs) != self._segments:
             self._packer, self._segments = _Packer(), len(contents.blobs)
         is_first = not self._packer.size
-        image = Image(contents, self._packer)
+        image = VirtualFile(contents, self._packer)
         if is_first:
             self._room = 4 * self._packer.size
         return image

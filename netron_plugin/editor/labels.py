@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import Any
 
+from pzkm._core.errors import printable
 from pzkm._edits.fields import shown
-from pzkm._errors import printable
 
 _LABELS = {
     "rename_value": "Rename {old} to {new}",

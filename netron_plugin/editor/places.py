@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pzkm._errors import PzkmError
+from pzkm._core.errors import PzkmError
 from pzkm._graph.index import Index, Node, Scope
 
 

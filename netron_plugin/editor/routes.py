@@ -12,10 +12,11 @@ from typing import Any
 
 import flask
 
+from pzkm._core.errors import PzkmError, printable, quoted
 from pzkm._edits.operations import Operation
-from pzkm._errors import PzkmError, printable, quoted
-from pzkm._format.writer import Image
-from pzkm.netron_plugin.editor import details, typed
+from pzkm._format.writer import VirtualFile
+from pzkm.netron_plugin.editor import details
+from pzkm.netron_plugin.editor import form_values as typed
 from pzkm.netron_plugin.editor.saving import FORMATS, Saver
 from pzkm.netron_plugin.editor.session import Session
 
@@ -65,7 +66,7 @@ class _Editor:
         return self.session.state() | {
             "serial": next(self._serials),  # answers can overtake each other on their way to the page
             "replaceable": {format: printable(os.path.basename(path)) for format, path in replaceable.items()},
-            "format": "onnx" if self.session.history.source.bench.doc.format == "onnx" else "pzkm",
+            "format": "onnx" if self.session.history.source.edit_session.doc.format == "onnx" else "pzkm",
         }
 
     def state(self) -> Json:
@@ -124,7 +125,7 @@ class _Editor:
         )
 
 
-def install(app: flask.Flask, path: str) -> Callable[[], Image]:
+def install(app: flask.Flask, path: str) -> Callable[[], VirtualFile]:
     """Open the model, add the editor's routes, and return a function that gives the model as it is shown."""
     editor = _Editor(path)
     routes = flask.Blueprint("editor", __name__, url_prefix="/session")

@@ -7,9 +7,9 @@ import os
 import tempfile
 import zipfile
 
-from pzkm._errors import PzkmError
-from pzkm._format.atomic import writing
-from pzkm.converters.document import Document
+from pzkm._core.atomic import writing
+from pzkm._core.errors import PzkmError
+from pzkm._graph.document import Document
 
 FORMATS = ("pzkm", "onnx")
 

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from pzkm._edits.bench import Bench
+from pzkm._core.errors import PzkmError
+from pzkm._core.parallel import collector_paused
 from pzkm._edits.edit import faults
 from pzkm._edits.operations import Operation
-from pzkm._errors import PzkmError
-from pzkm._format.parallel import collector_paused
-from pzkm._format.writer import Image
+from pzkm._edits.session import EditSession
+from pzkm._format.writer import VirtualFile
 from pzkm._graph.check import Problem, new_problems
+from pzkm._graph.document import Document, load
 from pzkm._graph.infer import Types, infer
-from pzkm.converters.document import Document, load
 from pzkm.netron_plugin.editor.history import History, Version
 from pzkm.netron_plugin.editor.imager import Imager
 from pzkm.netron_plugin.editor.labels import label
@@ -35,21 +35,21 @@ _REMEMBERED = 6
 class _Result:
     """A version as `pzkm edit` would write it."""
 
-    bench: Bench
-    image: Image | None = None
+    edit_session: EditSession
+    image: VirtualFile | None = None
     problems: list[dict[str, Any]] | None = None
 
     @classmethod
     def of(cls, version: Version) -> _Result:
-        bench = version.bench.copy()
-        bench.finish()
-        return cls(bench.copy())  # without the index, which is large
+        edit_session = version.edit_session.copy()
+        edit_session.finish()
+        return cls(edit_session.copy())  # without the index, which is large
 
 
-def _listed(bench: Bench, problem: Problem) -> dict[str, Any]:
+def _listed(edit_session: EditSession, problem: Problem) -> dict[str, Any]:
     # In the page, names are chosen from a list, so guesses at what was meant would only take room.
     message = problem.message.partition("; did you mean ")[0]
-    return {"message": message, "node": problem.node and position_of(bench.index, problem.node)}
+    return {"message": message, "node": problem.node and position_of(edit_session.index, problem.node)}
 
 
 class Session:
@@ -63,10 +63,10 @@ class Session:
         #: Counts changes of the shown model.
         self.drawing = 0
         self.saved = self.history.source
-        self.shown = self.history.source.bench.copy()
+        self.shown = self.history.source.edit_session.copy()
         self._types: Types | None = None
         self._results: dict[Version, _Result] = {}
-        self._image: Image | None = None
+        self._image: VirtualFile | None = None
         self._imager = Imager()
         self._provisional = False
 
@@ -81,7 +81,7 @@ class Session:
         version = self.history.current
         return self._remember(self._results.get(version) or _Result.of(version))
 
-    def image(self) -> Image:
+    def image(self) -> VirtualFile:
         with self.lock:
             if self._image is None:
                 with collector_paused():
@@ -92,7 +92,7 @@ class Session:
 
     def _show_result(self) -> None:
         result = self._result()
-        self.shown, self._image, self._provisional = result.bench.copy(), result.image, False
+        self.shown, self._image, self._provisional = result.edit_session.copy(), result.image, False
         self._types = None
         self.drawing += 1
 
@@ -121,7 +121,7 @@ class Session:
 
     @cached_property
     def _source_faults(self) -> list[Problem]:
-        return faults(self.history.source.bench.copy())
+        return faults(self.history.source.edit_session.copy())
 
     @collector_paused()
     def check(self) -> None:
@@ -133,24 +133,24 @@ class Session:
             version, revision = self.history.current, self.revision
             result = self._results.get(version)
         result = result or _Result.of(version)
-        bench = result.bench.copy()
+        edit_session = result.edit_session.copy()
         if revision != self.revision:
             return
-        types = bench.types().inferred
+        types = edit_session.types().inferred
         if revision != self.revision:
             return
         if result.problems is None:
-            found = [] if version is self.history.source else faults(bench, types)
-            found = found and new_problems(self._source_faults, found, bench.renamed())
-            result.problems = [_listed(bench, problem) for problem in found]
+            found = [] if version is self.history.source else faults(edit_session, types)
+            found = found and new_problems(self._source_faults, found, edit_session.renamed())
+            result.problems = [_listed(edit_session, problem) for problem in found]
         with self.lock:
             if revision == self.revision:
                 self._remember(result)
-                if self._provisional and self.shown.doc.proto != bench.doc.proto:
+                if self._provisional and self.shown.doc.proto != edit_session.doc.proto:
                     self._show_result()
                 result.image = self._image
-                self.shown, self._types, self._provisional = bench, types, False
-                bench.warm_up()
+                self.shown, self._types, self._provisional = edit_session, types, False
+                edit_session.warm_up()
                 self.history.warm_up()
         gc.collect()  # of the indexes just dropped, which would otherwise hold up the next edit
 
@@ -160,7 +160,7 @@ class Session:
         result = self._result()
         if result.problems:
             raise PzkmError(f"fix the problems first: {result.problems[0]['message']}")
-        return result.bench.doc
+        return result.edit_session.doc
 
     def state(self) -> dict[str, Any]:
         """Return what the page shows beside the graph. `problems` is `None` until `check` has run."""

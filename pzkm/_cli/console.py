@@ -11,8 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
-from pzkm import _progress
-from pzkm._errors import PzkmError, PzkmWarning, file_error, printable
+from pzkm._core import progress
+from pzkm._core.errors import PzkmError, PzkmWarning, file_error, printable
 
 _SECONDS_BEFORE_BAR = 0.25
 
@@ -25,7 +25,7 @@ def set_up() -> None:
             stream.reconfigure(errors="backslashreplace")
     warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
     if sys.stderr.isatty():
-        _progress.display.set(_progress_bar)
+        progress.display.set(_progress_bar)
 
 
 def note(message: str) -> None:
@@ -77,7 +77,7 @@ def print_json(value: Any) -> None:
 
 
 @contextmanager
-def _progress_bar(label: str, total: int) -> Iterator[_progress.Advance]:
+def _progress_bar(label: str, total: int) -> Iterator[progress.Advance]:
     """Show a bar once the work has proved to be slow, so that quick work does not import rich."""
     start, done = time.monotonic(), 0
     bar: Any = None

@@ -8,7 +8,7 @@ import click
 
 import pzkm
 from pzkm._cli import console, options
-from pzkm._errors import printable
+from pzkm._core.errors import printable
 
 
 @click.command(epilog="Example: pzkm convert model.onnx model.pzkm --compress")

@@ -11,7 +11,7 @@ import click
 
 import pzkm
 from pzkm._cli import console, options
-from pzkm._errors import printable, quoted
+from pzkm._core.errors import printable, quoted
 
 if TYPE_CHECKING:
     from pzkm.passes import PassReport, Report

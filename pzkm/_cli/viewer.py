@@ -6,7 +6,7 @@ import click
 
 import pzkm
 from pzkm._cli import options
-from pzkm._errors import printable
+from pzkm._core.errors import printable
 
 
 @click.command(epilog="Example: pzkm view model.pzkm")

@@ -10,11 +10,11 @@ from typing import Annotated, Any, cast
 import numpy as np
 from onnx import AttributeProto, FunctionProto, GraphProto, TensorProto, TypeProto, helper, parser
 
+from pzkm._core.errors import PzkmError, printable, quoted, suggest
 from pzkm._edits import fields, literals
-from pzkm._edits.bench import Bench
 from pzkm._edits.fields import Json, Name, Place, expected, one_of, read_field
+from pzkm._edits.session import EditSession
 from pzkm._edits.weights import reshape
-from pzkm._errors import PzkmError, printable, quoted, suggest
 from pzkm._graph.index import Index, Node, subgraphs
 from pzkm._graph.operators import operator_of
 from pzkm._graph.rewire import remove_where
@@ -91,10 +91,12 @@ def _kind_of(value: object) -> int:
     raise expected('a number, a string, a list of either, or {"values": ...}', value)
 
 
-def build_attribute(bench: Bench, node: Node, name: str, value: object, kind: str | None = None) -> AttributeProto:
+def build_attribute(
+    session: EditSession, node: Node, name: str, value: object, kind: str | None = None
+) -> AttributeProto:
     """Return an attribute for `node`. Its kind is `kind`, the schema's, the present one's, or the value's."""
     present = next((attribute for attribute in node.proto.attribute if attribute.name == name), None)
-    known = known_attributes(bench.index, node)
+    known = known_attributes(session.index, node)
     code = (known or {}).get(name)
     if code and kind and KINDS[kind] != code:
         raise PzkmError(f"the attribute {quoted(name)} of {node.label} is of kind {KIND_NAMES.get(code)}, not {kind}")
@@ -106,7 +108,7 @@ def build_attribute(bench: Bench, node: Node, name: str, value: object, kind: st
         if element is None and present is not None and present.t.data_type and not hasattr(item, "dtype"):
             element = fields.element(TensorProto.DataType.Name(present.t.data_type))
         try:
-            result = bench.doc.tensor("", literals.from_values(members["values"], element))
+            result = session.doc.tensor("", literals.from_values(members["values"], element))
             reshape(result, shape)
         except PzkmError as error:
             raise PzkmError(f"is no tensor: {error}") from None
@@ -144,19 +146,19 @@ def build_attribute(bench: Bench, node: Node, name: str, value: object, kind: st
     except PzkmError as error:
         raise PzkmError(f"the attribute {quoted(name)} of {node.label} {error}") from None
     if known is not None and name not in known and present is None:
-        bench.warnings.append(
+        session.warnings.append(
             f"{printable(node.proto.op_type)} has no attribute {quoted(name)} in its schema, "
             f"so runtimes may refuse the model{suggest(name, known)}"
         )
     return attribute
 
 
-def _chosen(bench: Bench, node: str | None, op_type: str | None, graph: Place | None) -> list[Node]:
+def _chosen(session: EditSession, node: str | None, op_type: str | None, graph: Place | None) -> list[Node]:
     if (node is None) == (op_type is None):
         raise PzkmError("give either 'node' or 'type'")
     if node is not None:
-        return [bench.find.node(node, graph)]
-    scopes = bench.index.scopes if graph is None else bench.find.scope(graph).inward()
+        return [session.find.node(node, graph)]
+    scopes = session.index.scopes if graph is None else session.find.scope(graph).inward()
     nodes = [node for scope in scopes for node in scope.nodes]
     chosen = [node for node in nodes if op_type in ("*", node.proto.op_type)]
     if not chosen and op_type != "*":
@@ -166,7 +168,7 @@ def _chosen(bench: Bench, node: str | None, op_type: str | None, graph: Place | 
 
 
 def set_attribute(
-    bench: Bench,
+    session: EditSession,
     name: Name,
     value: Json,
     node: Name | None = None,
@@ -174,17 +176,17 @@ def set_attribute(
     kind: Kind | None = None,
     graph: Place | None = None,
 ) -> None:
-    nodes = _chosen(bench, node, type, graph)
-    warned = len(bench.warnings)
-    built = [build_attribute(bench, target, name, value, kind) for target in nodes]
-    if len(set(bench.warnings[warned:])) > 1:
-        count = len(bench.warnings) - warned
-        bench.warnings[warned:] = [
+    nodes = _chosen(session, node, type, graph)
+    warned = len(session.warnings)
+    built = [build_attribute(session, target, name, value, kind) for target in nodes]
+    if len(set(session.warnings[warned:])) > 1:
+        count = len(session.warnings) - warned
+        session.warnings[warned:] = [
             f"{count} nodes have no {quoted(name)} in their schemas, so runtimes may refuse the model"
         ]
     for target, attribute in zip(nodes, built, strict=True):
         is_graph = attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS)
-        bench.will_change(target.proto.output, moved=is_graph)
+        session.will_change(target.proto.output, moved=is_graph)
         present = next((entry for entry in target.proto.attribute if entry.name == name), None)
         if present is None:
             target.proto.attribute.append(attribute)
@@ -193,20 +195,20 @@ def set_attribute(
                 attribute.doc_string = present.doc_string
             present.CopyFrom(attribute)
     if any(target.subgraphs or any(subgraphs(target.proto)) for target in nodes):
-        bench.drop_index()
+        session.drop_index()
 
 
 def remove_attribute(
-    bench: Bench, name: Name, node: Name | None = None, type: Name | None = None, graph: Place | None = None
+    session: EditSession, name: Name, node: Name | None = None, type: Name | None = None, graph: Place | None = None
 ) -> None:
-    nodes = _chosen(bench, node, type, graph)
+    nodes = _chosen(session, node, type, graph)
     holders = [target for target in nodes if any(entry.name == name for entry in target.proto.attribute)]
     if not holders:
         hint = suggest(name, {entry.name for target in nodes for entry in target.proto.attribute})
         who = f"{nodes[0].label} has no" if node else "no such node has an"
         raise PzkmError(f"{who} attribute {quoted(name)}{hint}")
     for target in holders:
-        bench.will_change(target.proto.output)
+        session.will_change(target.proto.output)
         remove_where(target.proto.attribute, lambda entry: entry.name == name)
     if any(target.subgraphs for target in holders):
-        bench.drop_index()
+        session.drop_index()

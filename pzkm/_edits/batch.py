@@ -10,13 +10,13 @@ from contextlib import contextmanager
 import numpy as np
 from onnx import TensorProto, helper
 
+from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits.batch_flow import Baked, BatchFlow
-from pzkm._edits.bench import Bench
 from pzkm._edits.fields import Batch, Members, integer, read_field
 from pzkm._edits.interface import own_port, substitute
 from pzkm._edits.locate import listed
+from pzkm._edits.session import EditSession
 from pzkm._edits.weights import overwrite
-from pzkm._errors import PzkmError, quoted
 from pzkm._graph import rewire, splice
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.types import Shape, describe, element_name, set_shape, shape_of
@@ -106,22 +106,22 @@ def _given_axes(main: Scope, axes: Members) -> dict[Value, int]:
     return found
 
 
-def _replace(bench: Bench, node: Node, slot: int, array: np.ndarray) -> None:
+def _replace(session: EditSession, node: Node, slot: int, array: np.ndarray) -> None:
     """Give a node another constant. The old one changes in place only if nothing else reads it."""
     value = node.inputs[slot]
-    bench.will_change(node.proto.output, moved=node.scope.graph is None or not bench.index.main.overridable)
+    session.will_change(node.proto.output, moved=node.scope.graph is None or not session.index.main.overridable)
     if value and value.constant and value.consumers == [node] and not value.output_of and node.inputs.count(value) == 1:
-        overwrite(value, bench.doc.tensor("", array))
+        overwrite(value, session.doc.tensor("", array))
         return
     if value:
-        bench.pending.orphans.add(value.name)
+        session.pending.orphans.add(value.name)
     # Named after its reader: to number the copies of one constant would take quadratic time.
     stem = f"{node.proto.output[0]}_{'sizes' if value else 'scales'}"
-    tensor = bench.doc.tensor(bench.fresh(stem), array)
-    rewire.set_input(node, slot, splice.append_constant(bench.index, node.scope, tensor))
+    tensor = session.doc.tensor(session.fresh(stem), array)
+    rewire.set_input(node, slot, splice.append_constant(session.index, node.scope, tensor))
 
 
-def _repair(bench: Bench, baked: Baked, old: int, new: int | str) -> None:
+def _repair(session: EditSession, baked: Baked, old: int, new: int | str) -> None:
     node, place = baked.node, baked.place
     items = baked.items.copy()
     flat = items.reshape(-1)
@@ -130,7 +130,7 @@ def _repair(bench: Bench, baked: Baked, old: int, new: int | str) -> None:
     elif baked.user.is_op("Expand"):
         flat[place] = 1
     elif baked.user.is_op("Resize"):
-        _resize_by_scales(bench, baked)
+        _resize_by_scales(session, baked)
         return
     elif baked.can_copy:
         flat[place] = 0
@@ -141,10 +141,10 @@ def _repair(bench: Bench, baked: Baked, old: int, new: int | str) -> None:
                 raise PzkmError(f"{baked.user.label} bakes the batch size in, and can only take a number")
             flat[baked.whole.index(-1)] = size
         flat[place] = -1
-    _replace(bench, node, baked.slot, items)
+    _replace(session, node, baked.slot, items)
 
 
-def _resize_by_scales(bench: Bench, baked: Baked) -> None:
+def _resize_by_scales(session: EditSession, baked: Baked) -> None:
     """Sizes cannot leave an axis alone, but scales can. They do the same only if they are exact."""
     node = baked.user
     pairs = list(zip(baked.before or (), baked.after or (), strict=False))
@@ -152,24 +152,26 @@ def _resize_by_scales(bench: Bench, baked: Baked) -> None:
     exact = all(math.isfinite(scale) and float(np.float32(scale)) == scale for scale in scales)
     if not pairs or len(scales) < len(pairs) or not exact:
         raise PzkmError(f"{node.label} bakes the batch size into its sizes, and can only take a number")
-    bench.pending.orphans.add(node.proto.input[3])
+    session.pending.orphans.add(node.proto.input[3])
     rewire.set_input(node, 3, None)
     del node.inputs[3], node.proto.input[3]
-    _replace(bench, node, 2, np.array(scales, np.float32))
+    _replace(session, node, 2, np.array(scales, np.float32))
 
 
-def _repeat(bench: Bench, flow: BatchFlow, node: Node, slot: int, data: Value, new: int | str) -> None:
+def _repeat(session: EditSession, flow: BatchFlow, node: Node, slot: int, data: Value, new: int | str) -> None:
     """Repeat an input of a Concat for each sample of `data`."""
     scope, part = node.scope, node.inputs[slot]
     assert part is not None
-    bench.will_change(node.proto.output, moved=True)
+    session.will_change(node.proto.output, moved=True)
     mask = (np.arange(flow.rank(data)) == flow.axes[data].axis).astype(np.int64)
 
     def constant(array: np.ndarray) -> Value:
-        return splice.append_constant(bench.index, scope, bench.doc.tensor(bench.fresh(f"{part.name}_sizes"), array))
+        return splice.append_constant(
+            session.index, scope, session.doc.tensor(session.fresh(f"{part.name}_sizes"), array)
+        )
 
     def made(op: str, *inputs: Value) -> Value:
-        name = bench.fresh(f"{part.name}_{op.lower()}")
+        name = session.fresh(f"{part.name}_{op.lower()}")
         return splice.append_node(scope, helper.make_node(op, [value.name for value in inputs], [name])).writes[0]
 
     if isinstance(new, int):
@@ -180,35 +182,35 @@ def _repeat(bench: Bench, flow: BatchFlow, node: Node, slot: int, data: Value, n
 
 
 @contextmanager
-def _fixed_defaults(bench: Bench) -> Iterator[None]:
+def _fixed_defaults(session: EditSession) -> Iterator[None]:
     """Take the defaults of integer inputs for constants: some exporters list every weight as an input."""
-    main, graph = bench.index.main, bench.doc.proto.graph
+    main, graph = session.index.main, session.doc.proto.graph
     names = {tensor.name for tensor in graph.initializer if tensor.data_type in (TensorProto.INT32, TensorProto.INT64)}
     hidden = {place: info for place, info in enumerate(graph.input) if main.overridable and info.name in names}
     if hidden:
-        bench.refresh()
+        session.refresh()
         rewire.remove_where(graph.input, lambda info: info.name in names)
-        bench.drop_index()
+        session.drop_index()
     yield
     for place, info in hidden.items():
         graph.input.insert(place, info)
-    bench.drop_index()
+    session.drop_index()
 
 
-def set_batch(bench: Bench, value: Batch, axes: Members | None = None) -> None:
-    with _fixed_defaults(bench):
-        _set_batch(bench, value, axes)
+def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -> None:
+    with _fixed_defaults(session):
+        _set_batch(session, value, axes)
 
 
-def _set_batch(bench: Bench, value: int | str, axes: Members | None) -> None:
-    resolver, main = bench.types(), bench.index.main
+def _set_batch(session: EditSession, value: int | str, axes: Members | None) -> None:
+    resolver, main = session.types(), session.index.main
     chosen = _batch_axes(main) if axes is None else _given_axes(main, axes)
     olds = list(dict.fromkeys(_sizes(tensor)[axis] for tensor, axis in chosen.items()))
     if olds == [value]:
         return
     old = olds[0] if len(olds) == 1 and isinstance(olds[0], int) and olds[0] > 0 else None
-    flow = BatchFlow(bench.doc, bench.index, resolver, chosen, old)
-    bench.will_change(tensor.name for tensor in chosen)
+    flow = BatchFlow(session.doc, session.index, resolver, chosen, old)
+    session.will_change(tensor.name for tensor in chosen)
     for tensor, axis in chosen.items():
         sizes = _sizes(tensor)
         sizes[axis] = value
@@ -216,21 +218,21 @@ def _set_batch(bench: Bench, value: int | str, axes: Members | None) -> None:
             set_shape(info.type, sizes)
     kept = {size for tensor in main.inputs if tensor not in chosen for size in _sizes(tensor)}
     symbols = {size: value for size in olds if isinstance(size, str) and size not in kept}
-    substitute(bench.index, symbols)
+    substitute(session.index, symbols)
     for baked in flow.baked.values():
         assert old is not None
-        _repair(bench, baked, old, value)
+        _repair(session, baked, old, value)
     for node, ends, end in flow.spans:
-        _replace(bench, node, 2, np.where(np.arange(ends.size) == end, np.iinfo(ends.dtype).max, ends))
+        _replace(session, node, 2, np.where(np.arange(ends.size) == end, np.iinfo(ends.dtype).max, ends))
     for node, slot, data in flow.joins:
-        _repeat(bench, flow, node, slot, data, value)
+        _repeat(session, flow, node, slot, data, value)
     if flow.rigid:
-        bench.warnings.append(f"what makes {listed(flow.rigid)} works only with the old batch size")
+        session.warnings.append(f"what makes {listed(flow.rigid)} works only with the old batch size")
     carriers = {tensor.name: flow.axes[tensor].axis for tensor in main.outputs if flow.is_plain(tensor)}
-    bench.drop_index()
-    bench.refresh()
+    session.drop_index()
+    session.refresh()
     # Inference cannot follow a symbol through a Reshape, but the flow has.
-    for info in bench.doc.proto.graph.output:
+    for info in session.doc.proto.graph.output:
         shape, place = shape_of(info.type) or [], carriers.get(info.name)
         if place is not None and place < len(shape) and shape[place] is None:
             shape[place] = value

@@ -8,15 +8,15 @@ from typing import NamedTuple
 
 from onnx import NodeProto
 
+from pzkm._core import elements
+from pzkm._core.arrays import Array
 from pzkm._edits.resolve import Resolver
-from pzkm._format import elements
-from pzkm._format.arrays import Array
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.infer import ONNX_ERRORS, infer_node, small_constant
 from pzkm._graph.operators import operator_of
 from pzkm._graph.order import running_order
 from pzkm._graph.types import Shape, shape_of, tensor_type
-from pzkm.converters.document import Document
 
 # To see where an operator puts the batch, it is asked about one this many times larger: a prime that no
 # real size is a multiple of.

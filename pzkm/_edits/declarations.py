@@ -11,10 +11,10 @@ from collections.abc import Iterable, Mapping
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from pzkm._edits.resolve import Resolver, fill, is_typed
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.infer import Types, infer
 from pzkm._graph.types import Shape, elements_differ, set_shape, shape_of, stated_shape
-from pzkm.converters.document import Document
 
 
 class _Flow:

@@ -8,32 +8,32 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pzkm._edits.bench import Bench
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
+from pzkm._core.parallel import collector_paused
 from pzkm._edits.fields import shown
 from pzkm._edits.operations import OPERATIONS, Operation
 from pzkm._edits.resolve import is_typed
-from pzkm._errors import PzkmError, StrPath, about, quoted, warn
-from pzkm._format.parallel import collector_paused
+from pzkm._edits.session import EditSession
 from pzkm._graph.check import Problem, new_problems, problems
+from pzkm._graph.document import Document, load
 from pzkm._graph.infer import Types
-from pzkm.converters.document import Document, load
 from pzkm.converters.formats import check_target
-from pzkm.converters.json_text import load_json
+from pzkm.converters.json.text import load_json
 
 _HINTS = {"type": "; if the output is to have that type, add a set_type operation"}
 
 
-def faults(bench: Bench, types: Types | None = None) -> list[Problem]:
+def faults(session: EditSession, types: Types | None = None) -> list[Problem]:
     """Return what keeps a finished model from being written. An attribute too many is only warned of."""
-    found = [problem for problem in problems(bench.doc, bench.reindex(), types) if problem.kind != "attribute"]
-    for value in bench.index.values():
+    found = [problem for problem in problems(session.doc, session.reindex(), types) if problem.kind != "attribute"]
+    for value in session.index.values():
         if any(info.type.HasField("tensor_type") and not is_typed(info.type) for info in value.infos):
             message = f"tensor {quoted(value.name)} is declared with no element type; add a set_type operation"
             found.append(Problem("type", message, value.producer, "no element", (value.name,)))
         if value.is_input and value.scope.graph is None and value.scope in value.output_of:
             message = f"{quoted(value.name)} is an input and an output of {value.scope.label}, which runtimes refuse"
             found.append(Problem("schema", message, None, "both ports", (value.name,)))
-    if not bench.doc.proto.graph.output:
+    if not session.doc.proto.graph.output:
         found.append(Problem("dangling", "the model has no output left", None, "no output", ("",)))
     return found
 
@@ -53,20 +53,20 @@ def _at(number: int, entries: Sequence[object]) -> Iterator[None]:
         raise PzkmError(f"{_position(number, entries)}: {error}") from error.__cause__
 
 
-def _applied(source: Bench, operations: Sequence[Operation], entries: Sequence[object]) -> Bench:
-    bench, notes = source.copy(), []
+def _applied(source: EditSession, operations: Sequence[Operation], entries: Sequence[object]) -> EditSession:
+    session, notes = source.copy(), []
     for number, operation in enumerate(operations):
         with _at(number, entries):
-            operation.apply(bench)
-        notes += [f"{_position(number, entries)}: {note}" for note in dict.fromkeys(bench.warnings)]
-        bench.warnings.clear()
-    bench.finish()
-    bench.warnings[:0] = notes
-    return bench
+            operation.apply(session)
+        notes += [f"{_position(number, entries)}: {note}" for note in dict.fromkeys(session.warnings)]
+        session.warnings.clear()
+    session.finish()
+    session.warnings[:0] = notes
+    return session
 
 
 def _culprit(
-    source: Bench, operations: Sequence[Operation], entries: Sequence[object], result: Bench, fault: Problem
+    source: EditSession, operations: Sequence[Operation], entries: Sequence[object], result: EditSession, fault: Problem
 ) -> int:
     """Return the operation that brought `fault`, by bisection: a model may be broken between operations."""
     sound, broken = 0, len(operations)
@@ -96,7 +96,7 @@ def edited(doc: Document, entries: object, folder: str = "") -> Document:
             operations[-1].arguments["file"] = beside
     if not operations:
         return doc
-    source = Bench(doc)
+    source = EditSession(doc)
     with collector_paused():
         result = _applied(source, operations, entries)
         found = faults(result)
@@ -122,6 +122,6 @@ def edit(src: StrPath, dst: StrPath, edits: StrPath | Sequence[Mapping[str, Any]
     path = edits if isinstance(edits, str | os.PathLike) else None
     entries = edits if path is None else load_json(path)
     with load(src) as doc:
-        with about(path):
+        with errors_in_file(path):
             result = edited(doc, entries, os.path.dirname(path or ""))
         result.save(dst)

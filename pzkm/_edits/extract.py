@@ -7,15 +7,15 @@ from typing import cast
 
 from onnx import FunctionProto, GraphProto, ModelProto, TensorAnnotation, TypeProto, ValueInfoProto
 
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
+from pzkm._core.parallel import collector_paused
 from pzkm._edits.locate import Locator, Place, listed
 from pzkm._edits.resolve import Resolver, has_rank, is_typed
-from pzkm._errors import PzkmError, StrPath, about, quoted, warn
-from pzkm._format.parallel import collector_paused
+from pzkm._graph.document import Document, load
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.infer import Types
 from pzkm._graph.order import running_order, upstream
 from pzkm._graph.rewire import Names, assignable, rename
-from pzkm.converters.document import Document, load
 from pzkm.converters.formats import check_target
 
 _GRAPH_CONTENTS = (
@@ -236,5 +236,5 @@ def extract(
     which if several have the same names. Only the weights that the part needs are read.
     """
     check_target(dst)
-    with load(src) as doc, about(src):
+    with load(src) as doc, errors_in_file(src):
         extracted(doc, names_of(inputs), names_of(outputs), graph, warn).save(dst)

@@ -13,9 +13,9 @@ from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hi
 import numpy as np
 from onnx import TensorProto
 
-from pzkm._errors import PzkmError, printable, quoted, suggest
-from pzkm._format import elements
-from pzkm._format.elements import Element
+from pzkm._core import elements
+from pzkm._core.elements import Element
+from pzkm._core.errors import PzkmError, printable, quoted, suggest
 from pzkm._graph import types
 
 _ELEMENTS = elements.BY_NAME | {

@@ -7,18 +7,18 @@ from copy import copy
 
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
-from pzkm._edits.bench import Bench
+from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._edits.fields import Dtype, Name, Place, Shape
 from pzkm._edits.locate import listed
 from pzkm._edits.resolve import Resolver, fill, has_rank, is_typed
-from pzkm._errors import PzkmError, quoted, suggest
+from pzkm._edits.session import EditSession
 from pzkm._graph import splice, types
 from pzkm._graph.index import Index, Scope, Value
 from pzkm._graph.rewire import Names, remove_where
 
 
 def _declaration(
-    bench: Bench,
+    session: EditSession,
     name: str,
     value: Value | None,
     dtype: Dtype | None,
@@ -37,25 +37,25 @@ def _declaration(
         types.set_shape(info.type, shape)
     if value is not None and not has_rank(info.type):
         if found is None:
-            found = bench.types().resolve([value])[value] if value.defined else _former_type(bench, value)
+            found = session.types().resolve([value])[value] if value.defined else _former_type(session, value)
         if shape is not None and found.HasField("tensor_type"):
             found.tensor_type.ClearField("shape")
         fill(info.type, found)
-    if scope is bench.index.main and not has_rank(info.type):
+    if scope is session.index.main and not has_rank(info.type):
         if not is_typed(info.type):
             raise PzkmError(f"the type of {quoted(name)} cannot be inferred; give 'dtype' and 'shape'")
-        bench.warnings.append(f"the shape of {quoted(name)} is not known, and ONNX's checker wants one; give 'shape'")
+        session.warnings.append(f"the shape of {quoted(name)} is not known, and ONNX's checker wants one; give 'shape'")
     return info
 
 
-def _former_type(bench: Bench, value: Value) -> TypeProto:
+def _former_type(session: EditSession, value: Value) -> TypeProto:
     """Return the type that a tensor had before its node was removed, or else what its readers tell."""
-    model = ModelProto.FromString(bench.pending.intact)
+    model = ModelProto.FromString(session.pending.intact)
     index = Index(model)
     for twin in index.values():
         if twin.key == value.key and twin.defined:
-            return Resolver(bench.doc.with_proto(model), index).resolve([twin])[twin]
-    return bench.types().resolve([value])[value]
+            return Resolver(session.doc.with_proto(model), index).resolve([twin])[twin]
+    return session.types().resolve([value])[value]
 
 
 def _append(scope: Scope, side: str, info: ValueInfoProto) -> None:
@@ -69,79 +69,79 @@ def _remove(scope: Scope, side: str, name: str) -> None:
         getattr(scope.body, side).remove(name)
 
 
-def _visible(bench: Bench, name: str, graph: Place | None) -> Value:
-    scope, value = bench.find.scope(graph), bench.find.value(name, graph)
+def _visible(session: EditSession, name: str, graph: Place | None) -> Value:
+    scope, value = session.find.scope(graph), session.find.value(name, graph)
     if scope.lookup(name) is not value:
         raise PzkmError(f"{quoted(name)} exists only inside {value.scope.label}; name that as 'graph', or use extract")
     return value
 
 
 def add_output(
-    bench: Bench,
+    session: EditSession,
     name: Name,
     dtype: Dtype | None = None,
     shape: Shape | None = None,
     graph: Place | None = None,
 ) -> None:
-    bench.refresh()
-    index = bench.reindex()
-    scope, value = bench.find.scope(graph), _visible(bench, name, graph)
+    session.refresh()
+    index = session.reindex()
+    scope, value = session.find.scope(graph), _visible(session, name, graph)
     if scope in value.output_of:
         raise PzkmError(f"{quoted(name)} is already an output")
     if scope is index.main and value.defined and dtype is None and shape is None:
-        bench.add_probe(value, _declaration(bench, name, value, None, None, scope, bench.probe_type(name)))
+        session.add_probe(value, _declaration(session, name, value, None, None, scope, session.probe_type(name)))
         return
-    _append(scope, "output", _declaration(bench, name, value, dtype, shape, scope))
+    _append(scope, "output", _declaration(session, name, value, dtype, shape, scope))
     if scope.graph is None:  # runtimes want a call to list every output of its function
         names = Names.of_values(index)
         for call in index.nodes():
             if index.callee(call) is scope and len(call.outputs) == len(scope.outputs):
                 call.proto.output.append(names.fresh(name))
-    bench.drop_index()
+    session.drop_index()
 
 
 def add_input(
-    bench: Bench,
+    session: EditSession,
     name: Name,
     dtype: Dtype | None = None,
     shape: Shape | None = None,
     graph: Place | None = None,
 ) -> None:
     """Add a new input, or make a weight or a node's output one."""
-    scope = bench.find.scope(graph)
+    scope = session.find.scope(graph)
     value = scope.values.get(name)
     if value is not None and not (value.defined or value.used):
         value = None
     # A new input or a weight needs no inference, so a long list of them is quick.
-    is_plain = scope is bench.index.main and (value is None or value.is_weight)
+    is_plain = scope is session.index.main and (value is None or value.is_weight)
     if not is_plain:
-        bench.types()
-        scope = bench.find.scope(graph)
+        session.types()
+        scope = session.find.scope(graph)
         value = scope.values.get(name)
     if value is None:
-        if dtype is None and scope is bench.index.main:
-            _visible(bench, name, graph)
-        bench.claim(scope, name)
+        if dtype is None and scope is session.index.main:
+            _visible(session, name, graph)
+        session.claim(scope, name)
     elif value.is_input and not value.is_weight:
         raise PzkmError(f"{quoted(name)} is already an input")
-    info = _declaration(bench, name, value, dtype, shape, scope, copy(value.declared) if is_plain and value else None)
-    bench.will_change([name])
+    info = _declaration(session, name, value, dtype, shape, scope, copy(value.declared) if is_plain and value else None)
+    session.will_change([name])
     if is_plain:
-        splice.append_input(bench.index, info)
+        splice.append_input(session.index, info)
         return
     if value is not None:
-        _undefine(bench, value)
+        _undefine(session, value)
     _append(scope, "input", info)
-    bench.drop_index()
+    session.drop_index()
 
 
-def _undefine(bench: Bench, value: Value) -> None:
+def _undefine(session: EditSession, value: Value) -> None:
     """Cut a tensor off from where it came from. What served only to compute it goes in the end."""
     scope, name, node = value.scope, value.name, value.producer
     remove_where(scope.body.value_info, lambda info: info.name == name)
     if node is not None:
-        spare = node.proto.output[node.outputs.index(value)] = bench.fresh(f"{name}_unused")
-        bench.pending.orphans.add(spare)
+        spare = node.proto.output[node.outputs.index(value)] = session.fresh(f"{name}_unused")
+        session.pending.orphans.add(spare)
     elif scope.graph:
         _remove(scope, "input", name)
         remove_where(scope.graph.initializer, lambda tensor: tensor.name == name)
@@ -156,54 +156,54 @@ def own_port(scope: Scope, side: str, name: str) -> Value:
     return values[name]
 
 
-def remove_input(bench: Bench, name: Name, graph: Place | None = None) -> None:
+def remove_input(session: EditSession, name: Name, graph: Place | None = None) -> None:
     """Remove an input. One with a default becomes a weight."""
-    scope = bench.find.scope(graph)
+    scope = session.find.scope(graph)
     if own_port(scope, "input", name).is_weight and not scope.overridable:
-        bench.doc.proto.ir_version = 4
-        bench.warnings.append("the model is now of IR version 4, as before that every weight was an input")
+        session.doc.proto.ir_version = 4
+        session.warnings.append("the model is now of IR version 4, as before that every weight was an input")
     _remove(scope, "input", name)
-    bench.drop_index()
+    session.drop_index()
 
 
-def remove_output(bench: Bench, name: Name, graph: Place | None = None) -> None:
+def remove_output(session: EditSession, name: Name, graph: Place | None = None) -> None:
     if (
         not graph
-        and name in bench.pending.dropped
-        and all(v.name != name for v in bench.index.main.outputs if v.defined)
+        and name in session.pending.dropped
+        and all(v.name != name for v in session.index.main.outputs if v.defined)
     ):
-        bench.pending.dropped.remove(name)
+        session.pending.dropped.remove(name)
         return
-    bench.end_with_loose_ends()
-    scope = bench.find.scope(graph)
+    session.end_with_loose_ends()
+    scope = session.find.scope(graph)
     value = own_port(scope, "output", name)
-    bench.pending.ends = []
-    if scope is bench.index.main and name in bench.pending.probes:
-        bench.remove_probe(value)
+    session.pending.ends = []
+    if scope is session.index.main and name in session.pending.probes:
+        session.remove_probe(value)
     else:
         _remove(scope, "output", name)
-        bench.drop_index()
+        session.drop_index()
 
 
-def _described(bench: Bench, name: str, graph: Place | None) -> Value:
+def _described(session: EditSession, name: str, graph: Place | None) -> Value:
     """Return a tensor that has a declaration, which is up to date unless the tensor is an input."""
-    bench.end_with_loose_ends()
-    value = bench.find.value(name, graph)
+    session.end_with_loose_ends()
+    value = session.find.value(name, graph)
     if value.is_weight and not (value.is_input and value.scope.overridable):
         raise PzkmError(f"{quoted(name)} is a weight; use set_weight, with 'shape' or 'dtype'")
     if not value.is_input:
-        bench.refresh()
-        value = bench.find.value(name, graph)
+        session.refresh()
+        value = session.find.value(name, graph)
     if not value.infos:
-        resolver, value = bench.types(), bench.find.value(name, graph)
+        resolver, value = session.types(), session.find.value(name, graph)
         kind = resolver.inferred.get(value)
         kind = kind if is_typed(kind) else resolver.resolve([value])[value]
         fill(value.scope.body.value_info.add(name=name).type, kind)
-        bench.drop_index()
-        value = bench.find.value(name, graph)
+        session.drop_index()
+        value = session.find.value(name, graph)
     if any(info.type.WhichOneof("value") not in (None, "tensor_type") for info in value.infos):
         raise PzkmError(f"{quoted(name)} is {types.describe(value.declared)}, not a tensor")
-    bench.will_change([name] if value.is_input else [])
+    session.will_change([name] if value.is_input else [])
     return value
 
 
@@ -225,20 +225,20 @@ def _substitute(kind: TypeProto, sizes: Mapping[str, int | str]) -> None:
             setattr(dim, "dim_value" if isinstance(size, int) else "dim_param", size)
 
 
-def set_shape(bench: Bench, name: Name, shape: Shape, graph: Place | None = None) -> None:
-    value = _described(bench, name, graph)
+def set_shape(session: EditSession, name: Name, shape: Shape, graph: Place | None = None) -> None:
+    value = _described(session, name, graph)
     old = types.shape_of(value.declared) or []
     for info in value.infos:
         types.set_shape(info.type, shape)
-    main = bench.index.main
+    main = session.index.main
     if value in main.inputs and len(old) == len(shape):
         # A symbol that no input has any more stands for the size that took its place.
         kept = {size for other in main.inputs for size in types.shape_of(other.declared) or ()}
         pairs = {(a, b) for a, b in zip(old, shape, strict=True) if isinstance(a, str) and a not in kept}
         sizes = {a: b for a, b in pairs if b is not None and sum(a == other for other, _ in pairs) == 1}
-        substitute(bench.index, sizes)
+        substitute(session.index, sizes)
 
 
-def set_type(bench: Bench, name: Name, dtype: Dtype, graph: Place | None = None) -> None:
-    for info in _described(bench, name, graph).infos:
+def set_type(session: EditSession, name: Name, dtype: Dtype, graph: Place | None = None) -> None:
+    for info in _described(session, name, graph).infos:
         info.type.tensor_type.elem_type = dtype.onnx

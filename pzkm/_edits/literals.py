@@ -13,15 +13,15 @@ import numpy as np
 from numpy.lib import format as npy_format
 from onnx import TensorProto
 
+from pzkm._core import arrays, elements
+from pzkm._core.arrays import Array
+from pzkm._core.blobs import CHUNK, SMALL, Blob, Span, whole_units
+from pzkm._core.elements import Element
+from pzkm._core.errors import PzkmError, errors_in_file
+from pzkm._core.source import FileSource, Source
 from pzkm._edits.fields import shown
-from pzkm._errors import PzkmError, about
-from pzkm._format import arrays, elements
-from pzkm._format.arrays import Array
-from pzkm._format.blobs import CHUNK, SMALL, Blob, Span, whole_units
-from pzkm._format.elements import Element
-from pzkm._format.source import FileSource, Source
-from pzkm.converters import npz
-from pzkm.converters.document import Document
+from pzkm._graph.document import Document
+from pzkm.converters.weights import npz
 
 # JSON has no spelling for these, and JavaScript writes no bare ones.
 _SPECIAL = {"nan": math.nan, "inf": math.inf, "infinity": math.inf, "-inf": -math.inf, "-infinity": -math.inf}
@@ -124,7 +124,7 @@ class Npy:
 
     def __init__(self, source: Source) -> None:
         self._path = source.path
-        with about(self._path):
+        with errors_in_file(self._path):
             start = io.BytesIO(source.read(0, min(source.size, 2**16)))
             if not start.getvalue().startswith(npy_format.MAGIC_PREFIX):
                 is_zip = start.getvalue().startswith(b"PK")
@@ -150,7 +150,7 @@ class Npy:
             raise PzkmError("'npy' must be a .npy file in base64") from None
 
     def tensor(self, doc: Document, name: str, element: Element) -> TensorProto:
-        with about(self._path):
+        with errors_in_file(self._path):
             if not element.bits or not self.element.bits or self._blob.size < 64 * SMALL:
                 flat = np.frombuffer(self._blob.read(), self._dtype)
                 array = flat.reshape(self.shape, order="F" if self._fortran else "C")

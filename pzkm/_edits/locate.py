@@ -9,7 +9,7 @@ from typing import cast
 
 from onnx import FunctionProto
 
-from pzkm._errors import PzkmError, printable, quoted, suggest
+from pzkm._core.errors import PzkmError, printable, quoted, suggest
 from pzkm._graph.index import Index, Node, Scope, Value
 
 Place = str | list[str] | None

@@ -7,23 +7,23 @@ from collections.abc import Callable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
+from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._edits import attributes, batch, fields, interface, nodes, quantization, weights
-from pzkm._edits.bench import Bench
 from pzkm._edits.extract import extracted
 from pzkm._edits.fields import Json, Name, NameList, Place
-from pzkm._errors import PzkmError, quoted, suggest
+from pzkm._edits.session import EditSession
 from pzkm._graph.rewire import remove_where
 
 
-def set_metadata(bench: Bench, key: Name, value: Json) -> None:
+def set_metadata(session: EditSession, key: Name, value: Json) -> None:
     """Set an entry of the model's metadata, or with null remove it."""
-    entries = bench.doc.proto.metadata_props
+    entries = session.doc.proto.metadata_props
     present = [entry for entry in entries if entry.key == key]
     # PzkM's own fields start out as copies of these entries, and are copied anew.
     if key in ("author", "model_author"):
-        bench.doc.header.author = None
+        session.doc.header.author = None
     elif key == "version":
-        bench.doc.header.version = None
+        session.doc.header.version = None
     if value is None:
         if not present:
             raise PzkmError(f"there is no metadata {quoted(key)}{suggest(key, (entry.key for entry in entries))}")
@@ -37,18 +37,18 @@ def set_metadata(bench: Bench, key: Name, value: Json) -> None:
         entry.value = text
 
 
-def run_pass(bench: Bench, name: Name) -> None:
+def run_pass(session: EditSession, name: Name) -> None:
     from pzkm.passes._pipeline import run_passes
 
-    bench.finish()
-    bench.replace(run_passes(bench.doc, [name]))
+    session.finish()
+    session.replace(run_passes(session.doc, [name]))
 
 
 def extract(
-    bench: Bench, inputs: NameList | None = None, outputs: NameList | None = None, graph: Place | None = None
+    session: EditSession, inputs: NameList | None = None, outputs: NameList | None = None, graph: Place | None = None
 ) -> None:
-    bench.finish()
-    bench.replace(extracted(bench.doc, inputs or [], outputs or [], graph, bench.warnings.append))
+    session.finish()
+    session.replace(extracted(session.doc, inputs or [], outputs or [], graph, session.warnings.append))
 
 
 _FUNCTIONS: tuple[Callable[..., None], ...] = (
@@ -96,6 +96,6 @@ class Operation(NamedTuple):
             raise PzkmError(f"there is no operation {quoted(name)}{hint}")
         return cls(name, fields.arguments(OPERATIONS[name], {k: v for k, v in entry.items() if k != "op"}))
 
-    def apply(self, bench: Bench) -> None:
-        """After an error the bench may be half changed, and must not be used."""
-        OPERATIONS[self.name](bench, **self.arguments)
+    def apply(self, session: EditSession) -> None:
+        """After an error the session may be half changed, and must not be used."""
+        OPERATIONS[self.name](session, **self.arguments)

@@ -7,13 +7,13 @@ from collections.abc import Callable
 import numpy as np
 from onnx import TensorAnnotation
 
+from pzkm._core import elements
+from pzkm._core.arrays import Array
+from pzkm._core.elements import Element
+from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits import literals
-from pzkm._edits.bench import Bench
 from pzkm._edits.fields import Dtype, Integer, Json, Name, Place
-from pzkm._errors import PzkmError, quoted
-from pzkm._format import elements
-from pzkm._format.arrays import Array
-from pzkm._format.elements import Element
+from pzkm._edits.session import EditSession
 from pzkm._graph import splice
 from pzkm._graph.index import Scope, Value
 from pzkm._graph.rewire import Names, remove_where
@@ -51,9 +51,9 @@ def _parameters(scale: object, zero_point: object, axis: int | None, element: El
     return {"scale": scales, "zero_point": np.resize(points, scales.shape), "axis": np.array(axis, np.int64)}
 
 
-def _check_axis(bench: Bench, values: list[Value], axis: int, channels: int) -> None:
+def _check_axis(session: EditSession, values: list[Value], axis: int, channels: int) -> None:
     for value in values:
-        kind = bench.types().inferred.get(value)
+        kind = session.types().inferred.get(value)
         if (shape := shape_of(kind)) is None:
             continue
         if not -len(shape) <= axis < len(shape):
@@ -64,34 +64,34 @@ def _check_axis(bench: Bench, values: list[Value], axis: int, channels: int) -> 
             )
 
 
-def _remove(bench: Bench, values: list[Value]) -> int:
+def _remove(session: EditSession, values: list[Value]) -> int:
     """Remove the annotations of `values`, and in the end the parameters that only they had."""
     doomed = {
         id(message): message
         for value in values
-        for message, field in bench.index.annotations().get(value, ())
+        for message, field in session.index.annotations().get(value, ())
         if field == "tensor_name"
     }
-    for graph in (scope.graph for scope in bench.index.scopes if doomed and scope.graph):
+    for graph in (scope.graph for scope in session.index.scopes if doomed and scope.graph):
         for annotation in graph.quantization_annotation:
             if id(annotation) in doomed:
-                bench.pending.orphans.update(entry.value for entry in annotation.quant_parameter_tensor_names)
+                session.pending.orphans.update(entry.value for entry in annotation.quant_parameter_tensor_names)
         remove_where(graph.quantization_annotation, lambda annotation: id(annotation) in doomed)
     return len(doomed)
 
 
-def _is_annotated(bench: Bench, value: Value) -> bool:
-    return any(field == "tensor_name" for _, field in bench.index.annotations().get(value, ()))
+def _is_annotated(session: EditSession, value: Value) -> bool:
+    return any(field == "tensor_name" for _, field in session.index.annotations().get(value, ()))
 
 
 def _annotate(
-    bench: Bench, scope: Scope, values: list[Value], name: Callable[[str], str], parameters: dict[str, Array]
+    session: EditSession, scope: Scope, values: list[Value], name: Callable[[str], str], parameters: dict[str, Array]
 ) -> None:
-    index = bench.index
+    index = session.index
     # Before IR 4 a subgraph could have no initializer, but it sees the main graph's.
     home = scope if index.model.ir_version >= 4 else index.main
     tensors = {
-        KEYS[key]: splice.append_initializer(index, home, bench.doc.tensor(name(key), array))
+        KEYS[key]: splice.append_initializer(index, home, session.doc.tensor(name(key), array))
         for key, array in parameters.items()
     }
     home.parameters.update(tensors.values())
@@ -101,25 +101,25 @@ def _annotate(
         # An old annotation is reused, since removing one takes a time that grows with the model.
         annotations = [message for message, _ in places.get(value, ()) if isinstance(message, TensorAnnotation)]
         if annotations:
-            bench.loosen()
+            session.loosen()
         else:
             annotations = [scope.graph.quantization_annotation.add(tensor_name=value.name)]
             places.setdefault(value, []).append((annotations[0], "tensor_name"))
         for entries in (annotation.quant_parameter_tensor_names for annotation in annotations):
-            bench.pending.orphans.update(entry.value for entry in entries)
+            session.pending.orphans.update(entry.value for entry in entries)
             del entries[:]
             for key, tensor in tensors.items():
                 places.setdefault(tensor, []).append((entries.add(key=key, value=tensor.name), "value"))
     if home is not scope:
-        bench.loosen()
+        session.loosen()
 
 
-def _everywhere(bench: Bench, graph: Place | None) -> list[Scope]:
-    return bench.index.scopes if graph is None else bench.find.scope(graph).inward()
+def _everywhere(session: EditSession, graph: Place | None) -> list[Scope]:
+    return session.index.scopes if graph is None else session.find.scope(graph).inward()
 
 
 def set_quantization(
-    bench: Bench,
+    session: EditSession,
     name: Name,
     scale: Json,
     zero_point: Json = 0,
@@ -128,18 +128,18 @@ def set_quantization(
     graph: Place | None = None,
 ) -> None:
     if axis is not None:
-        bench.types()
-    fresh, stem = bench.fresh, name
+        session.types()
+    fresh, stem = session.fresh, name
     if name == "*":
-        # Each subgraph gets parameters of its own, and `bench.fresh` would search all subgraphs for each.
-        fresh, stem = Names.of_values(bench.reindex()).fresh, "quantization"
-        outputs = (value for scope in _everywhere(bench, graph) for node in scope.nodes for value in node.writes)
-        values = [v for v in outputs if not _is_annotated(bench, v) and isinstance(v.name, str)]
+        # Each subgraph gets parameters of its own, and `session.fresh` would search all subgraphs for each.
+        fresh, stem = Names.of_values(session.reindex()).fresh, "quantization"
+        outputs = (value for scope in _everywhere(session, graph) for node in scope.nodes for value in node.writes)
+        values = [v for v in outputs if not _is_annotated(session, v) and isinstance(v.name, str)]
         if skipped := sum(value.scope.graph is None for value in values):
-            bench.warnings.append(f"{skipped} tensors in functions got no parameters, as ONNX has no place for them")
+            session.warnings.append(f"{skipped} tensors in functions got no parameters, as ONNX has no place for them")
         values = [value for value in values if value.scope.graph]
     else:
-        values = [bench.find.value(name, graph)]
+        values = [session.find.value(name, graph)]
         if values[0].scope.graph is None:
             raise PzkmError("ONNX has no place for quantization parameters in a function; run inline_functions first")
         declared = values[0].declared if values[0].producer is None else None
@@ -147,17 +147,17 @@ def set_quantization(
         dtype = dtype or (own if own and "int" in own.name else None)
     parameters = _parameters(scale, zero_point, axis, dtype)
     if axis is not None:
-        _check_axis(bench, values, axis, parameters["scale"].size)
+        _check_axis(session, values, axis, parameters["scale"].size)
     by_scope: dict[Scope, list[Value]] = {}
     for value in values:
         by_scope.setdefault(value.scope, []).append(value)
     for scope, members in by_scope.items():
-        _annotate(bench, scope, members, lambda key: fresh(f"{stem}_{key}"), parameters)
+        _annotate(session, scope, members, lambda key: fresh(f"{stem}_{key}"), parameters)
 
 
-def remove_quantization(bench: Bench, name: Name, graph: Place | None = None) -> None:
+def remove_quantization(session: EditSession, name: Name, graph: Place | None = None) -> None:
     if name == "*":
-        _remove(bench, [value for scope in _everywhere(bench, graph) for value in scope.values.values()])
-    elif not _remove(bench, [bench.find.value(name, graph)]):
+        _remove(session, [value for scope in _everywhere(session, graph) for value in scope.values.values()])
+    elif not _remove(session, [session.find.value(name, graph)]):
         raise PzkmError(f"{quoted(name)} has no quantization parameters")
-    bench.drop_index()
+    session.drop_index()

@@ -9,14 +9,14 @@ from functools import cached_property
 
 from onnx import TensorProto, TypeProto
 
-from pzkm._errors import PzkmError
-from pzkm._format import elements
+from pzkm._core import elements
+from pzkm._core.errors import PzkmError
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.infer import Types, infer, small_constant, stand_in
 from pzkm._graph.operators import operator_of
 from pzkm._graph.rewire import remove_where
 from pzkm._graph.types import schema_name, set_shape, shape_of, stated_shape, tensor_type
-from pzkm.converters.document import Document
 
 _BY_SCHEMA_NAME = {schema_name(tensor_type(element.onnx, None)): element.onnx for element in elements.ALL}
 # Each output of these has the shape of the first input. Dropout's mask was not inferred before opset 10.

@@ -12,15 +12,15 @@ from typing import Any
 
 from onnx import ModelProto, ValueInfoProto
 
+from pzkm._core.atomic import writing
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, warn
+from pzkm._core.parallel import collector_paused
 from pzkm._edits.extract import Cutter, names_of
 from pzkm._edits.split_plan import Plan
-from pzkm._errors import PzkmError, StrPath, about, file_error, warn
-from pzkm._format.atomic import writing
-from pzkm._format.parallel import collector_paused
+from pzkm._graph.document import Document, all_tensors, load
 from pzkm._graph.index import Index
 from pzkm._graph.types import describe, element_name, shape_of
-from pzkm.converters.document import Document, all_tensors, load
-from pzkm.converters.json_text import load_json
+from pzkm.converters.json.text import load_json
 
 MANIFEST = "manifest.json"
 
@@ -120,7 +120,7 @@ def split(
         raise PzkmError("give either the tensors to cut at or the number of parts")
     if parts is not None and (not isinstance(parts, int) or parts < 1):
         raise PzkmError("the number of parts must be a whole number from 1")
-    with load(src) as doc, about(src):
+    with load(src) as doc, errors_in_file(src):
         with collector_paused():
             index = Index(doc.proto)
             plan, cutter = Plan(doc, index), Cutter(doc, index, warn)

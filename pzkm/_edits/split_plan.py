@@ -9,14 +9,14 @@ from itertools import accumulate
 from google.protobuf.message import Message
 from onnx import ModelProto
 
+from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits.extract import Cutter
 from pzkm._edits.locate import Locator, listed
-from pzkm._errors import PzkmError, quoted
+from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.operators import operator_of
 from pzkm._graph.order import cycles, running_order, upstream
 from pzkm._graph.types import shape_of
-from pzkm.converters.document import Document, all_tensors
 
 # How far a cut may stray from the best balance to find a narrow place, as a share of a part's size.
 _LEEWAY = 0.15

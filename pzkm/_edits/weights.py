@@ -6,16 +6,16 @@ import math
 
 from onnx import TensorProto
 
+from pzkm._core import elements
+from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits import literals
-from pzkm._edits.bench import Bench
 from pzkm._edits.fields import Dtype, Json, Name, Path, Place, Shape
-from pzkm._errors import PzkmError, quoted
-from pzkm._format import elements
+from pzkm._edits.session import EditSession
 from pzkm._graph import splice
+from pzkm._graph.document import Document
 from pzkm._graph.index import Value
 from pzkm._graph.rewire import remove_where
 from pzkm._graph.types import element_name, shape_text, type_of
-from pzkm.converters.document import Document
 
 
 def _given(
@@ -78,7 +78,7 @@ def overwrite(value: Value, tensor: TensorProto) -> None:
 
 
 def set_weight(
-    bench: Bench,
+    session: EditSession,
     name: Name,
     values: Json = None,
     file: Path | None = None,
@@ -87,12 +87,12 @@ def set_weight(
     shape: Shape | None = None,
     graph: Place | None = None,
 ) -> None:
-    value = bench.find.value(name, graph)
+    value = session.find.value(name, graph)
     old = stored(value)
     if old is None:
         what = f"the output of {value.producer.label}" if value.producer else "an input"
         raise PzkmError(f"{quoted(name)} is not a weight, but {what}")
-    new = _given(bench.doc, name, (values, file, npy), dtype, elements.BY_ONNX.get(old.data_type))
+    new = _given(session.doc, name, (values, file, npy), dtype, elements.BY_ONNX.get(old.data_type))
     reshape(new, shape)
     if shape is None and new.dims != old.dims:
         raise PzkmError(
@@ -106,7 +106,7 @@ def set_weight(
         )
     retyped = (new.dims, new.data_type) != (old.dims, old.data_type)
     if retyped or len(new.dims) <= 1:  # a short list may be a shape, axes or scales
-        bench.will_change([name])
+        session.will_change([name])
     if retyped and not value.scope.overridable:
         for info in value.infos:  # before IR 4 a weight was declared as an input too
             info.type.CopyFrom(type_of(new))
@@ -114,7 +114,7 @@ def set_weight(
 
 
 def add_weight(
-    bench: Bench,
+    session: EditSession,
     name: Name,
     values: Json = None,
     file: Path | None = None,
@@ -123,13 +123,13 @@ def add_weight(
     shape: Shape | None = None,
     graph: Place | None = None,
 ) -> None:
-    scope = bench.find.scope(graph)
-    bench.claim(scope, name)
-    tensor = _given(bench.doc, name, (values, file, npy), dtype, None)
+    scope = session.find.scope(graph)
+    session.claim(scope, name)
+    tensor = _given(session.doc, name, (values, file, npy), dtype, None)
     reshape(tensor, shape)
     awaited = scope.lookup(name)
-    bench.will_change([name])
-    if splice.append_constant(bench.index, scope, tensor).producer:
-        bench.pending.moved.add(name)
+    session.will_change([name])
+    if splice.append_constant(session.index, scope, tensor).producer:
+        session.pending.moved.add(name)
     if awaited is not None:
-        bench.drop_index()
+        session.drop_index()

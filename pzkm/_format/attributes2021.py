@@ -6,7 +6,7 @@ import re
 import struct
 from typing import Any
 
-from pzkm._format import elements
+from pzkm._core import elements
 from pzkm.schema.records import AttrMeta, DataType
 
 # Arm NN's enums. `dataLayout` is left a number, because Arm NN and PzkM count its values differently.

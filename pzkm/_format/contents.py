@@ -7,9 +7,9 @@ import time
 from collections.abc import Iterator, Sequence
 from typing import Protocol
 
-from pzkm._errors import PzkmError, quoted
-from pzkm._format import elements
-from pzkm._format.blobs import SMALL, Blob, in_memory
+from pzkm._core import elements
+from pzkm._core.blobs import SMALL, Blob, in_memory
+from pzkm._core.errors import PzkmError, quoted
 from pzkm.schema import records
 
 Dim = int | str | None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pzkm._format import elements
+from pzkm._core import elements
 from pzkm._format.contents import Dim, dims_of
 from pzkm.schema import records
 

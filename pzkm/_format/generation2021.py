@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import struct
 
-from pzkm._errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.source import Source
 from pzkm._format.header import IDENTIFIER, Header
-from pzkm._format.source import Source
 from pzkm.schema import records
 
 _FIELD_COUNT = 12

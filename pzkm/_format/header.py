@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from zlib_ng.zlib_ng import crc32
 
-from pzkm._errors import PzkmError
+from pzkm._core.errors import PzkmError
 from pzkm.schema.limits import MAX_LENGTH
 
 IDENTIFIER = b"PZKM"

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 from zlib_ng import zlib_ng
 
-from pzkm._errors import PzkmError
+from pzkm._core.errors import PzkmError
 
 MAX_CHUNK = 2**20
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Iterator
 from functools import cached_property
 
-from pzkm._errors import PzkmError, about, quoted
+from pzkm._core.errors import PzkmError, errors_in_file, quoted
+from pzkm._core.parallel import collector_paused
+from pzkm._core.source import FileSource
 from pzkm._format import generation2021, header, segments
 from pzkm._format.contents import Contents, constants, reference_faults
-from pzkm._format.parallel import collector_paused
-from pzkm._format.source import FileSource
 from pzkm.schema import records
 from pzkm.schema.unpacker import Unpacker
 
@@ -80,7 +80,7 @@ def structure_faults(model: records.PModel, head: header.Header, file_size: int)
 
 def read(source: FileSource) -> Contents:
     """Return the file's contents with every reference checked. No weight is read."""
-    with about(source.path):
+    with errors_in_file(source.path):
         head = read_header(source)
         contents = decode(source, head)
         for fault in structure_faults(contents.model, head, source.size):

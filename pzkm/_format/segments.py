@@ -7,11 +7,11 @@ from itertools import pairwise, starmap
 
 from zlib_ng.zlib_ng import crc32
 
-from pzkm._errors import PzkmError, file_error
-from pzkm._format.blobs import CHUNK, Blob, Span
+from pzkm._core.blobs import CHUNK, Blob, Span
+from pzkm._core.errors import PzkmError, file_error
+from pzkm._core.parallel import ordered_map
+from pzkm._core.source import FileSource
 from pzkm._format.header import ALIGNMENT, Header
-from pzkm._format.parallel import ordered_map
-from pzkm._format.source import FileSource
 from pzkm.schema.records import Codec, Segment
 
 # Deflate cannot shrink data by more than this.

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from pzkm._errors import PzkmError
-from pzkm._format import arrays, elements
-from pzkm._format.arrays import Array
+from pzkm._core import arrays, elements
+from pzkm._core.arrays import Array
+from pzkm._core.errors import PzkmError
 from pzkm._format.contents import Contents, dims_of
 from pzkm.schema import records
 from pzkm.schema.records import Encoding

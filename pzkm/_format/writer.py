@@ -10,13 +10,13 @@ from typing import BinaryIO
 
 from zlib_ng.zlib_ng import crc32
 
-from pzkm import _progress
-from pzkm._errors import PzkmError, StrPath, about
-from pzkm._format import elements, header
-from pzkm._format.atomic import replacing
-from pzkm._format.blobs import CHUNK, Blob, first_equal, whole_units
+from pzkm._core import elements, progress
+from pzkm._core.atomic import replacing
+from pzkm._core.blobs import CHUNK, Blob, first_equal, whole_units
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file
+from pzkm._core.parallel import collector_paused, ordered_map
+from pzkm._format import header
 from pzkm._format.contents import Contents, constants, name_order
-from pzkm._format.parallel import collector_paused, ordered_map
 from pzkm.schema import limits, records
 from pzkm.schema.packer import Packer
 from pzkm.schema.records import Codec, Segment
@@ -67,14 +67,14 @@ def _write_segment(file: BinaryIO, chunks: Iterator[bytes], raw_length: int, cod
     return Segment(offset, file.tell() - offset, raw_length, codec, crc)
 
 
-def _counted(blob: Blob, advance: _progress.Advance) -> Iterator[bytes]:
+def _counted(blob: Blob, advance: progress.Advance) -> Iterator[bytes]:
     for chunk in blob.chunks():
         yield chunk
         advance(len(chunk))
 
 
 def _write_compressed(
-    file: BinaryIO, contents: Contents, indices: Sequence[int], advance: _progress.Advance
+    file: BinaryIO, contents: Contents, indices: Sequence[int], advance: progress.Advance
 ) -> dict[int, Segment]:
     from pzkm._format import planes
 
@@ -108,14 +108,14 @@ def _write_compressed(
 
 def write(contents: Contents, path: StrPath, *, compress: bool = False) -> None:
     blobs = contents.blobs
-    with about(contents.path), replacing(path) as file:
+    with errors_in_file(contents.path), replacing(path) as file:
         for blob in blobs:
             blob.check()
         head = _Head(contents.model, len(blobs))
         first = first_equal(blobs)
         distinct = list(dict.fromkeys(first))
         file.seek(head.length)
-        with _progress.task("Writing", sum(blobs[index].size for index in distinct)) as advance:
+        with progress.task("Writing", sum(blobs[index].size for index in distinct)) as advance:
             written = _write_compressed(file, contents, distinct, advance) if compress else {}
             for index in distinct:
                 if index not in written:
@@ -126,7 +126,7 @@ def write(contents: Contents, path: StrPath, *, compress: bool = False) -> None:
         file.write(start)
 
 
-class Image:
+class VirtualFile:
     """A model as an uncompressed PzkM file that exists only as it is read. Its segment CRCs are 0."""
 
     def __init__(self, contents: Contents, packer: Packer | None = None) -> None:

@@ -5,15 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from pzkm._errors import quoted, suggest
-from pzkm._format.parallel import collector_paused
+from pzkm._core.errors import quoted, suggest
+from pzkm._core.parallel import collector_paused
 from pzkm._graph.check_calls import call_faults
 from pzkm._graph.check_node import NodeChecker
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope
 from pzkm._graph.infer import Types, infer
 from pzkm._graph.order import cycles
 from pzkm._graph.types import describe, elements_differ, shapes_differ, type_of
-from pzkm.converters.document import Document
 
 _MOST_SUGGESTIONS = 5  # each one searches all names
 

@@ -6,10 +6,10 @@ from collections.abc import Collection, Iterator
 from graphlib import CycleError, TopologicalSorter
 
 from pzkm._graph.check_node import Fault, NodeChecker, misdeclared
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope
 from pzkm._graph.infer import Types, infer_call
 from pzkm._graph.types import schema_name, stated_shape
-from pzkm.converters.document import Document
 
 # Nested calls can use one function in exponentially many ways.
 _MOST_USES = 32

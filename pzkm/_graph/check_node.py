@@ -8,13 +8,13 @@ from itertools import zip_longest
 
 from onnx import AttributeProto, NodeProto, TypeProto
 
-from pzkm._errors import printable, quoted, suggest
-from pzkm._format import elements
+from pzkm._core import elements
+from pzkm._core.errors import printable, quoted, suggest
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.infer import ONNX_ERRORS, Types, infer_node, small_constant
 from pzkm._graph.operators import STANDARD_DOMAINS, Operator, operator_names, operator_of
 from pzkm._graph.types import describe, elements_differ, schema_name, shape_of, shapes_differ
-from pzkm.converters.document import Document
 
 #: A `Problem`'s kind and signature, and the words that follow the node's label.
 Fault = tuple[str, str, str]

@@ -16,8 +16,8 @@ from onnx import (
     ValueInfoProto,
 )
 
-from pzkm._errors import quoted
-from pzkm._format.parallel import collector_paused
+from pzkm._core.errors import quoted
+from pzkm._core.parallel import collector_paused
 from pzkm._graph.types import tensor_type, type_of
 
 Body = GraphProto | FunctionProto

@@ -21,13 +21,13 @@ from onnx import (
     shape_inference,
 )
 
-from pzkm._errors import PzkmError
-from pzkm._format.parallel import collector_paused
+from pzkm._core.errors import PzkmError
+from pzkm._core.parallel import collector_paused
+from pzkm._graph.document import Document
 from pzkm._graph.index import Body, Index, Node, Scope, Value, subgraphs
 from pzkm._graph.operators import STANDARD_DOMAINS, Operator
 from pzkm._graph.order import running_order
 from pzkm._graph.rewire import remove_where
-from pzkm.converters.document import Document
 
 Types = dict[Value, TypeProto]
 

@@ -9,7 +9,7 @@ from google.protobuf.internal.containers import RepeatedCompositeFieldContainer
 from google.protobuf.message import Message
 from onnx import FunctionProto, GraphProto
 
-from pzkm._errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, quoted
 from pzkm._graph.index import Index, Node, Scope, Value
 
 _M = TypeVar("_M", bound=Message)

@@ -6,8 +6,8 @@ from collections.abc import Iterable
 
 from onnx import TensorProto, TypeProto
 
-from pzkm._errors import printable
-from pzkm._format import elements
+from pzkm._core import elements
+from pzkm._core.errors import printable
 
 Shape = list[int | str | None]
 _SCHEMA_NAMES = {code: name.lower() for name, code in TensorProto.DataType.items()}

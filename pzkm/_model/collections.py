@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Protocol, TypeVar, overload
 
-from pzkm._errors import UnknownNameError, printable, quoted, suggest
+from pzkm._core.errors import UnknownNameError, printable, quoted, suggest
 
 
 class _HasName(Protocol):

@@ -10,9 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pzkm._errors import file_error, printable, quoted
-from pzkm._format import attributes2021, describe, elements
-from pzkm._format.arrays import Array
+from pzkm._core import elements
+from pzkm._core.arrays import Array
+from pzkm._core.errors import file_error, printable, quoted
+from pzkm._format import attributes2021, describe
 from pzkm._format.contents import subgraphs
 from pzkm._model.collections import Listing, Lookup
 from pzkm._model.storage import Storage

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from pzkm._errors import StrPath, quoted
+from pzkm._core.errors import StrPath, quoted
 from pzkm._format import describe
 from pzkm._model.graph import Graph, entries
 from pzkm._model.storage import open_storage

@@ -9,11 +9,11 @@ from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
-from pzkm._errors import PzkmError, StrPath, about, file_error
+from pzkm._core.arrays import Array
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error
+from pzkm._core.source import FileSource
 from pzkm._format import header, reader, segments, values
-from pzkm._format.arrays import Array
 from pzkm._format.contents import Contents
-from pzkm._format.source import FileSource
 from pzkm.schema import records
 from pzkm.schema.lazy import LazyTable, PlacingUnpacker
 
@@ -55,7 +55,7 @@ class Storage(ABC):
 
     def array(self, constant: records.Tensor | records.SparseTensor, what: str) -> Array:
         self._check_open()
-        with about(self.path):
+        with errors_in_file(self.path):
             return values.array_of(constant, self._bytes, what)
 
 
@@ -87,7 +87,7 @@ class Mapped(Storage):
                 last += 1
             return [index[place] for place in range(first, last)]
 
-        with about(self.path):
+        with errors_in_file(self.path):
             return self._unpacker.checked(equal_ones)
 
     def _bytes(self, weights: records.Weights, what: str) -> Any:
@@ -120,7 +120,7 @@ class Loaded(Storage):
 
     def _bytes(self, weights: records.Weights, what: str) -> Any:
         blob = self._contents.blob(weights)
-        with blob.lying() as place:
+        with blob.file_range() as place:
             if place is None or not blob.size:
                 return memoryview(blob.read()).toreadonly()
             source, offset = place
@@ -144,7 +144,7 @@ def _check_all(contents: Contents) -> None:
 def open_storage(path: StrPath, verify: bool) -> Storage:
     source = FileSource(os.fspath(path))
     try:
-        with about(path):
+        with errors_in_file(path):
             start = source.read(0, min(source.size, header.MAX_HEADER_LENGTH))
             if start[4:12] == header.IDENTIFIER + header.MAGIC:
                 if verify:
@@ -161,6 +161,6 @@ def open_storage(path: StrPath, verify: bool) -> Storage:
     if opened.format == "onnx":
         contents.model.create_time = None
     if verify:
-        with about(path):
+        with errors_in_file(path):
             _check_all(contents)
     return Loaded(contents)

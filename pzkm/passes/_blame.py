@@ -7,7 +7,7 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from pzkm._errors import PzkmError, file_error, printable
+from pzkm._core.errors import PzkmError, file_error, printable
 
 
 def definition(code: object) -> tuple[str, int] | None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Collection, Iterable
 from importlib import metadata
 
-from pzkm._errors import PzkmError, quoted, suggest
-from pzkm.converters.document import Document
+from pzkm._core.errors import PzkmError, quoted, suggest
+from pzkm._graph.document import Document
 from pzkm.passes._builtin import branches, chains, duplicates, fold, fuse, no_ops, shapes, tidy, unused
 from pzkm.passes._builtin.float16 import TO_FLOAT16
 from pzkm.passes._builtin.onnxscript import Onnxscript

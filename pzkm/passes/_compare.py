@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from onnx import AttributeProto, TensorProto, ValueInfoProto, helper
 
-from pzkm import _feeds
-from pzkm._errors import PzkmError, import_extra, quoted, warn
+from pzkm._core.errors import PzkmError, import_extra, quoted, warn
+from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index, Node
 from pzkm._graph.operators import operator_of
 from pzkm._graph.types import shape_of
-from pzkm._runtime import document_session, runtime_errors
-from pzkm.converters.document import Document, all_tensors
+from pzkm._running import feeds as _feeds
+from pzkm._running.difference import difference
+from pzkm._running.samples import samples
+from pzkm._running.session import document_session, runtime_errors
 from pzkm.passes._builtin.tidy import unique_node_names
-from pzkm.passes._difference import difference
 from pzkm.passes._engine.randomness import takes_seed
 from pzkm.passes._measure import bodies
-from pzkm.passes._samples import samples
 from pzkm.passes._step import duplicate
 
 if TYPE_CHECKING:

@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto
 
-from pzkm._errors import PzkmError, quoted
-from pzkm._format import arrays, elements
-from pzkm._format.blobs import SMALL
+from pzkm._core import arrays, elements
+from pzkm._core.blobs import SMALL
+from pzkm._core.errors import PzkmError, quoted
+from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index
 from pzkm._graph.order import running_order, sort_nodes
-from pzkm.converters.document import Document, all_tensors
 from pzkm.passes._blame import blamed, definition, failure
 from pzkm.passes._step import Step, simple_step
 

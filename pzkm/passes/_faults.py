@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 
-from pzkm._errors import quoted
+from pzkm._core.errors import quoted
 from pzkm._graph.check import Problem, new_problems, problems
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index
+from pzkm._graph.onnx_checker import checker_error
 from pzkm._graph.operators import operator_of
 from pzkm._graph.rewire import remove_where
-from pzkm._graph.standard import checker_error
-from pzkm.converters.document import Document
 from pzkm.passes._measure import bodies
 
 

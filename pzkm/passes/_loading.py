@@ -15,7 +15,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pzkm._errors import StrPath, file_error, quoted
+from pzkm._core.errors import StrPath, file_error, quoted
 from pzkm.passes._blame import blamed, definition, failure
 from pzkm.passes._custom import custom_step
 from pzkm.passes._registry import REGISTERED, Pass, collecting

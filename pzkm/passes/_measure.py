@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
+from pzkm._graph.document import Document
 from pzkm._graph.index import subgraphs
-from pzkm.converters.document import Document
 
 
 def bodies(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:

@@ -8,10 +8,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
-from pzkm._errors import PzkmError, StrPath, about, import_extra
-from pzkm.converters import npz
-from pzkm.converters.document import Document, load
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, import_extra
+from pzkm._graph.document import Document, load
 from pzkm.converters.formats import check_target
+from pzkm.converters.weights import npz
 from pzkm.passes._compare import compare
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._pipeline import plan, run_steps
@@ -57,7 +57,7 @@ def optimize(
         start = perf_counter()
         after, reports = run_steps(before, steps, input_shapes)
         seconds = perf_counter() - start
-        with about(src):
+        with errors_in_file(src):
             differences = compare(before, after, arrays, tolerance) if check else None
         # Weights that passes have made go where the old ones were.
         external_data |= format == "onnx" and bool(steps) and _has_only_external_weights(before)

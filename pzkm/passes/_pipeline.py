@@ -6,8 +6,8 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from pzkm._errors import PzkmError, StrPath, about, quoted, warn
-from pzkm.converters.document import Document
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
+from pzkm._graph.document import Document
 from pzkm.passes import _catalog
 from pzkm.passes._blame import failure
 from pzkm.passes._builtin.shapes import InputShapes, fix_input_shapes
@@ -56,7 +56,7 @@ def run_passes(doc: Document, names: Iterable[str]) -> Document:
 def run_steps(doc: Document, steps: Sequence[Step], input_shapes: InputShapes | None = None) -> Outcome:
     """Return the model after `steps`, and what each did. Raises if one adds a fault to the graph."""
     reports: list[PassReport] = []
-    with about(doc.path):
+    with errors_in_file(doc.path):
         if input_shapes:
             # A branch that these shapes never take may not fit them, so a rewrite gets to remove it first.
             first = [step for step in steps[:1] if step.run_sparing]

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, ClassVar, TypeVar
 
-from pzkm._errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, quoted
 
 if TYPE_CHECKING:
     import onnx

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from time import perf_counter
 
-from pzkm.converters.document import Document
+from pzkm._graph.document import Document
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._report import PassReport
 

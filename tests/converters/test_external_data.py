@@ -121,7 +121,7 @@ def test_memory_does_not_grow_with_the_weights(tmp_path):
 
 
 def test_above_the_limit_of_protobuf_weights_go_to_a_data_file(cnn_pzkm, monkeypatch):
-    monkeypatch.setattr("pzkm.converters.onnx_write.MAX_MESSAGE", 10_000)
+    monkeypatch.setattr("pzkm.converters.onnx.writer.MAX_MESSAGE", 10_000)
     with pytest.warns(pzkm.PzkmWarning, match="2 GiB"):
         back = through(cnn_pzkm, ".onnx")
     assert places(back)["conv2.weight"]["location"] == f"{back.name}.data"

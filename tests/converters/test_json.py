@@ -55,7 +55,7 @@ def test_text_is_readable_but_cannot_steer_a_terminal(tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-32"])
 def test_any_encoding_line_ends_and_escapes(cnn_onnx, encoding, monkeypatch):
-    monkeypatch.setattr("pzkm._format.blobs.CHUNK", 997)  # so that pieces end in every awkward place
+    monkeypatch.setattr("pzkm._core.blobs.CHUNK", 997)  # so that pieces end in every awkward place
     path = through(cnn_onnx, ".json")
     text = path.read_text().replace("\n", "\r\n").replace("/", "\\/").replace("+", "\\u002B")
     path.write_bytes(text.encode(encoding))

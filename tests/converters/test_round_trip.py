@@ -10,9 +10,9 @@ from models import every_type, model_of, node_cases, saved, small_cnn, through, 
 from onnx import TensorProto, helper, numpy_helper
 
 import pzkm
-from pzkm._format import elements
-from pzkm.converters.onnx_messages import MESSAGES
-from pzkm.converters.protobuf import varint
+from pzkm._core import elements
+from pzkm.converters.onnx.messages import MESSAGES
+from pzkm.converters.onnx.protobuf import varint
 from pzkm.schema import records
 
 ROUTES = [(".pzkm", ".onnx"), (".json", ".pzkm", ".onnx")]

@@ -13,10 +13,10 @@ from tools import cli
 
 import pzkm
 from pzkm import PzkmError
-from pzkm._edits.bench import Bench
 from pzkm._edits.operations import OPERATIONS, Operation
+from pzkm._edits.session import EditSession
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index
-from pzkm.converters.document import Document
 
 NOTE = op("set_metadata", key="remark", value="é")
 
@@ -124,7 +124,7 @@ def test_any_json_in_any_field_is_taken_or_refused_by_name():
             key: rng.choice(pool) for key, f in _fields(OPERATIONS[name]).items() if f.required or rng.random() < 0.3
         }
         try:
-            bench = Bench(doc).copy()
+            bench = EditSession(doc).copy()
             Operation.read(op(name, **fields)).apply(bench)
             bench.finish()
             taken += 1
@@ -178,7 +178,7 @@ def random_operation(rng, bench, number):
 @pytest.mark.parametrize("seed", range(10))
 def test_one_operation_at_a_time_gives_the_same_bytes_as_the_list(seed):
     rng = random.Random(seed)
-    source = Bench(Document.from_proto(generated(seed)[0]))
+    source = EditSession(Document.from_proto(generated(seed)[0]))
     stepwise, whole = source, source.copy()
     for number in range(25):
         trial = stepwise.copy()
@@ -198,7 +198,7 @@ def test_one_operation_at_a_time_gives_the_same_bytes_as_the_list(seed):
 @pytest.mark.parametrize("seed", range(10))
 def test_renaming_everything_in_a_generated_graph_changes_no_result(seed):
     source, feeds = generated(seed)
-    find = Bench(Document.from_proto(source)).find
+    find = EditSession(Document.from_proto(source)).find
     # The innermost first, so that the names on the way to a subgraph are still the old ones.
     values = reversed(list(find.index.values()))
     renames = [

@@ -21,7 +21,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="n
 INTERRUPTED = """
 import os, sys
 from pzkm._cli import main
-from pzkm._format.source import FileSource
+from pzkm._core.source import FileSource
 
 steps, number = int(sys.argv.pop(1)), int(sys.argv.pop(1))
 
@@ -104,7 +104,7 @@ def test_a_read_only_folder(tmp_path, monkeypatch):
         def refuse(self):
             raise PermissionError(errno.EACCES, "Permission denied")
 
-        monkeypatch.setattr("pzkm._format.atomic.Draft._open_unnamed", refuse)
+        monkeypatch.setattr("pzkm._core.atomic.Draft._open_unnamed", refuse)
     with pytest.raises(pzkm.PzkmError, match=r"m\.pzkm: cannot write: Permission denied"):
         pzkm.convert(source, target)
     assert weights(target) == weights(tmp_path / "old.onnx")

@@ -14,7 +14,7 @@ from onnx import TensorProto, helper
 
 import pzkm
 from pzkm._format import header
-from pzkm.converters.protobuf import varint
+from pzkm.converters.onnx.protobuf import varint
 from pzkm.schema import records as r
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
@@ -22,7 +22,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap 
 CAPPED = """
 import json, os, resource, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-import pzkm, onnx, pzkm._graph.standard
+import pzkm, onnx, pzkm._graph.onnx_checker
 
 def everything(path):
     with pzkm.open(path) as model:

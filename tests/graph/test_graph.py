@@ -5,12 +5,12 @@ from surgery import BRANCHES, CHAIN, FUNCTIONS, chain, parse
 
 from pzkm._graph import splice
 from pzkm._graph.check import new_problems, problems
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.infer import infer
 from pzkm._graph.order import cycles, downstream, running_order, sort_nodes, upstream
 from pzkm._graph.rewire import Names
 from pzkm._graph.types import describe
-from pzkm.converters.document import Document
 
 
 def names(nodes):

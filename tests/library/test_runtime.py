@@ -43,7 +43,7 @@ def test_weights_are_mapped_from_the_file_through_a_link(tmp_path):
 
 def test_compressed_weights_above_the_limit_of_protobuf_use_a_temporary_file(tmp_path, monkeypatch):
     path = through(big_model(tmp_path / "m.onnx", 2, 1), ".pzkm", compress=True)
-    monkeypatch.setattr("pzkm._runtime.MAX_MESSAGE", 2**20)
+    monkeypatch.setattr("pzkm._running.session.MAX_MESSAGE", 2**20)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     session = pzkm.session(path)
     assert session.run(None, {"x0": np.float32([10])}) == [13] and list(tmp_path.glob("pzkm-*"))

@@ -13,7 +13,7 @@ from tools import cli
 import pzkm
 from pzkm._cli.app import app
 from pzkm._graph.types import describe
-from pzkm.passes._difference import difference
+from pzkm._running.difference import difference
 
 DYNAMIC = "(float[n,m] x, float[n,m] z, float[3] k) => (float[n,m] y, int64[2] s) {y = Add(x, z) s = Shape(y)}"
 

@@ -12,8 +12,8 @@ from rewriting import assert_same_outputs, operators, parse, rewritten, simplifi
 from tools import peak_mib
 
 import pzkm
-from pzkm._format.source import FileSource
-from pzkm.converters.document import load
+from pzkm._core.source import FileSource
+from pzkm._graph.document import load
 from pzkm.passes._pipeline import run_passes
 
 STATED = {folder.name: json.loads((folder / "case.json").read_text()) for folder in CASES.iterdir() if folder.is_dir()}

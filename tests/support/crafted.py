@@ -3,8 +3,8 @@
 import struct
 import zlib
 
+from pzkm._core.source import FileSource
 from pzkm._format import header, reader
-from pzkm._format.source import FileSource
 from pzkm.schema.packer import Packer
 
 

@@ -7,12 +7,12 @@ import onnx
 from onnx import numpy_helper
 from random_graphs import session
 
+from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.types import elements_differ, shape_of, shapes_differ
-from pzkm.converters.document import Document, all_tensors
+from pzkm._running.samples import samples
 from pzkm.passes._catalog import sections
 from pzkm.passes._measure import bodies
 from pzkm.passes._pipeline import run_passes
-from pzkm.passes._samples import samples
 
 
 def parse(text, opset=21, ir=10, **weights):

@@ -8,10 +8,10 @@ from onnxruntime.capi.onnxruntime_pybind11_state import Fail
 from random_graphs import random_model, session
 
 from pzkm._edits.edit import edited
+from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index
 from pzkm._graph.order import downstream, upstream
 from pzkm._graph.types import describe, shapes_differ, tensor_type
-from pzkm.converters.document import Document, all_tensors
 
 CHAIN = """
 (float[2,3] x) => (float[2,3] y) <float[3] w = {1, 2, 3}, float[2,3] a, float[2,3] b> {

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from pzkm._graph.index import Node, Scope
 from pzkm.passes._engine.facts import numbers
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 
-def _inline(work: Sweep, node: Node) -> None:
+def _inline(work: RewriteContext, node: Node) -> None:
     condition = numbers(work.facts[node.inputs[0]].items)
     if condition is None or len(condition) != 1:
         return
@@ -31,7 +31,7 @@ def _inline(work: Sweep, node: Node) -> None:
             work.bypass(link, link.reads[0])
 
 
-def _hoist(work: Sweep, branch: Scope, scope: Scope) -> None:
+def _hoist(work: RewriteContext, branch: Scope, scope: Scope) -> None:
     for value in list(branch.values.values()):
         if value not in work.gone:
             work.move(value, scope)

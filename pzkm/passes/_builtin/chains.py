@@ -9,7 +9,7 @@ import numpy as np
 from pzkm._graph.index import Node, Value
 from pzkm.passes._engine.facts import Term, Terms, numbers
 from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LARGEST = 2**63 - 1
@@ -18,7 +18,7 @@ _LARGEST = 2**63 - 1
 Bounds = tuple[int, int, int]
 
 
-def _skip(work: Sweep, node: Node, inner: Node, op: str, **lists: Sequence[int]) -> None:
+def _skip(work: RewriteContext, node: Node, inner: Node, op: str, **lists: Sequence[int]) -> None:
     """Make `node` read past `inner`. `lists` become its further inputs."""
     output = node.writes[0]
     inputs: list[Value | None] = [inner.inputs[0]]
@@ -28,14 +28,14 @@ def _skip(work: Sweep, node: Node, inner: Node, op: str, **lists: Sequence[int])
     work.become(node, op, inputs)
 
 
-def _order(work: Sweep, node: Node) -> list[int] | None:
+def _order(work: RewriteContext, node: Node) -> list[int] | None:
     order, dims = attribute(node, "perm"), work.facts[node.inputs[0]].dims
     if order is None and dims is not None:
         return list(reversed(range(len(dims))))
     return order if order and sorted(order) == list(range(len(order))) else None
 
 
-def _merge_transposes(work: Sweep, node: Node) -> None:
+def _merge_transposes(work: RewriteContext, node: Node) -> None:
     inner = work.producer(node, 0, "Transpose")
     if inner is None:
         return
@@ -64,7 +64,7 @@ def fixed_target(terms: Terms, dims: Terms | None) -> tuple[int, ...] | None:
     return None
 
 
-def _merge_reshapes(work: Sweep, node: Node) -> None:
+def _merge_reshapes(work: RewriteContext, node: Node) -> None:
     inner = work.producer(node, 0, *_RESHAPING)
     if inner is None or work.opset() < 5:
         return
@@ -91,7 +91,7 @@ def _merge_reshapes(work: Sweep, node: Node) -> None:
         _skip(work, node, inner, "Reshape", shape=target)
 
 
-def _copies_alike(work: Sweep, node: Node, one: Terms | None, other: Terms | None) -> bool:
+def _copies_alike(work: RewriteContext, node: Node, one: Terms | None, other: Terms | None) -> bool:
     """Whether the Reshape's target means the same for inputs of either shape."""
     if attribute(node, "allowzero"):
         return True
@@ -117,7 +117,7 @@ def _joined_axes(wide: Sequence[int], narrow: Sequence[int], dims: Terms | None)
     return sorted(taken | {rest[axis] for axis in narrow})
 
 
-def _bounds(work: Sweep, node: Node, rank: int | None) -> dict[int, Bounds] | None:
+def _bounds(work: RewriteContext, node: Node, rank: int | None) -> dict[int, Bounds] | None:
     """Return the constant bounds of a Slice by axis."""
     integers = work.facts.integers
     starts, ends = integers(node, 1, "starts"), integers(node, 2, "ends")
@@ -148,7 +148,7 @@ def _composed(first: Bounds, second: Bounds, size: Term | None) -> Bounds | None
     return min(kept.start, size), min(kept.stop, size), min(kept.step, 2**31 - 1)
 
 
-def _merge_slices(work: Sweep, node: Node) -> None:
+def _merge_slices(work: RewriteContext, node: Node) -> None:
     inner = work.producer(node, 0, "Slice")
     if inner is None:
         return

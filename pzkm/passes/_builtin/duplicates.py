@@ -7,13 +7,13 @@ from collections.abc import Hashable
 
 from onnx import TensorProto, ValueInfoProto
 
-from pzkm._format.blobs import SMALL
+from pzkm._core.blobs import SMALL
+from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import operator_of
-from pzkm.converters.document import Document
 from pzkm.passes._engine.nodes import inherit_notes
 from pzkm.passes._engine.randomness import is_random
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 # Runtimes fuse each of these with its one neighbour into an integer kernel, so copies are deliberate.
 _QUANTIZING = frozenset({"QuantizeLinear", "DequantizeLinear"})
@@ -21,7 +21,7 @@ _COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 _HEAD = 128
 
 
-def _is_repeatable(work: Sweep, node: Node) -> bool:
+def _is_repeatable(work: RewriteContext, node: Node) -> bool:
     """Whether the node is known to give equal outputs for equal inputs. A custom operator is not."""
     callee = work.index.callee(node)
     if callee is None:
@@ -42,7 +42,7 @@ def _is_repeatable(work: Sweep, node: Node) -> bool:
     return bool(work.known[key])
 
 
-def _merge_nodes(work: Sweep, node: Node) -> None:
+def _merge_nodes(work: RewriteContext, node: Node) -> None:
     op = node.proto.op_type
     if node in work.protection.nodes or node.subgraphs or op in _QUANTIZING or not any(node.outputs):
         return
@@ -65,7 +65,7 @@ def _merge_nodes(work: Sweep, node: Node) -> None:
             work.remove(node)
 
 
-def _merge_items(work: Sweep, node: Node) -> None:
+def _merge_items(work: RewriteContext, node: Node) -> None:
     """Merge sizes that are reached by different routes, such as the shapes of two equally large tensors."""
     output = node.outputs[0]
     if len(node.outputs) != 1 or work.op(node) in ("", "Constant") or work.facts[output].items is None:
@@ -78,7 +78,7 @@ def _merge_items(work: Sweep, node: Node) -> None:
         work.bypass(node, twin)
 
 
-def _merge_weights(work: Sweep, node: Node) -> None:
+def _merge_weights(work: RewriteContext, node: Node) -> None:
     for value in node.inputs:
         if value is None or value.initializer is None or value in work.gone:
             continue
@@ -95,7 +95,7 @@ def _merge_weights(work: Sweep, node: Node) -> None:
             work.collect([value])
 
 
-def _first_equal(work: Sweep, value: Value) -> Value:
+def _first_equal(work: RewriteContext, value: Value) -> Value:
     """Return the first weight that equals `value`, which may be itself.
 
     Weights are told apart by type and shape, then by their first bytes, and only then read in full.

@@ -8,14 +8,14 @@ from collections.abc import Iterator
 
 from onnx import TensorProto
 
-from pzkm._format.blobs import SMALL, Blob
+from pzkm._core.blobs import SMALL, Blob
+from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import Operator, Port, operator_of
-from pzkm.converters.document import Document
 from pzkm.passes._builtin.float16_ranges import FLOAT, FLOAT16, MIXING, NORMALISING, Ranges
 from pzkm.passes._engine.nodes import attribute, inherit_notes
 from pzkm.passes._engine.randomness import takes_seed
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 _WEIGHT_ITEMS = 256
 
@@ -31,7 +31,7 @@ _LEFT_ALONE = frozenset(
 
 
 class _Conversion:
-    def __init__(self, work: Sweep) -> None:
+    def __init__(self, work: RewriteContext) -> None:
         self._work = work
         self._ranges = Ranges(work)
         #: The float16 form of a value, for each graph that has one.
@@ -172,7 +172,7 @@ def _halved(doc: Document, tensor: TensorProto) -> TensorProto:
     return result
 
 
-def _convert(work: Sweep) -> None:
+def _convert(work: RewriteContext) -> None:
     if work.opset() < 6:  # Cast named its type in another way
         return
     conversion = _Conversion(work)

@@ -14,7 +14,7 @@ from onnx import AttributeProto, TensorProto
 
 from pzkm._graph.index import Node, Value
 from pzkm.passes._engine.nodes import operand
-from pzkm.passes._engine.sweep import Sweep
+from pzkm.passes._engine.sweep import RewriteContext
 
 FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
 _SMALLEST = 2.0**-14  # below it, float16 loses digits and then flushes to zero
@@ -50,7 +50,7 @@ _GROWING = frozenset(
 class Ranges:
     """Call `enter` and then `leave` on each node in running order, and visit its subgraphs in between."""
 
-    def __init__(self, work: Sweep) -> None:
+    def __init__(self, work: RewriteContext) -> None:
         self._work = work
         self._ranges: dict[Value, Range] = {}
 

@@ -9,8 +9,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto
 
-from pzkm._format import elements
-from pzkm._format.arrays import Array
+from pzkm._core import elements
+from pzkm._core.arrays import Array
 from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import operator
 from pzkm._graph.types import schema_name
@@ -18,7 +18,7 @@ from pzkm.passes._builtin.chains import fixed_target
 from pzkm.passes._engine.facts import Fact, numbers
 from pzkm.passes._engine.items import KEEP_ORDER
 from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 from pzkm.passes._engine.workspace import MOST_BYTES_READ
 
 # Operators that are repeatable, and that the reference evaluator computes as runtimes do, in any opset.
@@ -51,7 +51,7 @@ _SIZED_BY_VALUES = frozenset({"NonZero", "Compress"})
 _NAN_DEPENDENT = frozenset({"ArgMax", "ArgMin", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign"})
 
 
-def _fold(work: Sweep, node: Node) -> None:
+def _fold(work: RewriteContext, node: Node) -> None:
     op = work.op(node)
     if not op or node.subgraphs:
         return
@@ -84,7 +84,7 @@ def _fold(work: Sweep, node: Node) -> None:
         work.become(node, "Cast", node.inputs[:1], to=facts[0].element, **options)
 
 
-def _reshaped_reference(work: Sweep, node: Node, fact: Fact) -> TensorProto | None:
+def _reshaped_reference(work: RewriteContext, node: Node, fact: Fact) -> TensorProto | None:
     """Return a weight under the node's output shape, without reading it."""
     source, dims = work.constant(node.inputs[0]), numbers(fact.dims)
     if source is None or dims is None or not work.doc.is_reference(source):
@@ -96,11 +96,11 @@ def _reshaped_reference(work: Sweep, node: Node, fact: Fact) -> TensorProto | No
     return tensor
 
 
-def _is_constant(work: Sweep, node: Node) -> bool:
+def _is_constant(work: RewriteContext, node: Node) -> bool:
     return all(value is None or work.constant(value) is not None for value in node.inputs)
 
 
-def _can_hold(work: Sweep, value: Value, fact: Fact) -> bool:
+def _can_hold(work: RewriteContext, value: Value, fact: Fact) -> bool:
     """Whether the value can be stored. An output needs a Constant node, which once took only floats."""
     if fact.element not in _PLAIN_ELEMENTS:
         return False
@@ -129,7 +129,7 @@ def _bytes(facts: list[Fact]) -> int | None:
     return sum((fact.size or 0) * _dtype(fact).itemsize for fact in facts)
 
 
-def _evaluate(work: Sweep, node: Node, facts: list[Fact]) -> list[Array] | None:
+def _evaluate(work: RewriteContext, node: Node, facts: list[Fact]) -> list[Array] | None:
     op, given = node.proto.op_type, [work.facts[value] for value in filter(None, node.inputs)]
     size, read = _bytes(facts), _bytes(given)
     if read is None or read > MOST_BYTES_READ or not _is_portable(work, node, given):
@@ -163,13 +163,13 @@ def _evaluate(work: Sweep, node: Node, facts: list[Fact]) -> list[Array] | None:
     return arrays if size is not None or work.affords(sum(a.nbytes for a in arrays), node) else None
 
 
-def _may_overflow(work: Sweep, node: Node, inputs: list[Array | None]) -> bool:
+def _may_overflow(work: RewriteContext, node: Node, inputs: list[Array | None]) -> bool:
     assert inputs[0] is not None
     results = work.facts.evaluator.run(node, [inputs[0].astype(np.float64), *inputs[1:]])
     return results is None or not (np.abs(results[0]) <= min(np.iinfo(inputs[0].dtype).max, 2**53)).all()
 
 
-def _is_portable(work: Sweep, node: Node, given: list[Fact]) -> bool:
+def _is_portable(work: RewriteContext, node: Node, given: list[Fact]) -> bool:
     """Whether the reference evaluator follows the specification, and runtimes, for this use."""
     op, first = node.proto.op_type, given[0]
     rank, is_float = len(first.dims or ()), _dtype(first).kind not in "iub"
@@ -191,7 +191,7 @@ def _is_portable(work: Sweep, node: Node, given: list[Fact]) -> bool:
     return True
 
 
-def _affords_together(work: Sweep, node: Node) -> bool:
+def _affords_together(work: RewriteContext, node: Node) -> bool:
     """Whether the node is one of a few that cut up a weight, and their parts are no larger than it."""
     readers = work.readers[node.inputs[0]] if node.inputs[0] is not None else {}
     if not 1 < len(readers) <= 16:
@@ -204,7 +204,7 @@ def _affords_together(work: Sweep, node: Node) -> bool:
     return size is not None and work.affords(size, *readers)
 
 
-def _replace(work: Sweep, node: Node, tensors: list[TensorProto]) -> None:
+def _replace(work: RewriteContext, node: Node, tensors: list[TensorProto]) -> None:
     """Make the node's outputs the given constants."""
     for value, tensor in zip(node.writes, tensors, strict=True):
         inherit_notes(tensor, node.proto)
@@ -220,7 +220,7 @@ def _replace(work: Sweep, node: Node, tensors: list[TensorProto]) -> None:
     work.collect(outputs)
 
 
-def _fix_target(work: Sweep, node: Node) -> None:
+def _fix_target(work: RewriteContext, node: Node) -> None:
     """Give a Reshape whose target is computed from its input's shape a constant one."""
     data, target = node.inputs[0], operand(node, 1)
     if target is None or work.constant(target) is not None:

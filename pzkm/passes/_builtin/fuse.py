@@ -9,7 +9,7 @@ from onnx import TensorProto
 
 from pzkm._graph.index import Node
 from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 from pzkm.passes._engine.workspace import MOST_BYTES_READ
 
 # Runtimes have no Gemm for integers, though they have MatMul.
@@ -20,7 +20,7 @@ def _attributes(node: Node) -> dict[str, Any]:
     return {entry.name: attribute(node, entry.name) or None for entry in node.proto.attribute}
 
 
-def _conv_batchnorm(work: Sweep, norm: Node) -> None:
+def _conv_batchnorm(work: RewriteContext, norm: Node) -> None:
     conv = work.producer(norm, 0, "Conv", "ConvTranspose")
     if conv is None or not work.is_private(conv.outputs[0], norm) or any(norm.outputs[1:]):
         return
@@ -66,7 +66,7 @@ def _conv_batchnorm(work: Sweep, norm: Node) -> None:
     work.fuse(conv, norm, conv.proto.op_type, inputs, **_attributes(conv))
 
 
-def _matmul_add(work: Sweep, add: Node) -> None:
+def _matmul_add(work: RewriteContext, add: Node) -> None:
     if work.opset() < 7 or add.inputs[0] is add.inputs[1]:
         return
     for slot in (0, 1):
@@ -86,7 +86,7 @@ def _matmul_add(work: Sweep, add: Node) -> None:
             return
 
 
-def _zero_pads(work: Sweep, pad: Node, rank: int) -> list[int] | None:
+def _zero_pads(work: RewriteContext, pad: Node, rank: int) -> list[int] | None:
     """Return what the node adds before, then after, each axis, if that is nothing but zeros."""
     pads = work.facts.integers(pad, 1, "pads")
     axes = work.facts.integers(pad, 3, "axes") if operand(pad, 3) else range(rank)
@@ -104,7 +104,7 @@ def _zero_pads(work: Sweep, pad: Node, rank: int) -> list[int] | None:
     return full
 
 
-def _pad_conv(work: Sweep, conv: Node) -> None:
+def _pad_conv(work: RewriteContext, conv: Node) -> None:
     pad = work.producer(conv, 0, "Pad")
     dims = work.facts[conv.inputs[1]].dims or work.facts[conv.inputs[0]].dims
     if pad is None or dims is None or attribute(conv, "auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID"):

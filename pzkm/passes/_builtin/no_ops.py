@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-from pzkm._format.blobs import SMALL
+from pzkm._core.blobs import SMALL
 from pzkm._graph.index import Node, Value
 from pzkm.passes._engine.facts import numbers
 from pzkm.passes._engine.nodes import attribute, operand
 from pzkm.passes._engine.randomness import is_random
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 # The neutral operand of each operator, and the inputs at which it is neutral.
 _NEUTRAL = {
@@ -23,27 +23,27 @@ _NEUTRAL = {
 }
 
 
-def _keeps_shape(work: Sweep, node: Node, value: Value | None) -> bool:
+def _keeps_shape(work: RewriteContext, node: Node, value: Value | None) -> bool:
     dims = work.facts[value].dims
     return dims is not None and dims == work.facts[node.outputs[0]].dims
 
 
-def _reshapes_nothing(work: Sweep, node: Node) -> bool:
+def _reshapes_nothing(work: RewriteContext, node: Node) -> bool:
     return _keeps_shape(work, node, node.inputs[0])
 
 
-def _casts_nothing(work: Sweep, node: Node) -> bool:
+def _casts_nothing(work: RewriteContext, node: Node) -> bool:
     element = work.facts[node.inputs[0]].element
     # The float8 kinds, which follow bfloat16, saturate even on a cast to themselves.
     return 0 < element <= 16 and element == work.facts[node.outputs[0]].element
 
 
-def _transposes_nothing(work: Sweep, node: Node) -> bool:
+def _transposes_nothing(work: RewriteContext, node: Node) -> bool:
     order, dims = attribute(node, "perm"), work.facts[node.inputs[0]].dims
     return dims is not None and len(dims) < 2 if order is None else len(order) > 0 and order == list(range(len(order)))
 
 
-def _slices_nothing(work: Sweep, node: Node) -> bool:
+def _slices_nothing(work: RewriteContext, node: Node) -> bool:
     steps = work.facts.integers(node, 4, "steps") if operand(node, 4) else (1,)
     if steps is None or min(steps, default=1) < 1:
         return False
@@ -52,16 +52,16 @@ def _slices_nothing(work: Sweep, node: Node) -> bool:
     return bool(whole) or _reshapes_nothing(work, node)
 
 
-def _pads_nothing(work: Sweep, node: Node) -> bool:
+def _pads_nothing(work: RewriteContext, node: Node) -> bool:
     pads = work.facts.integers(node, 1, "pads")
     return pads is not None and not any(pads)
 
 
-def _tiles_nothing(work: Sweep, node: Node) -> bool:
+def _tiles_nothing(work: RewriteContext, node: Node) -> bool:
     return len(node.inputs) == 2 and set(numbers(work.facts[node.inputs[1]].items) or ()) == {1}
 
 
-_PASSES_THROUGH: dict[str, Callable[[Sweep, Node], bool]] = {
+_PASSES_THROUGH: dict[str, Callable[[RewriteContext, Node], bool]] = {
     "Identity": lambda work, node: True,
     "Dropout": lambda work, node: not is_random(work, node) and not any(map(work.is_used, node.outputs[1:])),
     "Split": lambda work, node: len(node.outputs) == 1,
@@ -75,7 +75,7 @@ _PASSES_THROUGH: dict[str, Callable[[Sweep, Node], bool]] = {
 }
 
 
-def _uniform(work: Sweep, value: Value | None) -> object:
+def _uniform(work: RewriteContext, value: Value | None) -> object:
     """Return the one value that a small constant is filled with, or `None`."""
     if work.constant(value) is None:
         return None
@@ -86,13 +86,13 @@ def _uniform(work: Sweep, value: Value | None) -> object:
     return work.known[key]
 
 
-def _not_stretched(work: Sweep, node: Node, value: Value | None) -> bool:
+def _not_stretched(work: RewriteContext, node: Node, value: Value | None) -> bool:
     """Whether broadcasting with the node's other inputs leaves the value's shape alone."""
     others = (other for other in node.inputs if other is not value)
     return all(work.facts[other].dims == () for other in others) or _keeps_shape(work, node, value)
 
 
-def _unchanged_input(work: Sweep, node: Node) -> Value | None:
+def _unchanged_input(work: RewriteContext, node: Node) -> Value | None:
     op = node.proto.op_type
     if op in _NEUTRAL:
         neutral, slots = _NEUTRAL[op]
@@ -111,7 +111,7 @@ def _unchanged_input(work: Sweep, node: Node) -> Value | None:
     return node.inputs[0] if _PASSES_THROUGH[op](work, node) else None
 
 
-def _drop_empty_parts(work: Sweep, node: Node) -> None:
+def _drop_empty_parts(work: RewriteContext, node: Node) -> None:
     axis = attribute(node, "axis", 1)
 
     def is_empty(value: Value | None) -> bool:
@@ -123,7 +123,7 @@ def _drop_empty_parts(work: Sweep, node: Node) -> None:
         work.set_inputs(node, parts)
 
 
-def _remove(work: Sweep, node: Node) -> None:
+def _remove(work: RewriteContext, node: Node) -> None:
     if node.proto.op_type == "Concat":
         _drop_empty_parts(work, node)
     if node.inputs and node.outputs[0] is not None and (equal := _unchanged_input(work, node)) is not None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from onnx import ModelProto
 
-from pzkm._errors import PzkmError, import_extra
+from pzkm._core.errors import PzkmError, import_extra
 from pzkm.passes._registry import Pass
 
 

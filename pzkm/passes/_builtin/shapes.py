@@ -8,18 +8,18 @@ from functools import partial
 
 from onnx import TypeProto, ValueInfoProto
 
-from pzkm._errors import PzkmError, quoted, suggest
+from pzkm._core.errors import PzkmError, quoted, suggest
+from pzkm._graph.document import Document
 from pzkm._graph.index import Value
 from pzkm._graph.types import Shape, describe, set_shape, shape_of
-from pzkm.converters.document import Document
 from pzkm.passes._engine.facts import Term
 from pzkm.passes._engine.nodes import graph_of
-from pzkm.passes._engine.sweep import Rewrite, Sweep, run_rewrites
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext, run_rewrites
 
 InputShapes = Mapping[str, Sequence[int | str]]
 
 
-def _record(work: Sweep, inputs_changed: bool = False) -> None:
+def _record(work: RewriteContext, inputs_changed: bool = False) -> None:
     """Correct what is declared, and declare the rest. The model's inputs stay as they are."""
     static = all(work.facts[value].size is not None for value in work.main.inputs)
     undeclared: list[tuple[Value, ValueInfoProto]] = []
@@ -52,7 +52,7 @@ def _record(work: Sweep, inputs_changed: bool = False) -> None:
         work.bytes += added
 
 
-def _name(work: Sweep, size: Term) -> int | str | None:
+def _name(work: RewriteContext, size: Term) -> int | str | None:
     if isinstance(size, int):
         return size
     if work.opset() == 10:

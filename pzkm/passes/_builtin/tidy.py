@@ -5,12 +5,12 @@ from __future__ import annotations
 from google.protobuf.message import Message
 from onnx import FunctionProto, ModelProto, inliner
 
-from pzkm._errors import PzkmError, printable, warn
+from pzkm._core.errors import PzkmError, printable, warn
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.infer import ONNX_ERRORS
 from pzkm._graph.order import sort_nodes as sort_index
 from pzkm._graph.rewire import Names
-from pzkm.converters.document import Document
 from pzkm.passes._builtin.shapes import INFER_SHAPES
 from pzkm.passes._engine.sweep import run_rewrites
 from pzkm.passes._engine.workspace import Workspace

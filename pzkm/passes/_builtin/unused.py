@@ -5,16 +5,16 @@ from __future__ import annotations
 from pzkm._graph.index import Node, Scope
 from pzkm._graph.rewire import remove_where
 from pzkm.passes._engine.nodes import graph_of
-from pzkm.passes._engine.sweep import Rewrite, Sweep
+from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 
-def _remove_dead(work: Sweep) -> None:
+def _remove_dead(work: RewriteContext) -> None:
     for scope in work.scopes():
         work.drop(*(info for info in graph_of(scope).value_info if scope.lookup(info.name) is None))
         work.collect(list(scope.values.values()))
 
 
-def _remove_functions(work: Sweep) -> None:
+def _remove_functions(work: RewriteContext) -> None:
     index = work.index
     if not index.functions or index.model.training_info:
         return

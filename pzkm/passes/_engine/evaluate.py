@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, ValueInfoProto
 
-from pzkm._format.arrays import Array
+from pzkm._core.arrays import Array
 from pzkm._graph.index import Node
 from pzkm.passes._engine.nodes import attribute
 from pzkm.passes._engine.workspace import Workspace

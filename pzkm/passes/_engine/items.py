@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 from onnx import TensorProto
 
-from pzkm._format.arrays import Array
+from pzkm._core.arrays import Array
 from pzkm._graph.index import Node
 from pzkm.passes._engine.evaluate import Evaluator
 from pzkm.passes._engine.facts import Fact, Symbols, Term, Terms, is_size, numbers

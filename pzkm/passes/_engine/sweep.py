@@ -8,9 +8,9 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
-from pzkm._format.parallel import collector_paused
+from pzkm._core.parallel import collector_paused
+from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope
-from pzkm.converters.document import Document
 from pzkm.passes._engine.analysis import Analysis
 from pzkm.passes._engine.commit import commit
 from pzkm.passes._engine.workspace import Workspace
@@ -21,7 +21,7 @@ from pzkm.passes._report import PassReport
 _MOST_ROUNDS = 50
 
 
-class Sweep(Workspace):
+class RewriteContext(Workspace):
     """What a rewrite works with: the graph, the facts about it, and the round's memory."""
 
     def __init__(self, doc: Document, alone: bool, spared: Collection[str]) -> None:
@@ -44,10 +44,10 @@ class Rewrite:
 
     description: str
     #: Called on each node of `ops` (on every node if that is empty), in running order.
-    at_node: Callable[[Sweep, Node], None] | None = None
+    at_node: Callable[[RewriteContext, Node], None] | None = None
     ops: Collection[str] = ()
-    before: Callable[[Sweep], None] | None = None
-    after: Callable[[Sweep], None] | None = None
+    before: Callable[[RewriteContext], None] | None = None
+    after: Callable[[RewriteContext], None] | None = None
     needs_facts: bool = True
 
 
@@ -71,7 +71,7 @@ class _Account:
 class _Run:
     def __init__(self, doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str]) -> None:
         self._start = perf_counter()
-        self._work = work = Sweep(doc, len(rewrites) == 1, spared)
+        self._work = work = RewriteContext(doc, len(rewrites) == 1, spared)
         self._nodes, self._bytes = work.nodes, work.bytes
         self._accounts = {name: _Account(rewrite) for name, rewrite in rewrites.items()}
         self._facts = work.facts if any(rewrite.needs_facts for rewrite in rewrites.values()) else None

@@ -9,11 +9,11 @@ from typing import Any
 from google.protobuf.message import Message
 from onnx import TensorProto, helper
 
-from pzkm._format.arrays import Array
+from pzkm._core.arrays import Array
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.order import sort_nodes
 from pzkm._graph.rewire import Names, remove_where, rename
-from pzkm.converters.document import Document
 from pzkm.passes._engine.nodes import graph_of, inherit_notes, operand
 from pzkm.passes._engine.protection import Protection
 from pzkm.passes._measure import count_nodes, model_bytes, node_bytes, tensor_bytes

@@ -3,7 +3,7 @@ from models import saved, small_cnn
 
 import pzkm
 from pzkm._edits.edit import edited
-from pzkm.converters.document import load
+from pzkm._graph.document import load
 from pzkm.netron_plugin.editor.imager import Imager
 
 

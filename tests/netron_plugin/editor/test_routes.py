@@ -11,7 +11,7 @@ from models import CASES, big_model, saved
 from surgery import CHAIN, op, parse
 
 from pzkm._edits.operations import OPERATIONS
-from pzkm.netron_plugin.editor import typed
+from pzkm.netron_plugin.editor import form_values as typed
 from pzkm.netron_plugin.editor.labels import label
 from pzkm.netron_plugin.server import create_app
 

@@ -1,5 +1,0 @@
-"""From the Arm NN layers of a 2021 file to ONNX's operators (docs/format.md)."""
-
-from pzkm.converters.lowering.graph import lower
-
-__all__ = ["lower"]

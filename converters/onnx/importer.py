@@ -1,0 +1,273 @@
+"""From an ONNX skeleton to PzkM records."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pzkm._core import elements
+from pzkm._core.blobs import in_memory
+from pzkm._core.errors import errors_in_file
+from pzkm._core.parallel import collector_paused
+from pzkm._format.contents import Contents, describe_weights, now, runtime_ids, shape_of
+from pzkm.converters.onnx import varints
+from pzkm.converters.onnx.messages import MESSAGES, MIRRORED, to_text
+from pzkm.converters.onnx.protobuf import Values, check_depth, signed
+from pzkm.converters.onnx.skeleton import Skeleton
+from pzkm.schema import records
+from pzkm.schema.records import DataLayout, DataType, Encoding, TensorType
+
+R = TypeVar("R")
+
+_NODE_FIELDS = {"input", "output", "name", "type", "attribute"}
+_read_node = MESSAGES[records.Layer].read
+
+
+class Scope(dict[bytes | None, records.Connect]):
+    """A graph's tensors. Looking up a name gives its connection, and makes the tensor if it is new."""
+
+    def __init__(self) -> None:
+        self.tensors: list[records.Tensor] = []
+
+    def __missing__(self, name: bytes | None) -> records.Connect:
+        id = len(self.tensors)
+        text = None if name is None else name.decode("utf-8", "surrogateescape")
+        self.tensors.append(records.Tensor(id, text, TensorType.DYNAMIC, DataType.UNDEFINED, DataLayout.ND))
+        connect = self[name] = records.Connect(None, False, id)
+        return connect
+
+    def define(self, constant: records.Tensor) -> int:
+        """Add a constant. One whose name another has taken gets an id that no layer refers to."""
+        name = None if constant.name is None else constant.name.encode("utf-8", "surrogateescape")
+        constant.id = self[name].tensor_id
+        if self.tensors[constant.id].tesor_type == TensorType.CONST:
+            constant.id = len(self.tensors)
+            self.tensors.append(constant)
+        self.tensors[constant.id] = constant
+        return constant.id
+
+
+def _same_shape(one: records.TensorShape | None, other: records.TensorShape | None) -> bool:
+    if one is None or other is None or one is other:
+        return one is other
+    return not (one.dim or other.dim or one.unknown or other.unknown) and one.dims == other.dims
+
+
+class Importer:
+    """Without `read_weights` the result is for looking at, not for saving: no data file need exist."""
+
+    def __init__(self, skeleton: Skeleton, read_weights: bool) -> None:
+        self.contents = Contents(records.PModel(), skeleton.path)
+        #: Whether the protobuf form has proved to be other than the canonical one.
+        self.rearranged = skeleton.rearranged
+        self._skeleton, self._store = skeleton, skeleton.store
+        self._read_weights = read_weights
+        self._depth = -1
+        self._op_types: dict[bytes | None, str | None] = {None: None}
+        self._known: dict[tuple[type, bytes], tuple[Any, int]] = {}
+        self._attribute_sets: dict[tuple[bytes, ...], tuple[records.Attributes, int]] = {}
+        self._shapes: dict[tuple[int, ...], records.TensorShape] = {}
+        self._special: dict[type, Callable[[Values], Any]] = {
+            records.Function: self._function,
+            records.Graph: self._graph,
+            records.Tensor: self._tensor,
+            records.TensorShape: self._shape,
+        }
+
+    def run(self) -> Contents:
+        with errors_in_file(self._skeleton.path), collector_paused():
+            model = self.record(records.PModel, self._skeleton.data)
+        _fill_2021_fields(model)
+        self.contents.model, self.contents.files = model, self._store.files
+        return self.contents
+
+    def record(self, kind: type[R], data: bytes, make: Callable[[Values], R] | None = None) -> R:
+        # What was read at one depth is reused at that depth alone, so that the limit holds everywhere.
+        reusable = kind in (records.AttrMeta, records.Type, records.Entry)
+        known = self._known.get((kind, data)) if reusable else None
+        if known is not None and known[1] >= self._depth:
+            return known[0]  # type: ignore[no-any-return]
+        self._depth += 1
+        check_depth(self._depth)
+        values = MESSAGES[kind].read(data)
+        make = make or self._special.get(kind)
+        record = make(values) if make else self._fill(kind(), values)
+        self._depth -= 1
+        if reusable:
+            self._known[kind, data] = record, self._depth
+        return record
+
+    def _fill(self, record: R, values: Values) -> R:
+        """Set the fields of `record` that mirror one in `values`."""
+        fields = MIRRORED[type(record)]
+        for name, value in values.items():
+            field = fields.get(name)
+            if field is None:
+                self.rearranged |= name == "rearranged"
+                if name == "unknown" and not isinstance(record, records.Weights):
+                    setattr(record, name, value)
+                continue
+            if name in varints.FIELD_CODES:
+                value = varints.narrowed(value, name, field.code)
+            elif field.type in ("float", "double"):
+                value = b"".join(value) if isinstance(value, list) else value
+            elif field.vector and field.type == "long":
+                value = value if max(value, default=0) < 2**63 else list(map(signed, value))
+            elif field.vector and field.type == "string":
+                value = list(map({item: to_text(item) for item in set(value)}.__getitem__, value))
+            elif field.vector:
+                value = [self._element(field, item) for item in value]
+            else:
+                value = self._element(field, value)
+            setattr(record, name, value)
+        return record
+
+    def _element(self, field: records.Field, value: Any) -> Any:
+        if field.type == "string":
+            return to_text(value)
+        if field.type == "table":
+            return self.record(records.TABLES[field.target], value)
+        return signed(value, 64 if field.type == "long" else 32)
+
+    def _shape(self, values: Values) -> records.TensorShape:
+        shape = self._fill(records.TensorShape(), values)
+        return shape_of(shape.dim, shape.unknown)
+
+    def _tensor(self, values: Values) -> records.Tensor:
+        reference = self._store.resolve(values)
+        code = signed(values.get("onnx_data_type", 0), 32)
+        element = elements.BY_ONNX.get(code)
+        blob, encoding = None, Encoding.NONE
+        if reference is not None:
+            blob, encoding = reference.blob, reference.encoding
+            if self._read_weights and isinstance(blob, varints.Decoded) and not blob.is_lossless:
+                values[blob.element.field] = bytes(blob.wire.read())
+                blob, encoding = None, Encoding.NONE
+        elif "raw_data" in values:
+            blob, encoding = in_memory(values["raw_data"]), Encoding.RAW_DATA
+        elif element and element.bits not in (0, 6) and (data := values.get(element.field)):
+            if element.field in varints.FIELD_CODES:
+                data = varints.narrowed(data, element.field, element.code)
+            if data is not None:
+                del values[element.field]
+                blob, encoding = in_memory(data), Encoding.TYPED
+
+        dims = tuple(map(signed, values.get("dims", ())))
+        if dims not in self._shapes:
+            self._shapes[dims] = shape_of(dims)
+        tensor = self._fill(records.Tensor(data_layout=DataLayout.ND, shape=self._shapes[dims]), values)
+        tensor.data_type = element.pzkm if element else DataType.UNDEFINED
+        if element:
+            tensor.onnx_data_type = None
+        tensor.weights = self._fill(records.Weights(encoding=encoding), values)
+        if blob is not None:
+            self.contents.store(tensor.weights, blob, inline=self._read_weights or reference is None)
+        describe_weights(tensor)
+        return tensor
+
+    def _sparse_initializer(self, data: bytes) -> records.Tensor:
+        sparse = self.record(records.SparseTensor, data)
+        tensor = records.Tensor(data_type=DataType.UNDEFINED, data_layout=DataLayout.ND, sparse=sparse)
+        tensor.shape = shape_of(sparse.dims)
+        if sparse.values is not None:
+            tensor.name, sparse.values.name, tensor.data_type = (
+                sparse.values.name,
+                None,
+                sparse.values.data_type,
+            )
+        return tensor
+
+    def layer(self, id: int, node: bytes, scope: Scope) -> records.Layer:
+        """Read a node. Nodes are most of a graph, so their usual fields take a short way."""
+        values = _read_node(node)
+        get, connect = values.get, scope.__getitem__
+        name, op_type = get("name"), get("type")
+        if op_type not in self._op_types:
+            self._op_types[op_type] = to_text(values["type"])
+        layer = records.Layer(
+            id,
+            None if name is None else name.decode("utf-8", "surrogateescape"),
+            self._op_types[op_type],
+            tuple(map(connect, get("input", ()))),
+            tuple(map(connect, get("output", ()))),
+            self._attributes(tuple(values["attribute"])) if "attribute" in values else None,
+        )
+        if not _NODE_FIELDS.issuperset(values):
+            self._fill(layer, {key: values[key] for key in values if key not in _NODE_FIELDS})
+        return layer
+
+    def _layers(self, nodes: Sequence[bytes], scope: Scope) -> list[records.Layer]:
+        self._depth += 1
+        if nodes:
+            check_depth(self._depth)
+        layers = [self.layer(id, node, scope) for id, node in enumerate(nodes)]
+        self._depth -= 1
+        return layers
+
+    def _attributes(self, key: tuple[bytes, ...]) -> records.Attributes:
+        known = self._attribute_sets.get(key)
+        if known is None or known[1] < self._depth:
+            attributes = records.Attributes(buffer=[self.record(records.AttrMeta, data) for data in key])
+            known = self._attribute_sets[key] = attributes, self._depth
+        return known[0]
+
+    def _declarations(self, items: Sequence[bytes], scope: Scope) -> list[records.ValueInfo]:
+        def make(values: Values) -> records.ValueInfo:
+            id = scope[values.get("name")].tensor_id
+            return self._fill(records.ValueInfo(id, untyped="type" not in values), values)
+
+        return [self.record(records.ValueInfo, data, make) for data in items]
+
+    @staticmethod
+    def _move_types_to_tensors(graph: records.Graph) -> None:
+        """Give each tensor its declared type, and drop the declarations that then say no more."""
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            declared = value.type.tensor_type if value.type else None
+            element = elements.BY_ONNX.get(declared.elem_type or 0) if declared else None
+            if value.type is None or declared is None or element is None:
+                continue
+            tensor = graph.tensor_buffer[value.tensor_id]
+            if tensor.tesor_type == TensorType.DYNAMIC and tensor.data_type == DataType.UNDEFINED:
+                tensor.data_type, tensor.shape = element.pzkm, declared.shape
+            plain = value.type.denotation is None and not value.type.unknown and not declared.unknown
+            if plain and tensor.data_type == element.pzkm and _same_shape(tensor.shape, declared.shape):
+                value.type = None
+
+    def _graph(self, values: Values) -> records.Graph:
+        scope = Scope()
+        graph = records.Graph(tensor_buffer=scope.tensors)
+        graph.input = self._declarations(values.pop("input", ()), scope)
+        graph.initializer = [scope.define(self.record(records.Tensor, t)) for t in values.get("initializer", ())]
+        sparse = values.get("sparse_initializer", ())
+        graph.sparse_initializer = [scope.define(self._sparse_initializer(data)) for data in sparse]
+        graph.layer_buffer = self._layers(values.get("node", ()), scope)
+        graph.output = self._declarations(values.pop("output", ()), scope)
+        graph.value_info = self._declarations(values.pop("value_info", ()), scope)
+        self._move_types_to_tensors(graph)
+        return self._fill(graph, values)
+
+    def _function(self, values: Values) -> records.Function:
+        scope = Scope()
+
+        def ports(field: str) -> list[records.ValueInfo]:
+            return [records.ValueInfo(scope[name].tensor_id, untyped=True) for name in values.get(field, ())]
+
+        body = records.Graph(tensor_buffer=scope.tensors, input=ports("input"))
+        body.layer_buffer = self._layers(values.get("node", ()), scope)
+        body.output = ports("output")
+        body.value_info = self._declarations(values.get("value_info", ()), scope)
+        self._move_types_to_tensors(body)
+        return self._fill(records.Function(body=body), values)
+
+
+def _fill_2021_fields(model: records.PModel) -> None:
+    """Move the main graph to where programs for the 2021 layout look, and say whose model it is."""
+    graph = model.graph = model.graph or records.Graph()
+    model.model_runtime_input_id, model.model_runtime_output_id = runtime_ids(graph)
+    model.tensor_buffer, graph.tensor_buffer = graph.tensor_buffer, ()
+    model.layer_buffer, graph.layer_buffer = graph.layer_buffer, ()
+    model.model_name, graph.name = graph.name or "", "" if graph.name == "" else None
+    metadata = {entry.key: entry.value for entry in model.metadata_props}
+    model.author = metadata.get("model_author") or metadata.get("author") or model.producer_name or ""
+    model.version = metadata.get("version") or str(model.model_version or 0)
+    model.create_time = now()

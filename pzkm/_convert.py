@@ -1,0 +1,107 @@
+"""The public conversions."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, TextIO
+
+from pzkm._core.atomic import writing
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error
+from pzkm._format.writer import VirtualFile
+from pzkm.converters.formats import check_target, open_any
+from pzkm.converters.onnx import writer as onnx_write
+from pzkm.converters.onnx.protobuf import MAX_MESSAGE, size_of
+from pzkm.converters.sniff import check_dump_name
+
+if TYPE_CHECKING:
+    import onnx
+
+
+def _check_author(dst: StrPath, format: str, author: str | None) -> None:
+    if author is not None and format not in ("pzkm", "json"):
+        raise file_error(dst, "only a .pzkm or .json file has an author")
+
+
+def convert(
+    src: StrPath,
+    dst: StrPath,
+    compress: bool = False,
+    *,
+    external_data: bool = False,
+    author: str | None = None,
+) -> None:
+    """Convert a PzkM, ONNX or JSON file to the format that the extension of `dst` names.
+
+    The weights are streamed and checked. `dst` appears whole or not at all, and may be `src`.
+    `compress` and `author` apply to PzkM; `external_data` puts an ONNX file's weights in `dst` + ".data".
+    """
+    _check_author(dst, check_target(dst, compress=compress, external_data=external_data), author)
+    with open_any(src) as opened:
+        if author is not None:
+            opened.header.author = author
+        opened.save(dst, compress=compress, external_data=external_data)
+
+
+def from_onnx(
+    model_proto: onnx.ModelProto,
+    dst: StrPath,
+    compress: bool = False,
+    *,
+    author: str | None = None,
+    base_dir: StrPath | None = None,
+) -> None:
+    """Write a model in memory to `dst`. External data that it has not loaded is read from `base_dir`."""
+    from pzkm._graph.document import Document
+
+    _check_author(dst, check_target(dst, compress=compress), author)
+    with Document.from_proto(model_proto, base_dir) as document:
+        document.header.author = author
+        document.save(dst, compress=compress)
+
+
+def to_onnx(path: StrPath) -> onnx.ModelProto:
+    """Return a model file as a `ModelProto` that holds all its weights, as `onnx.load` would."""
+    from pzkm._graph.document import parse
+
+    with open_any(path) as opened, errors_in_file(path):
+        parts = onnx_write.assemble(opened.skeleton(), lambda *_: None)
+        if size_of(parts) > MAX_MESSAGE:
+            raise PzkmError(
+                "a ModelProto cannot hold more than 2 GiB; use pzkm.session to run the model, "
+                "or pzkm.convert to write it with external data"
+            )
+        return parse(onnx_write.joined(parts))
+
+
+def _is_stream(path: StrPath) -> bool:
+    """Whether `path` is to be written into rather than replaced: a pipe, a device, or a name like /dev/stdout."""
+    is_alias = os.path.dirname(os.path.abspath(path)) in ("/dev", "/dev/fd")
+    return os.path.exists(path) and not os.path.isdir(path) and (is_alias or not os.path.isfile(path))
+
+
+def dump(path: StrPath, output: StrPath | TextIO | None = None, *, weights: bool = False) -> None:
+    """Write a model as JSON to a file, a text stream or, by default, standard output.
+
+    Without `weights`, large tensors are summarised and not read; with it, `convert` can restore the model.
+    """
+    from pzkm.converters.json import exporter as json_export
+
+    with open_any(path) as opened:
+        contents = opened.contents(read_weights=weights)
+        if not isinstance(output, str | os.PathLike):
+            json_export.write_stream(contents, output, weights=weights)
+        elif not weights and os.path.exists(output) and os.path.samefile(path, output):
+            raise file_error(output, "refusing to replace the model with a dump that lacks its weights")
+        elif _is_stream(output):
+            with writing(output), open(output, "a", encoding="utf-8") as stream:
+                json_export.write_stream(contents, stream, weights=weights)
+        else:
+            opened.check_not_own_data(output)
+            check_dump_name(output)
+            json_export.write_file(contents, output, weights=weights)
+
+
+def open_virtual_file(path: StrPath) -> VirtualFile:
+    """Return a model file of any format as a virtual PzkM file. Its files stay open while it lives."""
+    with errors_in_file(path):
+        return VirtualFile(open_any(path).current().contents(read_weights=False))

@@ -1,0 +1,1 @@
+"""What every layer stands on: errors, sources, blobs, element types and atomic writes."""

@@ -1,0 +1,129 @@
+"""References to weight bytes, which are read only when someone asks and only a chunk at a time."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import Counter
+from collections.abc import Hashable, Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
+
+from pzkm._core.source import FileSource, Source
+
+CHUNK = 2**20
+# Tensors with fewer bytes than this stay inside the graph.
+SMALL = 1024
+_SAMPLE = 128
+
+
+class Blob(ABC):
+    size: int
+
+    @abstractmethod
+    def chunks(self) -> Iterator[bytes]:
+        """Yield the bytes in pieces of about `CHUNK`. Damage raises before the last piece."""
+
+    def check(self) -> None:  # noqa: B027
+        """Raise now if the bytes are known to be out of reach, without reading them."""
+
+    @property
+    def identity(self) -> Hashable:
+        """Equal for blobs that are known to be the same bytes."""
+        return self
+
+    def verify(self) -> None:
+        """Read all the bytes, to raise if they are damaged."""
+        for _ in self.chunks():
+            pass
+
+    def file_range(self) -> AbstractContextManager[tuple[FileSource, int] | None]:
+        """Give the open file and the offset at which the bytes lie as they are, if they do."""
+        return nullcontext()
+
+    def sample(self) -> Hashable:
+        """Return something cheap that tells most unequal blobs of one size apart."""
+        return self.identity
+
+    def read(self) -> bytes | bytearray:
+        """Return all the bytes. Memory is taken as they arrive, never on the word of `size`."""
+        if self.size <= CHUNK:
+            return b"".join(self.chunks())
+        data = bytearray()
+        for chunk in self.chunks():
+            data += chunk
+        return data
+
+    def read_range(self, offset: int, length: int) -> bytes:
+        """Return a part of the bytes. Only a whole read is sure to be checked against a checksum."""
+        parts, at = [], 0
+        for chunk in self.chunks():
+            parts.append(chunk[max(offset - at, 0) : offset + length - at])
+            if (at := at + len(chunk)) >= offset + length:
+                break
+        return b"".join(parts)
+
+
+class Span(Blob):
+    """A range of a source."""
+
+    def __init__(self, source: Source, offset: int, size: int) -> None:
+        self.source, self.offset, self.size = source, offset, size
+
+    def chunks(self) -> Iterator[bytes]:
+        for start in range(0, self.size, CHUNK):
+            yield self.source.read(self.offset + start, min(CHUNK, self.size - start))
+
+    def read_range(self, offset: int, length: int) -> bytes:
+        return self.source.read(self.offset + offset, length)
+
+    @property
+    def identity(self) -> Hashable:
+        return self.source, self.offset, self.size
+
+    def file_range(self) -> AbstractContextManager[tuple[FileSource, int] | None]:
+        return nullcontext((self.source, self.offset) if isinstance(self.source, FileSource) else None)
+
+    def sample(self) -> Hashable:
+        length = min(_SAMPLE, self.size)
+        last = self.size - length
+        return b"".join(self.source.read(self.offset + start, length) for start in (0, last // 2, last))
+
+
+def in_memory(data: bytes) -> Span:
+    return Span(Source(data), 0, len(data))
+
+
+def first_equal(blobs: Sequence[Blob]) -> list[int]:
+    """Return, for each blob, the index of the first with the same bytes.
+
+    Only blobs that agree in size and sample are read in full.
+    """
+    seen: dict[Hashable, int] = {}
+    first = [seen.setdefault(blob.identity, index) for index, blob in enumerate(blobs)]
+    sizes = Counter(blobs[index].size for index in seen.values())
+    samples = {i: (blobs[i].size, blobs[i].sample()) for i in seen.values() if sizes[blobs[i].size] > 1}
+    alike = Counter(samples.values())
+    digests: dict[bytes, int] = {}
+    equal = {i: digests.setdefault(digest(blobs[i], "sha256"), i) for i in samples if alike[samples[i]] > 1}
+    return [equal.get(index, index) for index in first]
+
+
+def digest(blob: Blob, algorithm: str) -> bytes:
+    import hashlib
+
+    state = hashlib.new(algorithm, usedforsecurity=False)
+    for chunk in blob.chunks():
+        state.update(chunk)
+    return state.digest()
+
+
+def whole_units(chunks: Iterator[bytes], unit: int) -> Iterator[bytes]:
+    """Cut chunks anew at multiples of `unit`. Only the last may be ragged."""
+    rest = b""
+    for chunk in chunks:
+        data = rest + chunk if rest else chunk
+        cut = len(data) - len(data) % unit
+        rest = data[cut:]
+        if cut:
+            yield data[:cut]
+    if rest:
+        yield rest

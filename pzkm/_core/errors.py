@@ -1,0 +1,104 @@
+"""Errors and warnings, and the wording that they share."""
+
+from __future__ import annotations
+
+import os
+import re
+import warnings
+from collections.abc import Iterable
+from importlib import import_module
+from typing import Any
+
+StrPath = str | os.PathLike[str]
+
+# Control characters, line separators, bidirectional overrides and undecodable bytes.
+_UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+class PzkmError(Exception):
+    """Base of every error that input can cause. The message names the file and the cause."""
+
+    __module__ = "pzkm"
+    located = False
+
+
+class PzkmWarning(UserWarning):
+    """The work was done, but on an assumption or with a consequence worth knowing."""
+
+    __module__ = "pzkm"
+
+
+class UnknownNameError(PzkmError, KeyError):
+    """A look-up by name failed. Also a `KeyError`, so that mappings behave."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def printable(text: str) -> str:
+    """Return `text` on one line, with whatever could steer a terminal written as an escape."""
+    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+
+
+def quoted(name: str | bytes | None) -> str:
+    """Return a name from a model, quoted, shortened and safe to print."""
+    text = name.decode("utf-8", "surrogateescape") if isinstance(name, bytes) else name or ""
+    return f"'{printable(text if len(text) <= 200 else text[:200] + '...')}'"
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """Return "; did you mean ...?" with the nearest of `known`, or nothing if none is near."""
+    import difflib
+    import heapq
+
+    def pairs(text: str) -> set[str]:
+        return {text[i : i + 2] for i in range(len(text) - 1)}
+
+    by_lower = {text[:200].lower(): text for text in known if isinstance(text, str) and text}
+    lower = name[:200].lower()
+    wanted = pairs(lower)
+    # difflib is too slow for a million names, so a cheap measure picks its candidates.
+    candidates = heapq.nsmallest(200, by_lower, key=lambda text: len(wanted ^ pairs(text)))
+    near = difflib.get_close_matches(lower, candidates, n=3)
+    near = near or [text for text in by_lower if len(lower) > 2 and lower in text][:3]
+    return f"; did you mean {' or '.join(quoted(by_lower[text]) for text in near)}?" if near else ""
+
+
+def warn(message: str) -> None:
+    warnings.warn(message, PzkmWarning, stacklevel=3)
+
+
+def file_error(path: StrPath, cause: str | OSError) -> PzkmError:
+    """Return an error that names `path`, and that `errors_in_file` will leave as it is."""
+    if isinstance(cause, OSError):
+        reason = cause.strerror or str(cause)
+        cause = reason[:1].lower() + reason[1:]
+    error = PzkmError(f"{printable(os.fspath(path))}: {cause}")
+    error.located = True
+    return error
+
+
+class errors_in_file:
+    """Name `path` in every error from the `with` block that does not name a file yet."""
+
+    def __init__(self, path: StrPath | None) -> None:
+        self._path = path
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if isinstance(error, PzkmError) and self._path is not None and not error.located:
+            error.args = (f"{printable(os.fspath(self._path))}: {error}",)
+            error.located = True
+
+
+def import_extra(module: str, extra: str) -> Any:
+    """Import an optional dependency, or say how to install it."""
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise PzkmError(
+            f"this needs {extra}, which could not be imported ({error}); "
+            f'run `pip install {extra}`, or `pip install ".[{extra}]"` in the pzkm checkout'
+        ) from error

@@ -1,0 +1,223 @@
+"""A model to work on: an `onnx.ModelProto` whose large tensors are references to bytes in files."""
+
+from __future__ import annotations
+
+import copy
+import os
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError, EncodeError, Message
+
+from pzkm._core import arrays, elements
+from pzkm._core.arrays import Array
+from pzkm._core.blobs import SMALL, Blob, in_memory
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted
+from pzkm._core.source import Source
+from pzkm._core.spool import Spool
+from pzkm.converters.formats import Header, ModelFile, open_any
+from pzkm.converters.onnx import reader as onnx_read
+from pzkm.converters.onnx import writer as onnx_write
+from pzkm.converters.onnx.messages import TENSOR, to_bytes, to_text
+from pzkm.converters.onnx.protobuf import MAX_MESSAGE, damaged
+from pzkm.converters.onnx.skeleton import PREFIX, Reference, Skeleton, Store
+from pzkm.converters.sniff import output_format
+from pzkm.schema.records import Encoding
+
+_PREFIX = PREFIX.decode()
+
+
+def parse(data: bytes) -> onnx.ModelProto:
+    try:
+        return onnx.ModelProto.FromString(data)
+    except DecodeError as error:
+        raise damaged(str(error)) from None
+
+
+def all_tensors(message: Message, *, sparse_only: bool = False) -> Iterator[onnx.TensorProto]:
+    """Yield every `TensorProto` in a message, however deep, or only the parts of sparse tensors."""
+    pending = [message]
+    while pending:
+        holder = pending.pop()
+        for field, value in holder.ListFields():
+            if field.message_type is not None and field.message_type.name != "ValueInfoProto":
+                for item in [value] if isinstance(value, Message) else value:
+                    if not isinstance(item, onnx.TensorProto):
+                        pending.append(item)
+                    elif not sparse_only or isinstance(holder, onnx.SparseTensorProto):
+                        yield item
+
+
+class Document:
+    """References may be copied, renamed, reshaped or dropped like any other `TensorProto`."""
+
+    def __init__(self, proto: onnx.ModelProto, store: Store | None = None) -> None:
+        self.proto = proto
+        self.path: str | None = None
+        self.format = "onnx"
+        self.header = Header()
+        self.compressed = False
+        self._store = store or Store()
+        self._spool = Spool()
+        self._store.files.append(self._spool)
+
+    @classmethod
+    def from_proto(cls, proto: onnx.ModelProto, base_dir: StrPath | None = None) -> Document:
+        """Return a document for a copy of `proto`, whose external data, if any, is in `base_dir`."""
+        if not isinstance(proto, onnx.ModelProto):
+            raise PzkmError(f"expected an onnx.ModelProto, not {type(proto).__name__}")
+        document = cls(proto)
+        document.proto = parse(document.skeleton(None if base_dir is None else os.fspath(base_dir)).data)
+        return document
+
+    def with_proto(self, proto: onnx.ModelProto) -> Document:
+        """Return a document with the same weights and header, and `proto` itself as its graph."""
+        other = copy.copy(self)
+        other.proto, other.header = proto, copy.copy(self.header)
+        return other
+
+    @staticmethod
+    def is_reference(tensor: onnx.TensorProto) -> bool:
+        if tensor.data_location != onnx.TensorProto.EXTERNAL or not tensor.external_data:
+            return False
+        location = tensor.external_data[0].value
+        return isinstance(location, str) and location.startswith(_PREFIX)
+
+    def reference(self, tensor: onnx.TensorProto) -> Reference | None:
+        return self._store.get(tensor.external_data[0].value.encode()) if self.is_reference(tensor) else None
+
+    def nbytes(self, tensor: onnx.TensorProto) -> int:
+        """Return the size of a tensor's values, without reading them."""
+        if reference := self.reference(tensor):
+            return reference.blob.size
+        element = elements.BY_ONNX.get(tensor.data_type)
+        if element and element.bits:
+            return element.nbytes(elements.count(tensor.dims) or 0)
+        return sum(map(len, tensor.string_data)) + len(tensor.raw_data)
+
+    @staticmethod
+    def _describe(tensor: onnx.TensorProto) -> tuple[elements.Element | None, list[int], str]:
+        return elements.BY_ONNX.get(tensor.data_type), list(tensor.dims), f"tensor {quoted(tensor.name)}"
+
+    def _blob(self, tensor: onnx.TensorProto) -> Blob | None:
+        if reference := self.reference(tensor):
+            return reference.blob
+        return in_memory(tensor.raw_data) if tensor.HasField("raw_data") else None
+
+    def array(self, tensor: onnx.TensorProto) -> Array:
+        """Return the values of any tensor, read-only and checked against their checksum."""
+        element, dims, what = self._describe(tensor)
+        with errors_in_file(self.path):
+            blob = self._blob(tensor)
+            if blob is None:
+                entries = getattr(tensor, element.field) if element else ()
+                if element and not element.bits:
+                    entries = [to_text(text) for text in entries]
+                return arrays.from_entries(entries, element, dims, what)
+            arrays.check_size(element, dims, blob.size, what)
+            return arrays.from_bytes(blob.read(), element, dims, what)
+
+    def arrays(self, tensor: onnx.TensorProto) -> Iterator[Array]:
+        """Yield the values as flat arrays of bounded size."""
+        blob = self._blob(tensor)
+        with errors_in_file(self.path):
+            yield from (arrays.pieces(blob, *self._describe(tensor)) if blob else [self.array(tensor).reshape(-1)])
+
+    def chunks(self, tensor: onnx.TensorProto) -> Iterator[bytes]:
+        """Yield the values as `raw_data` would hold them, or each string after its length."""
+        if blob := self._blob(tensor):
+            with errors_in_file(self.path):
+                yield from blob.chunks()
+        elif tensor.data_type == onnx.TensorProto.STRING:
+            yield from (len(text).to_bytes(8, "little") + text for text in tensor.string_data)
+        else:
+            yield arrays.to_bytes(self.array(tensor))
+
+    def materialize(self, tensor: onnx.TensorProto) -> None:
+        """Make a reference a plain tensor that holds its values."""
+        if self.is_reference(tensor):
+            with errors_in_file(self.path):
+                values = TENSOR.read(tensor.SerializeToString())
+                reference = self._store.resolve(values)
+                assert reference is not None
+                if reference.blob.size > MAX_MESSAGE - 2**20:
+                    raise PzkmError(f"tensor {quoted(tensor.name)} is too large for a TensorProto (2 GiB)")
+                onnx_write.embed(values, reference)
+                tensor.ParseFromString(onnx_write.joined(TENSOR.parts(values)))
+
+    def refer(self, tensor: onnx.TensorProto, blob: Blob) -> None:
+        """Make `tensor`, which has no values, a reference to `blob`."""
+        displaced = tensor.data_location if tensor.HasField("data_location") else None
+        entries = tuple(entry.SerializeToString() for entry in tensor.external_data)
+        location = self._store.add(Reference(blob, Encoding.RAW_DATA, displaced, entries))
+        del tensor.external_data[:]
+        tensor.external_data.add(key="location", value=location.decode())
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+
+    def tensor(self, name: str, array: Any) -> onnx.TensorProto:
+        """Return a new constant. A large one is a reference to a temporary file."""
+        array = np.asarray(array)
+        element = arrays.element_of(array)
+        tensor = onnx.TensorProto(name=name, data_type=element.onnx, dims=array.shape)
+        if not element.bits:
+            if not all(isinstance(item, str | bytes) for item in array.flat):
+                raise PzkmError(f"tensor {quoted(name)} must hold numbers alone, or strings alone")
+            tensor.string_data.extend(to_bytes(item) if isinstance(item, str) else item for item in array.flat)
+        elif element.nbytes(array.size) < SMALL:
+            tensor.raw_data = arrays.to_bytes(array)
+        else:
+            flat, step = array.reshape(-1), 2**20
+            pieces = (arrays.to_bytes(flat[at : at + step]) for at in range(0, flat.size, step))
+            self.refer(tensor, self._spool.add(pieces))
+        return tensor
+
+    def _serialized(self) -> bytes:
+        try:
+            return self.proto.SerializeToString()
+        except (EncodeError, ValueError):  # above 2 GiB, so move the weights out first
+            smaller = copy.deepcopy(self.proto)
+            for tensor in all_tensors(smaller):
+                if len(data := tensor.raw_data) >= SMALL:
+                    tensor.ClearField("raw_data")
+                    self.refer(tensor, self._spool.add([data]))
+        try:
+            return smaller.SerializeToString()
+        except (EncodeError, ValueError) as error:
+            raise PzkmError(f"protobuf cannot write the graph: {error}") from None
+
+    def skeleton(self, folder: str | None = None) -> Skeleton:
+        """Return the graph serialized, with any large tensors that it holds made references too."""
+        with errors_in_file(self.path):
+            return onnx_read.scan(Source(self._serialized()), self._store, folder)._replace(path=self.path)
+
+    def save(self, dst: StrPath, compress: bool | None = None, external_data: bool = False) -> None:
+        """Write the model in the format that the extension names, compressed by default if its source was."""
+        if compress is None:
+            compress = self.compressed and output_format(dst) == "pzkm"
+        ModelFile(self.skeleton(), self.format, self.header).save(dst, compress=compress, external_data=external_data)
+
+    def close(self) -> None:
+        for file in self._store.files:
+            file.close()
+
+    def __enter__(self) -> Document:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.close()
+
+
+def load(path: StrPath) -> Document:
+    """Open a PzkM, ONNX or JSON file, told apart by content. No weight is read."""
+    return from_model_file(open_any(path))
+
+
+def from_model_file(opened: ModelFile) -> Document:
+    with errors_in_file(opened.path):
+        skeleton = opened.skeleton()
+        document = Document(parse(skeleton.data), skeleton.store)
+    document.path, document.format = opened.path, opened.format
+    document.header, document.compressed = opened.header, opened.compressed
+    return document

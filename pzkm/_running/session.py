@@ -1,0 +1,204 @@
+"""Running a model in ONNX Runtime, with its weights mapped from where they lie."""
+
+from __future__ import annotations
+
+import os
+import tempfile
+import weakref
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, suppress
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pzkm._core.atomic import writing
+from pzkm._core.blobs import SMALL, Blob
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, import_extra, printable
+from pzkm._format.header import ALIGNMENT
+from pzkm.converters.formats import open_any
+from pzkm.converters.onnx import writer as onnx_write
+from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Values, size_of
+from pzkm.converters.onnx.skeleton import Reference, Skeleton
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession, SessionOptions
+
+    from pzkm._core.arrays import Array
+    from pzkm._graph.document import Document
+
+Providers = Sequence[str | tuple[str, dict[Any, Any]]]
+
+_FOLDER_KEY = "session.model_external_initializers_file_folder_path"
+# ONNX Runtime's shape inference cannot read external data, so vectors of int32 and int64 stay in the graph.
+_SIZE_TYPES, _LONGEST_SIZES = (6, 7), 2**24
+
+
+@contextmanager
+def runtime_errors(doing: str) -> Iterator[None]:
+    """ONNX Runtime's exceptions share no base class of their own."""
+    try:
+        yield
+    except (PzkmError, MemoryError):
+        raise
+    except Exception as error:
+        cause = " ".join(str(error).split()).removeprefix("[ONNXRuntimeError] : ")
+        raise PzkmError(f"ONNX Runtime cannot {doing}: {printable(cause[:1000])}") from error
+
+
+def _place(path: str, offset: int, size: int) -> dict[str, bytes]:
+    return {"location": os.fsencode(path), "offset": b"%d" % offset, "length": b"%d" % size}
+
+
+def _may_be_external(reference: Reference, tensor: Values, loadable: bool) -> bool:
+    blob = reference.blob
+    sizes = tensor.get("onnx_data_type") in _SIZE_TYPES and len(tensor.get("dims", ())) < 2
+    return loadable and blob.size >= (_LONGEST_SIZES if sizes else SMALL) and getattr(blob, "is_lossless", True)
+
+
+def _stamp(status: os.stat_result) -> object:
+    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
+
+
+class _Plan(NamedTuple):
+    """A model for ONNX Runtime, the folder of its weights, and the files there as they were when read."""
+
+    model: bytes
+    folder: str | None
+    stamps: dict[str, object]
+
+    def check_files(self) -> None:
+        for path, stamp in self.stamps.items():
+            if not os.path.exists(path) or _stamp(os.stat(path)) != stamp:
+                raise file_error(path, "the file has changed since the session was started; start a new one")
+
+
+def _mapped(skeleton: Skeleton, verify: bool) -> _Plan | None:
+    """Return a model that points into the files where its weights lie, if it can be had."""
+    folder = None if skeleton.path is None else os.path.dirname(os.path.realpath(skeleton.path))
+    pointed: dict[object, Blob] = {}
+    stamps: dict[str, object] = {}
+
+    def point(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
+        blob = reference.blob
+        if folder is None or not _may_be_external(reference, tensor, loadable):
+            return None
+        with blob.file_range() as place:
+            # Kernels may assume that elements are aligned, and inside an ONNX file they are not.
+            if place is None or place[1] % 16:
+                return None
+            path = os.path.realpath(place[0].path)
+            if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
+                return None
+            pointed[blob.identity], stamps[path] = blob, _stamp(os.fstat(place[0].descriptor))
+        return _place(os.path.relpath(path, folder), place[1], blob.size)
+
+    parts = onnx_write.assemble(skeleton, point)
+    if size_of(parts) > MAX_MESSAGE:
+        return None
+    for blob in pointed.values() if verify else ():
+        blob.verify()
+    return _Plan(onnx_write.joined(parts), folder if pointed else None, stamps)
+
+
+def _unpacked(skeleton: Skeleton, stack: ExitStack) -> _Plan:
+    """Write the large weights to a file that lasts as long as `stack`, and return a model that points there."""
+    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True))
+    with writing(folder), open(os.path.join(folder, "weights"), "wb") as file:
+
+        def copy(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
+            if not _may_be_external(reference, tensor, loadable):
+                return None
+            file.write(bytes(-file.tell() % ALIGNMENT))
+            place = _place("weights", file.tell(), reference.blob.size)
+            file.writelines(reference.blob.chunks())
+            return place
+
+        parts = onnx_write.assemble(skeleton, copy)
+    if size_of(parts) > MAX_MESSAGE:
+        raise PzkmError("ONNX Runtime cannot load it: its small and sparse weights take more than 2 GiB")
+    return _Plan(onnx_write.joined(parts), folder, {})
+
+
+def _name_folder(options: SessionOptions, folder: str | None) -> None:
+    with suppress(RuntimeError):  # not set yet
+        if options.get_session_config_entry(_FOLDER_KEY) == folder:
+            return
+    if folder is not None:
+        options.add_session_config_entry(_FOLDER_KEY, folder)
+
+
+def _start(
+    skeleton: Skeleton, providers: Providers | None, options: SessionOptions | None, verify: bool = True
+) -> InferenceSession:
+    runtime = import_extra("onnxruntime", "onnxruntime")
+    if options is None:
+        options = runtime.SessionOptions()
+    with errors_in_file(skeleton.path), ExitStack() as stack:
+        plan = _mapped(skeleton, verify) or _unpacked(skeleton, stack)
+
+        class Session(runtime.InferenceSession):  # type: ignore[misc, name-defined]
+            def set_providers(self, *arguments: Any, **keywords: Any) -> None:
+                """This loads the weights again, by their path."""
+                plan.check_files()
+                _name_folder(options, plan.folder)
+                super().set_providers(*arguments, **keywords)
+
+        with runtime_errors("load the model"):
+            _name_folder(options, plan.folder)
+            started = Session(plan.model, options, providers=providers)
+        plan.check_files()
+        weakref.finalize(started, stack.pop_all().close)
+    return started
+
+
+def session(
+    path: StrPath,
+    providers: Providers | None = None,
+    *,
+    sess_options: SessionOptions | None = None,
+    verify: bool = True,
+) -> InferenceSession:
+    """Return an ONNX Runtime session for a model file, which maps uncompressed weights straight from it.
+
+    Checksums are checked first, unless `verify` is false. Compressed weights are unpacked into memory, or
+    above 2 GiB into a temporary file. `sess_options` gains the entry that names the weights' folder.
+    """
+    import_extra("onnxruntime", "onnxruntime")
+    with open_any(path) as opened:
+        return _start(opened.skeleton(), providers, sess_options, verify)
+
+
+def document_session(
+    doc: Document, providers: Providers | None = None, sess_options: SessionOptions | None = None
+) -> InferenceSession:
+    return _start(doc.skeleton(), providers, sess_options)
+
+
+def run(
+    path: StrPath,
+    inputs: Mapping[str, Any] | StrPath,
+    output: StrPath | None = None,
+    *,
+    providers: Providers | None = None,
+) -> dict[str, Array]:
+    """Run a model once on arrays, given by name or as an .npz file, and return its outputs by name.
+
+    They are also written to `output`, an .npz file, if that is given.
+    """
+    from pzkm._running import feeds as _feeds
+    from pzkm.converters.weights import npz
+
+    if not isinstance(inputs, Mapping | str | os.PathLike):
+        raise PzkmError(f"expected the inputs as a dict of arrays by name or an .npz file, not {type(inputs).__name__}")
+    if output is not None:
+        _feeds.check_output(output, path)
+    arrays = inputs if isinstance(inputs, Mapping) else npz.read(inputs)
+    options = import_extra("onnxruntime", "onnxruntime").SessionOptions()
+    options.log_severity_level = 4  # errors arrive as exceptions, and its log would print names raw
+    started = session(path, providers, sess_options=options)
+    with errors_in_file(path if isinstance(inputs, Mapping) else inputs):
+        feeds = _feeds.checked(arrays, started.get_inputs(), started.get_overridable_initializers())
+    with errors_in_file(path), runtime_errors("run the model"):
+        pairs = zip(started.get_outputs(), started.run(None, feeds), strict=True)
+        results = {port.name: _feeds.typed(result, port) for port, result in pairs}
+    if output is not None:
+        npz.write_arrays(output, dict(_feeds.flattened(results)))
+    return results
