@@ -1,7 +1,8 @@
-"""The models to measure on: real ones from Hugging Face, and generated ones."""
+"""The models to measure on: real ones from Hugging Face, the exported zoo, and generated ones."""
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +17,27 @@ REAL = {
     "Kokoro": ("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"),
     "Piper": ("rhasspy/piper-voices", "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 }
+ZOO = {
+    "ResNet-18": "resnet18_legacy.onnx",
+    "ViT": "vit_dinov2s_legacy.onnx",
+    "DistilBERT": "distilbert_sst2_legacy.onnx",
+    "T5": "flan_t5_small_encoder_legacy.onnx",
+    "SmolLM2": "smollm2_135m_kv_legacy.onnx",
+    "Forest": "sklearn_tabular_rf.onnx",
+}
+
+
+def zoo_folder() -> Path:
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("PZKM_ZOO") or cache / "pzkm" / "zoo")
+
+
+def zoo(name: str) -> Path:
+    """Return a file that `python -m benchmarks.zoo` exports: one of `ZOO`, or a path such as "inputs/photos-0.npz"."""
+    path = zoo_folder() / ZOO.get(name, name)
+    if not path.exists():
+        raise SystemExit(f"{path} is missing: run `make zoo`, or set PZKM_ZOO to a folder that has it")
+    return path
 
 
 def _model(nodes: list[onnx.NodeProto], weights: list[TensorProto], width: int) -> onnx.ModelProto:
@@ -56,33 +78,8 @@ def _write_graph(path: Path, count: int) -> None:
     onnx.save(_model(nodes, weights, 8), path)
 
 
-def _write_forest(path: Path) -> None:
-    """One operator that has 200 trees of 1,023 nodes in its attributes, as scikit-learn's exporter writes it."""
-    random = np.random.default_rng(0)
-    tree, node = np.divmod(np.arange(200 * 1023), 1023)
-    leaf = node >= 511
-    lists = {
-        "nodes_treeids": tree,
-        "nodes_nodeids": node,
-        "nodes_modes": np.where(leaf, "LEAF", "BRANCH_LEQ"),
-        "nodes_featureids": random.integers(0, 8, node.size),
-        "nodes_values": random.random(node.size),
-        "nodes_truenodeids": np.where(leaf, 0, 2 * node + 1),
-        "nodes_falsenodeids": np.where(leaf, 0, 2 * node + 2),
-        "target_treeids": tree[leaf],
-        "target_nodeids": node[leaf],
-        "target_ids": 0 * node[leaf],
-        "target_weights": random.random(leaf.sum()),
-    }
-    attributes = {name: values.tolist() for name, values in lists.items()}
-    forest = helper.make_node("TreeEnsembleRegressor", ["x"], ["y"], domain="ai.onnx.ml", n_targets=8, **attributes)
-    model = _model([forest], [], 8)
-    model.opset_import.add(domain="ai.onnx.ml", version=3)
-    onnx.save(model, path)
-
-
 class Models:
-    """Makes each model on first use. A name is one of `REAL`, "3GiB", "Forest", or a number of nodes."""
+    """Makes each model on first use. A name is one of `REAL` or `ZOO`, "3GiB", or a number of nodes."""
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
@@ -92,12 +89,12 @@ class Models:
             from huggingface_hub import hf_hub_download
 
             return Path(hf_hub_download(*REAL[str(name)]))
+        if name in ZOO:
+            return zoo(str(name))
         path = self._folder / f"{name}.onnx"
         if not path.exists():
             if name == "3GiB":
                 _write_large(path)
-            elif name == "Forest":
-                _write_forest(path)
             else:
                 _write_graph(path, int(name))
         return path
