@@ -16,7 +16,8 @@ if TYPE_CHECKING:
     from pzkm._info import info
     from pzkm._model.graph import Graph, Layer, Quantization, Tensor
     from pzkm._model.model import Model, open
-    from pzkm._running.session import run, session
+    from pzkm._running.run import run
+    from pzkm._running.session import session
     from pzkm._verify import Finding, verify
     from pzkm.netron_plugin.view import view
     from pzkm.passes._optimize import optimize
@@ -34,7 +35,8 @@ _HOMES = {
     "_info": ("info",),
     "_model.graph": ("Graph", "Layer", "Quantization", "Tensor"),
     "_model.model": ("Model", "open"),
-    "_running.session": ("run", "session"),
+    "_running.run": ("run",),
+    "_running.session": ("session",),
     "_verify": ("Finding", "verify"),
     "_convert": ("convert", "dump", "from_onnx", "to_onnx"),
     "netron_plugin.view": ("view",),

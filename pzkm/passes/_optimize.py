@@ -10,9 +10,9 @@ from typing import Any
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, import_extra
 from pzkm._graph.document import Document, load
+from pzkm._running.check import check_outputs
 from pzkm.converters.formats import check_target
 from pzkm.converters.weights import npz
-from pzkm.passes._compare import compare
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._pipeline import plan, run_steps
 from pzkm.passes._registry import Pass
@@ -58,7 +58,7 @@ def optimize(
         after, reports = run_steps(before, steps, input_shapes)
         seconds = perf_counter() - start
         with errors_in_file(src):
-            differences = compare(before, after, arrays, tolerance) if check else None
+            differences = check_outputs(before, after, arrays, tolerance) if check else None
         # Weights that passes have made go where the old ones were.
         external_data |= format == "onnx" and bool(steps) and _has_only_external_weights(before)
         after.save(dst, compress=compress, external_data=external_data)

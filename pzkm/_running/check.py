@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import zlib
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any
@@ -18,10 +19,6 @@ from pzkm._running import feeds as _feeds
 from pzkm._running.difference import difference
 from pzkm._running.samples import samples
 from pzkm._running.session import document_session, runtime_errors
-from pzkm.passes._builtin.tidy import unique_node_names
-from pzkm.passes._engine.randomness import takes_seed
-from pzkm.passes._measure import bodies
-from pzkm.passes._step import duplicate
 
 if TYPE_CHECKING:
     from onnxruntime import InferenceSession
@@ -33,7 +30,7 @@ _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _TRIALS = 3
 
 
-def compare(
+def check_outputs(
     before: Document, after: Document, inputs: Mapping[str, Any] | None, tolerance: float | None
 ) -> dict[str, float]:
     """Return the largest difference in each output of `before`, or raise if one is beyond the tolerance."""
@@ -102,10 +99,9 @@ def _has_halves(doc: Document) -> bool:
     """Whether the model calculates in 16 bits, where the order of two roundings already shows."""
     casts = (
         entry.i
-        for body in bodies(doc.proto)
-        for node in body.node
-        if node.op_type == "Cast"
-        for entry in node.attribute
+        for node in Index(doc.proto).nodes()
+        if node.is_op("Cast")
+        for entry in node.proto.attribute
         if entry.name == "to"
     )
     inputs = (info.type.tensor_type.elem_type for info in doc.proto.graph.input)
@@ -114,7 +110,13 @@ def _has_halves(doc: Document) -> bool:
 
 def _repeatable(before: Document, after: Document) -> tuple[Document, Document]:
     """Return copies whose random operators draw the same numbers, and whose nodes have unique names."""
-    one, other = (unique_node_names(duplicate(doc)) for doc in (before, after))
+    one, other = (doc.with_proto(copy.deepcopy(doc.proto)) for doc in (before, after))
+    for doc in (one, other):
+        seen = set()
+        for node in Index(doc.proto).nodes():
+            if node.proto.name in seen:
+                node.proto.ClearField("name")
+            seen.add(node.proto.name)
     nodes = [list(filter(_lacks_seed, Index(doc.proto).nodes())) for doc in (one, other)]
     names = [{name for node in side for name in node.proto.output[:1]} for side in nodes]
     for node in (*nodes[0], *nodes[1]):
@@ -128,7 +130,9 @@ def _repeatable(before: Document, after: Document) -> tuple[Document, Document]:
 
 
 def _lacks_seed(node: Node) -> bool:
-    return takes_seed(node) and bool(node.outputs) and all(a.name != "seed" for a in node.proto.attribute)
+    operator = operator_of(node)
+    takes_seed = operator is not None and "seed" in operator.attributes
+    return takes_seed and bool(node.outputs) and all(a.name != "seed" for a in node.proto.attribute)
 
 
 def _session(doc: Document, what: str) -> InferenceSession:
