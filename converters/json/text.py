@@ -62,6 +62,10 @@ def parse(text: str) -> Any:
         raise PzkmError("the JSON has a number with too many digits") from None
 
 
+def parse_bytes(data: bytes) -> Any:
+    return parse("".join(decoded(Source(data))))
+
+
 def load_json(path: StrPath) -> Any:
     source = FileSource(path)
     try:

@@ -1,59 +1,83 @@
-"""The command table, and the one place where errors become an exit status."""
+"""The command table, and the one place where errors become an exit status.
 
-from __future__ import annotations
+A command is a function with typer's annotations. Its docstring is its help, and ends with an example.
+"""
 
 import os
 import signal
 import sys
+from collections.abc import Callable
 from types import FrameType
+from typing import Annotated, Any, Literal
 
-import click
+import typer
+from typer._completion_classes import completion_init
+from typer._completion_shared import get_completion_script
+from typer.core import TyperGroup
 
 import pzkm
-from pzkm._cli import console, files, optimize, surgery, viewer
+from pzkm._cli import console, convert, info, optimize, run, surgery, verify, viewer
 
-_SHELLS = ("bash", "zsh", "fish")
+# The panels of `pzkm --help`, and the commands in each.
+COMMANDS: dict[str, list[Callable[..., None] | typer.Typer]] = {
+    "Convert": [convert.convert, convert.dump],
+    "Inspect": [info.info, verify.verify, surgery.diff, viewer.view, viewer.netron],
+    "Run and measure": [run.run],
+    "Cut and edit": [surgery.extract, surgery.split, surgery.edit],
+    "Make smaller and faster": [optimize.optimize, optimize.passes],
+}
 
-
-class _Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return list(self.commands)
-
-
-def _show_completion(context: click.Context, option: click.Parameter, shell: str | None) -> None:
-    if shell is not None and not context.resilient_parsing:
-        from click.shell_completion import get_completion_class
-
-        script = get_completion_class(shell or os.path.basename(os.environ.get("SHELL", "bash")))
-        if script is None:
-            raise click.BadParameter(f"name one of {', '.join(_SHELLS)}")
-        print(script(context.command, {}, "pzkm", "_PZKM_COMPLETE").source())
-        context.exit()
+# What other tools call the same job.
+_OTHER_NAMES = {"simplify": "optimize", "optimise": "optimize", "check": "verify", "summary": "info", "cut": "extract"}
 
 
-@click.group(
-    "pzkm",
-    cls=_Commands,
-    commands=[*files.COMMANDS, *viewer.COMMANDS, *surgery.COMMANDS, *optimize.COMMANDS],
-    epilog="Example: pzkm convert model.onnx model.pzkm",
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+class _Commands(TyperGroup):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        if args == ["--show-completion"]:  # typer has no options whose value may be left out
+            args = [*args, os.path.basename(os.environ.get("SHELL", "bash"))]
+        return super().parse_args(ctx, args)
+
+    def resolve_command(self, ctx: Any, args: list[str]) -> Any:
+        if args[0] in _OTHER_NAMES and not ctx.resilient_parsing:
+            ctx.fail(f"No such command {args[0]!r}. Did you mean {_OTHER_NAMES[args[0]]!r}?")
+        return super().resolve_command(ctx, args)
+
+
+app = typer.Typer(
+    name="pzkm", cls=_Commands, add_completion=False, context_settings={"help_option_names": ["-h", "--help"]}
 )
-@click.version_option(pzkm.__version__, message="pzkm %(version)s")
-@click.option(
-    "--show-completion",
-    metavar="[SHELL]",
-    is_flag=False,
-    flag_value="",
-    callback=_show_completion,
-    expose_value=False,
-    help=f"Print the shell completion script: {', '.join(_SHELLS)}.",
-)
-def app() -> None:
+for _panel, _commands in COMMANDS.items():
+    for _command in _commands:
+        if isinstance(_command, typer.Typer):
+            app.add_typer(_command, rich_help_panel=_panel)
+        else:
+            app.command(rich_help_panel=_panel)(_command)
+
+
+@app.callback(invoke_without_command=True)
+def _without_command(
+    context: typer.Context,
+    version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False,
+    shell: Annotated[
+        Literal["bash", "zsh", "fish"] | None,
+        typer.Option("--show-completion", metavar="SHELL", help="Print the completion script for bash, zsh or fish."),
+    ] = None,
+) -> None:
     """Convert, inspect, view, cut, edit and optimise models.
 
-    Every command reads PzkM, ONNX and JSON dumps, told apart by content. The extension of a file to write
-    picks its format.
+    Every command reads PzkM, ONNX and JSON dumps, told apart by content.
+
+    Example: pzkm convert model.onnx model.pzkm
     """
+    if version:
+        print(f"pzkm {pzkm.__version__}")
+        raise typer.Exit
+    if shell:
+        print(get_completion_script(prog_name="pzkm", complete_var="_PZKM_COMPLETE", shell=shell))
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        print(context.get_help())
+        raise typer.Exit(2)
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
@@ -64,11 +88,14 @@ def main() -> None:
     # Unwinding on SIGTERM, as on Ctrl-C, removes unfinished output.
     signal.signal(signal.SIGTERM, _terminate)
     console.set_up()
+    completion_init()
     with console.failures(status=1):
         try:
-            sys.exit(app.main(prog_name="pzkm", standalone_mode=False, windows_expand_args=False))
-        except click.ClickException as error:
-            error.show()
+            command = typer.main.get_command(app)
+            sys.exit(command.main(prog_name="pzkm", standalone_mode=False, windows_expand_args=False))
+        except typer.TyperException as error:
+            # In plain text: typer would wrap the message in a box, where a script cannot search it.
+            console.usage_error(error.format_message(), getattr(error, "ctx", None))
             sys.exit(error.exit_code)
-        except click.Abort:
+        except typer.Abort:
             _terminate(signal.SIGINT, None)

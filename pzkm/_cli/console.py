@@ -11,6 +11,8 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import typer
+
 from pzkm._core import progress
 from pzkm._core.errors import PzkmError, PzkmWarning, file_error, printable
 
@@ -31,6 +33,12 @@ def set_up() -> None:
 def note(message: str) -> None:
     """Print to standard error, with control characters escaped."""
     print("\n".join(map(printable, message.split("\n"))), file=sys.stderr)
+
+
+def usage_error(message: str, context: typer.Context | None) -> None:
+    if context is not None:
+        note(f"{context.get_usage()}\nTry '{context.command_path} --help' for help.\n")
+    note(f"Error: {message}")
 
 
 @contextmanager

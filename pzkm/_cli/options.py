@@ -1,15 +1,46 @@
-"""What the commands' declarations share."""
+"""The arguments and options that commands share, and the parsers of their values.
 
-from __future__ import annotations
+Paths are plain strings: the library checks them and words the errors, and `pathlib` would mangle a URL.
+"""
 
-import click
+import re
+from collections.abc import Sequence
+from typing import Annotated
 
-#: Tells shell completion to offer file names. The library checks the files, so that it words the errors.
-PATH = click.Path(readable=False)
+import typer
 
-compress = click.option("--compress", is_flag=True, help="Compress a .pzkm file's weights, losslessly.")
-external_data = click.option("--external-data", is_flag=True, help="Put an .onnx file's weights in DST.data.")
-as_json = click.option("--json", "as_json", is_flag=True, help="Print JSON, for scripts.")
-model = click.argument("model", type=PATH)
-src = click.argument("src", type=PATH)
-dst = click.argument("dst", type=PATH)
+from pzkm._core.errors import quoted
+
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model to read.")]
+Src = Annotated[str, typer.Argument(metavar="SRC", help="The model to read.")]
+Dst = Annotated[str, typer.Argument(metavar="DST", help="The file to write. Its extension picks the format.")]
+
+Compress = Annotated[bool, typer.Option("--compress", help="Compress a .pzkm file's weights, losslessly.")]
+ExternalData = Annotated[bool, typer.Option("--external-data", help="Put an .onnx file's weights in DST.data.")]
+AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+InputShapes = Annotated[
+    list[str] | None, typer.Option("--input-shape", metavar="NAME=4,384", help="Fix an input's shape; repeat it.")
+]
+
+
+def comma_separated(texts: Sequence[str], option: str) -> list[str]:
+    """Return the items of an option that may be repeated, and may list several with commas."""
+    items = [item.strip() for text in texts for item in text.split(",") if item.strip()]
+    if not items:
+        raise typer.BadParameter("it is empty", param_hint=option)
+    return items
+
+
+def input_shapes(texts: Sequence[str] | None) -> dict[str, list[int | str]]:
+    """Return the shapes that `--input-shape` gives, by input. A size is a number or a symbol."""
+    shapes: dict[str, list[int | str]] = {}
+    for text in texts or ():
+        name, _, listed = text.rpartition("=")
+        listed = listed.strip(" []()")
+        sizes = [size.strip() for size in listed.split(",")] if listed else []
+        if not name or not all(re.fullmatch("[0-9]{1,18}", size) or size.isidentifier() for size in sizes):
+            raise typer.BadParameter(f"{quoted(text)} is not like input_ids=4,384", param_hint="--input-shape")
+        if name in shapes:
+            raise typer.BadParameter(f"{quoted(name)} is given twice", param_hint="--input-shape")
+        shapes[name] = [size if size.isidentifier() else int(size) for size in sizes]
+    return shapes

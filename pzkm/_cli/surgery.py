@@ -1,49 +1,60 @@
 """The commands extract, split, edit and diff."""
 
-from __future__ import annotations
-
+import re
 import sys
-from functools import partial
 from itertools import groupby
+from typing import Annotated, Any
 
-import click
+import typer
 
 import pzkm
 from pzkm._cli import console, options
-
-Names = tuple[str, ...]
+from pzkm._core.errors import errors_in_file, quoted
 
 _MOST_LINES = 50
-_names = partial(click.option, multiple=True, metavar="NAME")
 
 
-@click.command(epilog="Example: pzkm extract model.onnx features.onnx --output relu2_out")
-@options.src
-@options.dst
-@_names("--input", "inputs", help="A tensor to start from; repeat it. Default: the model's.")
-@_names("--output", "outputs", help="A tensor to end with; repeat it. Default: the model's.")
-@_names("--graph", help="The subgraph or function that has them; repeat it for a path.")
-def extract(src: str, dst: str, inputs: Names, outputs: Names, graph: Names) -> None:
-    """Cut out the part of a model between named tensors."""
-    pzkm.extract(src, dst, inputs or None, outputs or None, graph=graph[0] if len(graph) == 1 else list(graph) or None)
+def extract(
+    src: options.Src,
+    dst: options.Dst,
+    inputs: Annotated[
+        list[str] | None,
+        typer.Option("--input", metavar="NAME", help="A tensor to start from; repeat it. Default: the model's."),
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option("--output", metavar="NAME", help="A tensor to end with; repeat it. Default: the model's."),
+    ] = None,
+    graph: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME", help="The subgraph or function that has them; repeat it for a path."),
+    ] = None,
+) -> None:
+    """Cut out the part of a model between named tensors.
+
+    Example: pzkm extract model.onnx features.onnx --output relu2_out
+    """
+    pzkm.extract(src, dst, inputs, outputs, graph=graph[0] if graph and len(graph) == 1 else graph)
 
 
-@click.command(epilog="Example: pzkm split model.pzkm parts --parts 2", context_settings={"allow_extra_args": True})
-@options.src
-@click.argument("folder", type=options.PATH, metavar="DIR")
-@_names("--at", metavar="NAME...", help="The tensors to cut at.")
-@click.option("--parts", type=click.IntRange(1), metavar="N", help="Cut into N parts of about equal weight size.")
-@click.pass_context
-def split(context: click.Context, src: str, folder: str, at: Names, parts: int | None) -> None:
+def split(
+    src: options.Src,
+    folder: Annotated[str, typer.Argument(metavar="DIR", help="The folder for the parts and manifest.json.")],
+    more_names: Annotated[list[str] | None, typer.Argument(metavar="NAME", hidden=True)] = None,
+    at: Annotated[list[str] | None, typer.Option(metavar="NAME...", help="The tensors to cut at.")] = None,
+    parts: Annotated[
+        int | None, typer.Option(min=1, metavar="N", help="Cut into N parts of about equal weight size.")
+    ] = None,
+) -> None:
     """Cut a model into parts that run one after another.
 
-    DIR gets the parts and manifest.json.
+    Example: pzkm split model.pzkm parts --parts 2
     """
     if bool(at) == (parts is not None):
-        raise click.UsageError("give either --at or --parts")
-    if context.args and not at:
-        raise click.UsageError(f"unexpected argument {context.args[0]!r}")
-    manifest = pzkm.split(src, folder, at=[*at, *context.args] or None, parts=parts)
+        raise typer.BadParameter("give either --at or --parts")
+    if more_names and not at:
+        raise typer.BadParameter(f"unexpected argument {more_names[0]!r}")
+    manifest = pzkm.split(src, folder, at=at and at + (more_names or []), parts=parts)
     console.print_rows(
         [
             (
@@ -57,22 +68,49 @@ def split(context: click.Context, src: str, folder: str, at: Names, parts: int |
     )
 
 
-@click.command(epilog="Example: pzkm edit model.onnx edited.onnx --edits edits.json")
-@options.src
-@options.dst
-@click.option("--edits", type=options.PATH, metavar="EDITS.json", required=True, help="A JSON array of operations.")
-def edit(src: str, dst: str, edits: str) -> None:
-    """Apply an edit list, all or none, and check the result."""
-    pzkm.edit(src, dst, edits)
+def _edits_from_standard_input() -> Any:
+    from pzkm.converters.json.text import parse_bytes
+
+    with errors_in_file("standard input"):
+        entries = parse_bytes(sys.stdin.buffer.read() if sys.stdin else b"")
+    return entries if isinstance(entries, list) else [entries]
 
 
-@click.command(epilog="Example: pzkm diff model.onnx edited.pzkm")
-@click.argument("a", type=options.PATH)
-@click.argument("b", type=options.PATH)
-@options.as_json
-@click.option("--all", "everything", is_flag=True, help=f"Print more than {_MOST_LINES} lines a section.")
-def diff(a: str, b: str, as_json: bool, everything: bool) -> None:
-    """Compare two models. Exits with 0 if they are the same, 1 if they differ and 2 on trouble."""
+def edit(
+    src: options.Src,
+    dst: options.Dst,
+    edits: Annotated[
+        str | None, typer.Option(metavar="FILE", help="A JSON array of operations, or - for standard input.")
+    ] = None,
+    batch: Annotated[
+        str | None, typer.Option(metavar="N", help="Then set the batch size: a number, or a name to leave it open.")
+    ] = None,
+) -> None:
+    """Apply an edit list, all or none, and check the result.
+
+    Example: pzkm edit model.onnx edited.onnx --edits edits.json
+    """
+    if edits is None and batch is None:
+        raise typer.BadParameter("give --edits or --batch")
+    if batch is not None and not batch.isidentifier() and not re.fullmatch("[1-9][0-9]{0,17}", batch):
+        raise typer.BadParameter(f"{quoted(batch)} is neither a positive number nor a name", param_hint="--batch")
+    entries = _edits_from_standard_input() if edits == "-" else edits
+    size = int(batch) if batch and batch.isdigit() else batch
+    pzkm.edit(src, dst, [] if entries is None else entries, batch=size)
+
+
+def diff(
+    a: Annotated[str, typer.Argument(metavar="A", help="The first model.")],
+    b: Annotated[str, typer.Argument(metavar="B", help="The second model.")],
+    as_json: options.AsJson = False,
+    everything: Annotated[bool, typer.Option("--all", help=f"Print more than {_MOST_LINES} lines a section.")] = False,
+) -> None:
+    """List what differs between two models' graphs and weights.
+
+    It exits with 0 if they are the same, 1 if they differ and 2 on trouble.
+
+    Example: pzkm diff model.onnx edited.pzkm
+    """
     with console.failures(status=2):
         found = pzkm.diff(a, b)
         if as_json:
@@ -87,6 +125,3 @@ def diff(a: str, b: str, as_json: bool, everything: bool) -> None:
                 if len(shown) < len(items):
                     print(f"  and {len(items) - len(shown):,} more; --all prints them")
     sys.exit(1 if found else 0)
-
-
-COMMANDS = [extract, split, edit, diff]

@@ -112,15 +112,19 @@ def edited(doc: Document, entries: object, folder: str = "") -> Document:
     return result.doc
 
 
-def edit(src: StrPath, dst: StrPath, edits: StrPath | Sequence[Mapping[str, Any]]) -> None:
+def edit(
+    src: StrPath, dst: StrPath, edits: StrPath | Sequence[Mapping[str, Any]] = (), *, batch: int | str | None = None
+) -> None:
     """Apply an edit list, or the JSON file that holds one, to `src` and write the result to `dst`.
 
     The result is checked first. If an operation fails, or leaves a fault that `src` did not have, the error
-    gives its position and nothing is written. `dst` may be `src`.
+    gives its position and nothing is written. `dst` may be `src`. `batch` adds a last operation, `set_batch`.
     """
     check_target(dst)
     path = edits if isinstance(edits, str | os.PathLike) else None
     entries = edits if path is None else load_json(path)
+    if batch is not None:
+        entries = [*(entries if isinstance(entries, list | tuple) else [entries]), {"op": "set_batch", "value": batch}]
     with load(src) as doc:
         with errors_in_file(path):
             result = edited(doc, entries, os.path.dirname(path or ""))

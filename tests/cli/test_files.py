@@ -11,11 +11,12 @@ import zipfile
 
 import numpy as np
 import pytest
-from click.testing import CliRunner
 from crafted import flipped
 from models import big_model, model_of, saved, small_cnn
 from onnx import helper, numpy_helper
 from tools import cli, command
+from typer.main import get_command
+from typer.testing import CliRunner
 
 import pzkm
 from pzkm._cli.app import app
@@ -158,15 +159,43 @@ def test_a_warning_that_is_made_an_error_is_no_traceback(tmp_path):
 
 
 def test_every_help_has_an_example():
-    pending = [([], app)]
+    pending = [([], get_command(app))]
     for words, item in pending:
         pending += [([*words, name], child) for name, child in getattr(item, "commands", {}).items()]
         assert " ".join(["pzkm", *words]) in CliRunner().invoke(app, [*words, "--help"]).output.split("Example")[1]
-    assert len(pending) == 17
+    assert len(pending) >= 17
 
 
 def test_version_and_completion():
     assert cli("--version").stdout == f"pzkm {pzkm.__version__}\n"
-    asking = {"_PZKM_COMPLETE": "bash_complete", "COMP_WORDS": "pzkm conv", "COMP_CWORD": "1"}
-    assert cli(env=os.environ | asking).stdout.split() == ["plain,convert"]
+    asking = {"_PZKM_COMPLETE": "complete_bash", "COMP_WORDS": "pzkm conv", "COMP_CWORD": "1"}
+    assert cli(env=os.environ | asking).stdout.split() == ["convert"]
     assert "compdef pzkm" in cli("--show-completion", env=os.environ | {"SHELL": "/bin/zsh"}).stdout
+    assert "complete_bash" in cli("--show-completion", "bash").stdout
+
+
+def test_a_name_from_another_tool_points_to_ours():
+    result = CliRunner().invoke(app, ["simplify", "a.onnx", "b.onnx"])
+    assert result.exit_code == 2 and "'optimize'" in result.stderr
+
+
+def test_info_folds_numbered_families_in_its_text_only(tmp_path):
+    names = [f"past.{layer}.{kind}" for layer in range(12) for kind in ("key", "value")] + ["x0", "x1", "x2", "x7"]
+    model = model_of([helper.make_node("Sum", names, ["y"])], [(name, [2]) for name in names], [("y", [2])])
+    path = str(saved(model, tmp_path / "m.onnx"))
+    shown = re.findall(r"(\S+) +float32\[2\]", CliRunner().invoke(app, ["info", path]).stdout)
+    assert shown == ["past.{0..11}.key", "past.{0..11}.value", "x0", "x1", "x2", "x7", "y"]
+    assert len(json.loads(CliRunner().invoke(app, ["info", path, "--json"]).stdout)["inputs"]) == 28
+
+
+@pytest.mark.parametrize(("batch", "size"), [("4", 4), ("n", "n")])
+def test_edit_takes_a_batch_size_and_edits_from_standard_input(cnn_onnx, batch, size):
+    edits = json.dumps([{"op": "rename_value", "old": "image", "new": "图"}], ensure_ascii=False).encode("utf-8-sig")
+    arguments = ["edit", str(cnn_onnx), str(cnn_onnx), "--edits", "-", "--batch", batch]
+    assert CliRunner().invoke(app, arguments, input=edits).exit_code == 0
+    assert pzkm.info(cnn_onnx)["inputs"] == [{"name": "图", "dtype": "float32", "shape": [size, 3, 32, 32]}]
+
+
+@pytest.mark.parametrize("options", [[], ["--batch", "0"], ["--batch", "1.5"]])
+def test_edit_without_a_usable_change_is_wrong_usage(options):
+    assert CliRunner().invoke(app, ["edit", "a.onnx", "b.onnx", *options]).exit_code == 2

@@ -5,10 +5,10 @@ import re
 import numpy as np
 import onnx
 import pytest
-from click.testing import CliRunner
 from models import ROOT, saved
 from rewriting import available, operators, parse
 from tools import cli
+from typer.testing import CliRunner
 
 import pzkm
 from pzkm._cli.app import app
