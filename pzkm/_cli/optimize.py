@@ -52,7 +52,7 @@ def optimize(
         compress=compress or None,
         external_data=external_data,
     )
-    _print_report(report)
+    _print_report(report, every_pass=bool(passes))
 
 
 def _pass_files(text: str) -> list[str]:
@@ -64,17 +64,20 @@ def _changed_size(done: "PassReport") -> bool:
     return (done.nodes_before, done.bytes_before) != (done.nodes_after, done.bytes_after)
 
 
-def _print_report(report: "Report") -> None:
+def _print_report(report: "Report", every_pass: bool) -> None:
+    """Passes of the default pipeline that left the size as it was get no row, unless `every_pass` is set."""
+    from pzkm.passes._catalog import built_in
+
     total = report.total
-    changed = [done for done in report.passes if _changed_size(done)]
+    shown = [done for done in report.passes if every_pass or _changed_size(done) or done.name not in built_in()]
     source = ("source", f"{total.nodes_before:,}", "", f"{total.bytes_before:,}", "", "")
     rows = [
         ("pass", "nodes", "change", "bytes", "change", "time"),
         source,
-        *map(_row, (*changed, total)),
+        *map(_row, (*shown, total)),
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    if changed:
+    if shown:
         console.print_rows([(row[0], *map(str.rjust, row[1:], widths[1:])) for row in rows])
     else:
         print(f"No pass changed the size: {total.nodes_after:,} nodes, {total.bytes_after:,} bytes.")

@@ -17,7 +17,7 @@ PARAMETERS = {
     "convert": "src dst compress external_data author",
     "diff": "a b",
     "dump": "path output weights",
-    "edit": "src dst edits",
+    "edit": "src dst edits batch",
     "extract": "src dst inputs outputs graph",
     "from_onnx": "model_proto dst compress author base_dir",
     "info": "path",

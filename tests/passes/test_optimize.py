@@ -165,6 +165,8 @@ def test_command_reports_the_check(cnn_onnx):
     result = CliRunner().invoke(app, ["optimize", str(cnn_onnx), str(cnn_onnx), "--check"])
     assert re.search(r"fuse_conv_batchnorm +9 +-1 ", result.stdout)
     assert "Check passed: the largest difference is" in result.stdout
+    again = CliRunner().invoke(app, ["optimize", str(cnn_onnx), str(cnn_onnx)])
+    assert re.fullmatch(r"No pass changed the size: \d nodes, [\d,]+ bytes.\n", again.stdout)
 
 
 @pytest.mark.parametrize("option", ["--input-shape=x", "--input-shape=x=1,,2", "--input-shape=x=-1", "--passes=,"])
