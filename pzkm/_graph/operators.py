@@ -36,6 +36,8 @@ class Operator:
     #: `AttributeProto` types by name.
     attributes: dict[str, int]
     required: frozenset[str]
+    #: Whether ONNX defines it, rather than ONNX Runtime.
+    standard: bool = True
 
     def input(self, slot: int) -> Port | None:
         return _port(self.inputs, slot)

@@ -18,6 +18,11 @@ def element_name(code: int) -> str:
     return element.name if element else "?"
 
 
+def element_of_schema_name(name: str) -> int:
+    """Return the element type of `tensor(float)` and the like, or 0."""
+    return next((code for code, known in _SCHEMA_NAMES.items() if name == f"tensor({known})"), 0)
+
+
 def shape_of(kind: TypeProto | None) -> Shape | None:
     """Return a tensor's sizes (a number, a symbol or `None` each), or `None` if its rank is unknown."""
     if kind is None or not kind.tensor_type.HasField("shape"):
