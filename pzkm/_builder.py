@@ -189,13 +189,13 @@ class Builder:
         node = helper.make_node(type, names, outputs, name, domain=domain or None)
         opsets = self._opsets if domain in self._opsets else {**self._opsets, domain: _default_version(type, domain)}
 
-        bench = EditSession(self._probe(names, opsets))
-        bench.doc.proto.graph.node.append(node)
+        session = EditSession(self._probe(names, opsets))
+        session.doc.proto.graph.node.append(node)
         for key, value in attributes.items():
             if _is_native(value):
                 node.attribute.append(helper.make_attribute(key, value))
             elif value is not None:
-                node.attribute.append(build_attribute(bench, bench.index.main.nodes[-1], key, value))
+                node.attribute.append(build_attribute(session, session.graph.main.nodes[-1], key, value))
         captured = Index(onnx.ModelProto(graph=onnx.GraphProto(node=[node]))).main.nodes[0].captures
         probe = self._probe([*names, *(value.name for value in captured)], opsets)
         probe.proto.graph.node.append(node)

@@ -9,7 +9,7 @@ from contextlib import suppress
 from functools import cache
 from typing import Any
 
-from onnx import AttributeProto, TensorAnnotation, TensorProto, helper
+from onnx import AttributeProto, TensorProto, helper
 
 from pzkm._core import elements
 from pzkm._core.errors import PzkmError
@@ -59,7 +59,7 @@ class Details:
 
     def __init__(self, edit_session: EditSession, types: Types) -> None:
         self._edit_session, self._types = edit_session, types
-        self._doc, self._index, self._find = edit_session.doc, edit_session.index, edit_session.find
+        self._doc, self._index, self._find = edit_session.doc, edit_session.graph, edit_session.find
 
     def _values(self, tensor: TensorProto | None) -> str | None:
         """Return a small tensor's values as a person would type them."""
@@ -73,10 +73,10 @@ class Details:
         return None
 
     def _quantization(self, value: Value) -> Json | None:
-        for annotation, _ in self._index.annotations().get(value, ()):
-            if isinstance(annotation, TensorAnnotation):
-                named = {e.key: value.scope.lookup(e.value) for e in annotation.quant_parameter_tensor_names}
-                return {field: (held := named.get(key)) and self._values(stored(held)) for field, key in KEYS.items()}
+        for annotation in value.annotations:
+            keys = (entry.key for entry in annotation.proto.quant_parameter_tensor_names)
+            named = dict(zip(keys, annotation.parameters, strict=True))
+            return {field: (held := named.get(key)) and self._values(stored(held)) for field, key in KEYS.items()}
         return None
 
     def _tensor(self, value: Value) -> Json:
@@ -165,11 +165,12 @@ class Details:
         """Return what a new node of this type needs, and names for it that are free."""
         scope = scope_at(self._index, path)
         domain = domain_for(self._edit_session, type, "")
-        draft = Node(helper.make_node(type, [], [], domain=domain), scope, 0)
-        name = next(name for number in range(1, 10**9) if not self._find.named(name := f"{type}_{number}"))
+        draft = Node(helper.make_node(type, [], [], domain=domain), scope)
+        name = next(name for number in range(1, 10**9) if not self._index.nodes_named(name := f"{type}_{number}"))
         schema = self._schema(draft)
+        self._index.names.release()
         for port in schema["outputs"]:
-            port["suggestion"] = self._edit_session.fresh(f"{name}_{port['name']}")
+            port["suggestion"] = self._index.names.fresh(f"{name}_{port['name']}")
         known = operator_of(draft)
         summary = " ".join((known.schema.doc or "").strip().split("\n\n")[0].split())[:300] if known else ""
         custom = known is None and self._index.callee(draft) is None and domain == ""
@@ -188,7 +189,7 @@ class Details:
 
     def doomed(self, graph: list[str], names: list[str], mode: str) -> Json:
         """Return the nodes that a deletion would take."""
-        index = self._edit_session.reindex()
+        index = self._index
         return {"nodes": [position_of(index, node) for node in doomed_nodes(self._edit_session, names, mode, graph)]}
 
     def tensors(self, path: Path, query: str) -> Json:

@@ -26,7 +26,7 @@ def scope_at(index: Index, path: list[dict[str, Any]]) -> Scope:
 
 
 def position_of(index: Index, node: Node) -> dict[str, Any]:
-    """Return the path of a node's graph and its place there. The index must be exact."""
+    """Return the path of a node's graph and its place there."""
     path: list[dict[str, Any]] = []
     for scope in node.scope.outward():
         if scope.owner is not None:

@@ -49,7 +49,7 @@ class _Result:
 def _listed(edit_session: EditSession, problem: Problem) -> dict[str, Any]:
     # In the page, names are chosen from a list, so guesses at what was meant would only take room.
     message = problem.message.partition("; did you mean ")[0]
-    return {"message": message, "node": problem.node and position_of(edit_session.index, problem.node)}
+    return {"message": message, "node": problem.node and position_of(edit_session.graph, problem.node)}
 
 
 class Session:
@@ -85,7 +85,7 @@ class Session:
         with self.lock:
             if self._image is None:
                 with collector_paused():
-                    self._image = self._imager.image(self.shown.doc)
+                    self._image = self._imager.image(self.shown.committed())
                 if not self._provisional:
                     self._result().image = self._image
             return self._image
@@ -100,7 +100,7 @@ class Session:
     def types(self) -> Types:
         """The inferred types of the shown model's tensors; after a quick edit, those from before it."""
         if self._types is None:
-            self._types = infer(self.shown.doc, self.shown.index)
+            self._types = infer(self.shown.committed(), self.shown.graph)
         return self._types
 
     def changed(self) -> None:
@@ -146,7 +146,7 @@ class Session:
         with self.lock:
             if revision == self.revision:
                 self._remember(result)
-                if self._provisional and self.shown.doc.proto != edit_session.doc.proto:
+                if self._provisional and self.shown.committed().proto != edit_session.doc.proto:
                     self._show_result()
                 result.image = self._image
                 self.shown, self._types, self._provisional = edit_session, types, False

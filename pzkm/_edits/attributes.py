@@ -15,9 +15,8 @@ from pzkm._edits import fields, literals
 from pzkm._edits.fields import Json, Name, Place, expected, one_of, read_field
 from pzkm._edits.session import EditSession
 from pzkm._edits.weights import reshape
-from pzkm._graph.index import Index, Node, subgraphs
+from pzkm._graph.index import Index, Node
 from pzkm._graph.operators import operator_of
-from pzkm._graph.rewire import remove_where
 from pzkm._graph.types import tensor_type
 
 #: The kinds that JSON can give, by the names that an edit uses.
@@ -96,7 +95,7 @@ def build_attribute(
 ) -> AttributeProto:
     """Return an attribute for `node`. Its kind is `kind`, the schema's, the present one's, or the value's."""
     present = next((attribute for attribute in node.proto.attribute if attribute.name == name), None)
-    known = known_attributes(session.index, node)
+    known = known_attributes(session.graph, node)
     code = (known or {}).get(name)
     if code and kind and KINDS[kind] != code:
         raise PzkmError(f"the attribute {quoted(name)} of {node.label} is of kind {KIND_NAMES.get(code)}, not {kind}")
@@ -158,7 +157,7 @@ def _chosen(session: EditSession, node: str | None, op_type: str | None, graph: 
         raise PzkmError("give either 'node' or 'type'")
     if node is not None:
         return [session.find.node(node, graph)]
-    scopes = session.index.scopes if graph is None else session.find.scope(graph).inward()
+    scopes = session.graph.scopes if graph is None else session.find.scope(graph).inward()
     nodes = [node for scope in scopes for node in scope.nodes]
     chosen = [node for node in nodes if op_type in ("*", node.proto.op_type)]
     if not chosen and op_type != "*":
@@ -188,14 +187,9 @@ def set_attribute(
         is_graph = attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS)
         session.will_change(target.proto.output, moved=is_graph)
         present = next((entry for entry in target.proto.attribute if entry.name == name), None)
-        if present is None:
-            target.proto.attribute.append(attribute)
-        else:
-            if present.HasField("doc_string") and isinstance(present.doc_string, str):
-                attribute.doc_string = present.doc_string
-            present.CopyFrom(attribute)
-    if any(target.subgraphs or any(subgraphs(target.proto)) for target in nodes):
-        session.drop_index()
+        if present is not None and present.HasField("doc_string"):
+            attribute.doc_string = present.doc_string
+        session.graph.set_attributes(target, [attribute])
 
 
 def remove_attribute(
@@ -209,6 +203,4 @@ def remove_attribute(
         raise PzkmError(f"{who} attribute {quoted(name)}{hint}")
     for target in holders:
         session.will_change(target.proto.output)
-        remove_where(target.proto.attribute, lambda entry: entry.name == name)
-    if any(target.subgraphs for target in holders):
-        session.drop_index()
+        session.graph.set_attributes(target, [], remove=[name])

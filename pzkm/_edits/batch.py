@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits.batch_flow import Baked, BatchFlow
@@ -17,8 +17,8 @@ from pzkm._edits.interface import own_port, substitute
 from pzkm._edits.locate import listed
 from pzkm._edits.session import EditSession
 from pzkm._edits.weights import overwrite
-from pzkm._graph import rewire, splice
 from pzkm._graph.index import Node, Scope, Value
+from pzkm._graph.protos import remove_where
 from pzkm._graph.types import Shape, describe, element_name, set_shape, shape_of
 
 # What exporters call a size that nobody has named. Two inputs then share a batch under different names.
@@ -109,16 +109,16 @@ def _given_axes(main: Scope, axes: Members) -> dict[Value, int]:
 def _replace(session: EditSession, node: Node, slot: int, array: np.ndarray) -> None:
     """Give a node another constant. The old one changes in place only if nothing else reads it."""
     value = node.inputs[slot]
-    session.will_change(node.proto.output, moved=node.scope.graph is None or not session.index.main.overridable)
-    if value and value.constant and value.consumers == [node] and not value.output_of and node.inputs.count(value) == 1:
-        overwrite(value, session.doc.tensor("", array))
+    session.will_change(node.proto.output, moved=node.scope.graph is None or not session.graph.main.overridable)
+    if value and value.constant and len(value.consumers) == 1 and not value.output_of and node.inputs.count(value) == 1:
+        overwrite(session, value, session.doc.tensor("", array))
         return
     if value:
         session.pending.orphans.add(value.name)
     # Named after its reader: to number the copies of one constant would take quadratic time.
     stem = f"{node.proto.output[0]}_{'sizes' if value else 'scales'}"
-    tensor = session.doc.tensor(session.fresh(stem), array)
-    rewire.set_input(node, slot, splice.append_constant(session.index, node.scope, tensor))
+    tensor = session.doc.tensor(session.graph.names.fresh(stem), array)
+    session.graph.set_input(node, slot, session.graph.add_constant(node.scope, tensor))
 
 
 def _repair(session: EditSession, baked: Baked, old: int, new: int | str) -> None:
@@ -153,8 +153,7 @@ def _resize_by_scales(session: EditSession, baked: Baked) -> None:
     if not pairs or len(scales) < len(pairs) or not exact:
         raise PzkmError(f"{node.label} bakes the batch size into its sizes, and can only take a number")
     session.pending.orphans.add(node.proto.input[3])
-    rewire.set_input(node, 3, None)
-    del node.inputs[3], node.proto.input[3]
+    session.graph.set_inputs(node, node.inputs[:3])
     _replace(session, node, 2, np.array(scales, np.float32))
 
 
@@ -166,35 +165,35 @@ def _repeat(session: EditSession, flow: BatchFlow, node: Node, slot: int, data: 
     mask = (np.arange(flow.rank(data)) == flow.axes[data].axis).astype(np.int64)
 
     def constant(array: np.ndarray) -> Value:
-        return splice.append_constant(
-            session.index, scope, session.doc.tensor(session.fresh(f"{part.name}_sizes"), array)
+        return session.graph.add_constant(
+            scope, session.doc.tensor(session.graph.names.fresh(f"{part.name}_sizes"), array)
         )
 
     def made(op: str, *inputs: Value) -> Value:
-        name = session.fresh(f"{part.name}_{op.lower()}")
-        return splice.append_node(scope, helper.make_node(op, [value.name for value in inputs], [name])).writes[0]
+        return session.graph.compute(node, op, inputs, f"{part.name}_{op.lower()}")
 
     if isinstance(new, int):
         target = constant(mask * new + 1 - mask)
     else:
         target = made("Add", made("Mul", made("Shape", data), constant(mask)), constant(1 - mask))
-    rewire.set_input(node, slot, made("Expand", part, target))
+    session.graph.set_input(node, slot, made("Expand", part, target))
 
 
 @contextmanager
 def _fixed_defaults(session: EditSession) -> Iterator[None]:
     """Take the defaults of integer inputs for constants: some exporters list every weight as an input."""
-    main, graph = session.index.main, session.doc.proto.graph
+    main, graph = session.graph.main, session.graph.model.graph
     names = {tensor.name for tensor in graph.initializer if tensor.data_type in (TensorProto.INT32, TensorProto.INT64)}
     hidden = {place: info for place, info in enumerate(graph.input) if main.overridable and info.name in names}
     if hidden:
         session.refresh()
-        rewire.remove_where(graph.input, lambda info: info.name in names)
-        session.drop_index()
+        remove_where(graph.input, lambda info: info.name in names)
+        session.replace(session.doc)
     yield
+    if hidden:
+        session.replace(session.committed())
     for place, info in hidden.items():
         graph.input.insert(place, info)
-    session.drop_index()
 
 
 def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -> None:
@@ -203,13 +202,13 @@ def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -
 
 
 def _set_batch(session: EditSession, value: int | str, axes: Members | None) -> None:
-    resolver, main = session.types(), session.index.main
+    resolver, main = session.types(), session.graph.main
     chosen = _batch_axes(main) if axes is None else _given_axes(main, axes)
     olds = list(dict.fromkeys(_sizes(tensor)[axis] for tensor, axis in chosen.items()))
     if olds == [value]:
         return
     old = olds[0] if len(olds) == 1 and isinstance(olds[0], int) and olds[0] > 0 else None
-    flow = BatchFlow(session.doc, session.index, resolver, chosen, old)
+    flow = BatchFlow(session.doc, session.graph, resolver, chosen, old)
     session.will_change(tensor.name for tensor in chosen)
     for tensor, axis in chosen.items():
         sizes = _sizes(tensor)
@@ -218,7 +217,7 @@ def _set_batch(session: EditSession, value: int | str, axes: Members | None) -> 
             set_shape(info.type, sizes)
     kept = {size for tensor in main.inputs if tensor not in chosen for size in _sizes(tensor)}
     symbols = {size: value for size in olds if isinstance(size, str) and size not in kept}
-    substitute(session.index, symbols)
+    substitute(session.graph, symbols)
     for baked in flow.baked.values():
         assert old is not None
         _repair(session, baked, old, value)
@@ -229,7 +228,6 @@ def _set_batch(session: EditSession, value: int | str, axes: Members | None) -> 
     if flow.rigid:
         session.warnings.append(f"what makes {listed(flow.rigid)} works only with the old batch size")
     carriers = {tensor.name: flow.axes[tensor].axis for tensor in main.outputs if flow.is_plain(tensor)}
-    session.drop_index()
     session.refresh()
     # Inference cannot follow a symbol through a Reshape, but the flow has.
     for info in session.doc.proto.graph.output:

@@ -25,8 +25,8 @@ _HINTS = {"type": "; if the output is to have that type, add a set_type operatio
 
 def faults(session: EditSession, types: Types | None = None) -> list[Problem]:
     """Return what keeps a finished model from being written. An attribute too many is only warned of."""
-    found = [problem for problem in problems(session.doc, session.reindex(), types) if problem.kind != "attribute"]
-    for value in session.index.values():
+    found = [problem for problem in problems(session.committed(), session.graph, types) if problem.kind != "attribute"]
+    for value in session.graph.values():
         if any(info.type.HasField("tensor_type") and not is_typed(info.type) for info in value.infos):
             message = f"tensor {quoted(value.name)} is declared with no element type; add a set_type operation"
             found.append(Problem("type", message, value.producer, "no element", (value.name,)))

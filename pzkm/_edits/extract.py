@@ -5,17 +5,18 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
-from onnx import FunctionProto, GraphProto, ModelProto, TensorAnnotation, TypeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, ValueInfoProto
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
 from pzkm._core.parallel import collector_paused
 from pzkm._edits.locate import Locator, Place, listed
 from pzkm._edits.resolve import Resolver, has_rank, is_typed
 from pzkm._graph.document import Document, load
-from pzkm._graph.index import Index, Node, Scope, Value
+from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.infer import Types
+from pzkm._graph.ir import nested_nodes
+from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.order import running_order, upstream
-from pzkm._graph.rewire import Names, assignable, rename
 from pzkm.converters.formats import check_target
 
 _GRAPH_CONTENTS = (
@@ -26,11 +27,10 @@ _GRAPH_CONTENTS = (
 class Cutter:
     """Makes models of parts of one model, each in a time that follows the size of the part."""
 
-    def __init__(self, doc: Document, index: Index, note: Callable[[str], None]) -> None:
+    def __init__(self, doc: Document, index: MutableGraph, note: Callable[[str], None]) -> None:
         self.doc, self.index, self._note = doc, index, note
         self._types: Types = {}
         self._resolver: Resolver | None = None
-        self._names: Names | None = None
         self._order: dict[Node, int] = {}
         self._places = {value: place for place, value in enumerate(index.values())}
         self._functions = {scope: place for place, scope in enumerate(index.functions.values())}
@@ -65,7 +65,7 @@ class Cutter:
         if value.infos:
             info.CopyFrom(value.infos[0])
         else:
-            info.name = assignable(value.name)
+            info.name = value.name
         if is_typed(kind := self._types.get(value, TypeProto())):
             info.type.CopyFrom(kind)
         return info
@@ -95,12 +95,14 @@ class Cutter:
                 )
         graph.output.extend(map(self.declaration, outputs))
         values = {*met, *inputs, *(value for node in nodes for value in node.writes)}
-        self._unshadow(nodes, values)
+        # A subgraph may reuse the name of a later outer tensor, which in a part need no longer be later.
+        inner = (value for node in nested_nodes(nodes) for value in node.writes)
+        self.index.unshadow(v for v in inner if v.scope.parent and v.scope.parent.lookup(v.name) in values)
         for node in nodes:
             graph.node.append(node.proto)
             for slot, output in enumerate(node.outputs):
                 if output in given:  # the node is needed for another of its outputs
-                    graph.node[-1].output[slot] = self._fresh(f"{node.proto.output[slot]}_unused")
+                    graph.node[-1].output[slot] = self.index.names.fresh(f"{node.proto.output[slot]}_unused")
         self._describe(graph, values, given, {*inputs, *outputs})
         called = sorted(self.index.called(nodes), key=self._functions.__getitem__)
         model.functions.extend(cast(FunctionProto, scope.body) for scope in called)
@@ -110,25 +112,12 @@ class Cutter:
             model.opset_import.extend(entry for entry in entries if entry.domain not in imported)
         return model
 
-    def _unshadow(self, nodes: Iterable[Node], values: set[Value]) -> None:
-        """A subgraph may reuse the name of a later outer tensor, which in a part need no longer be later."""
-        for value in [value for node in _nested(nodes) for value in node.writes]:
-            if value.scope.parent and value.scope.parent.lookup(value.name) in values:
-                rename(self.index, value, self._fresh(value.name))
-
-    def _fresh(self, stem: str) -> str:
-        self._names = self._names or Names.of_values(self.index)
-        return self._names.fresh(stem)
-
     def _describe(self, graph: GraphProto, values: set[Value], given: set[Value], ends: set[Value]) -> None:
         """Bring the weights, types and quantization parameters of `values` along."""
-        annotations = self.index.annotations()
-        for value in sorted(values, key=self._places.__getitem__) if annotations else ():
-            for annotation, _ in annotations.get(value, ()):
-                if isinstance(annotation, TensorAnnotation):
-                    graph.quantization_annotation.append(annotation)
-                    named = (value.scope.lookup(e.value) for e in annotation.quant_parameter_tensor_names)
-                    values.update(parameter for parameter in named if parameter and parameter.is_weight)
+        for value in sorted((value for value in values if value.annotations), key=self._places.__getitem__):
+            for annotation in value.annotations:
+                graph.quantization_annotation.append(annotation.proto)
+                values.update(parameter for parameter in annotation.parameters if parameter.is_weight)
         for value in sorted(values, key=self._places.__getitem__):
             if value.is_weight and value not in given:
                 if value.initializer is not None:
@@ -150,21 +139,16 @@ class Cutter:
         seen: set[str] = set()
         for value in dict.fromkeys(values):
             if value.name in seen:
-                rename(self.index, value, self._fresh(value.name))
+                self.index.rename(value, self.index.names.fresh(value.name))
             seen.add(value.name)
         lifted = {value.name for value in values if value.scope.parent}
         flat = set(values)
         for value in [v for scope in inner for v in scope.values.values() if v.name in lifted and v not in flat]:
-            rename(self.index, value, self._fresh(value.name))
-        names, owners = Names.of_nodes(self.index), dict[str, Scope]()
+            self.index.rename(value, self.index.names.fresh(value.name))
+        owners: dict[str, Scope] = {}
         for node in sorted(nodes, key=self._rank):
             if node.proto.name and owners.setdefault(node.proto.name, node.scope) is not node.scope:
-                node.proto.name = names.fresh(node.proto.name)
-
-
-def _nested(nodes: Iterable[Node]) -> list[Node]:
-    """Return the nodes in the subgraphs of `nodes`, at any depth."""
-    return [inner for node in nodes for top in node.subgraphs for scope in top.inward() for inner in scope.nodes]
+                self.index.rename_node(node, self.index.node_names.fresh(node.proto.name))
 
 
 def _check(nodes: set[Node], met: list[Value], given: set[Value], outputs: list[Value]) -> None:
@@ -178,7 +162,7 @@ def _check(nodes: set[Node], met: list[Value], given: set[Value], outputs: list[
                 f"{quoted(value.name)} is inside {value.scope.label}, which the outputs need whole; "
                 "choose outputs inside it too"
             )
-    for node in (*nodes, *_nested(nodes)):
+    for node in (*nodes, *nested_nodes(nodes)):
         if node.scope.root.graph is None and any(a.ref_attr_name for a in node.proto.attribute):
             raise PzkmError(f"{node.label} takes an attribute from its caller; run the pass inline_functions first")
 
@@ -190,7 +174,7 @@ def extracted(
     if not inputs and not outputs and not graph:
         return doc
     with collector_paused():
-        index = Index(doc.proto)
+        index = MutableGraph(doc.proto)
         find = Locator(index)
         starts, ends = (list(dict.fromkeys(find.value(n, graph) for n in names)) for names in (inputs, outputs))
         home = max((v.scope for v in starts), key=lambda s: len(list(s.outward())), default=find.scope(graph))

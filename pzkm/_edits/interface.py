@@ -12,9 +12,8 @@ from pzkm._edits.fields import Dtype, Name, Place, Shape
 from pzkm._edits.locate import listed
 from pzkm._edits.resolve import Resolver, fill, has_rank, is_typed
 from pzkm._edits.session import EditSession
-from pzkm._graph import splice, types
+from pzkm._graph import types
 from pzkm._graph.index import Index, Scope, Value
-from pzkm._graph.rewire import Names, remove_where
 
 
 def _declaration(
@@ -41,7 +40,7 @@ def _declaration(
         if shape is not None and found.HasField("tensor_type"):
             found.tensor_type.ClearField("shape")
         fill(info.type, found)
-    if scope is session.index.main and not has_rank(info.type):
+    if scope is session.graph.main and not has_rank(info.type):
         if not is_typed(info.type):
             raise PzkmError(f"the type of {quoted(name)} cannot be inferred; give 'dtype' and 'shape'")
         session.warnings.append(f"the shape of {quoted(name)} is not known, and ONNX's checker wants one; give 'shape'")
@@ -56,17 +55,6 @@ def _former_type(session: EditSession, value: Value) -> TypeProto:
         if twin.key == value.key and twin.defined:
             return Resolver(session.doc.with_proto(model), index).resolve([twin])[twin]
     return session.types().resolve([value])[value]
-
-
-def _append(scope: Scope, side: str, info: ValueInfoProto) -> None:
-    getattr(scope.body, side).append(info if scope.graph else info.name)
-
-
-def _remove(scope: Scope, side: str, name: str) -> None:
-    if scope.graph:
-        remove_where(getattr(scope.graph, side), lambda info: info.name == name)
-    else:
-        getattr(scope.body, side).remove(name)
 
 
 def _visible(session: EditSession, name: str, graph: Place | None) -> Value:
@@ -84,20 +72,18 @@ def add_output(
     graph: Place | None = None,
 ) -> None:
     session.refresh()
-    index = session.reindex()
+    index = session.graph
     scope, value = session.find.scope(graph), _visible(session, name, graph)
     if scope in value.output_of:
         raise PzkmError(f"{quoted(name)} is already an output")
     if scope is index.main and value.defined and dtype is None and shape is None:
-        session.add_probe(value, _declaration(session, name, value, None, None, scope, session.probe_type(name)))
+        session.add_probe(_declaration(session, name, value, None, None, scope, session.probe_type(name)))
         return
-    _append(scope, "output", _declaration(session, name, value, dtype, shape, scope))
+    index.add_output(scope, _declaration(session, name, value, dtype, shape, scope))
     if scope.graph is None:  # runtimes want a call to list every output of its function
-        names = Names.of_values(index)
-        for call in index.nodes():
-            if index.callee(call) is scope and len(call.outputs) == len(scope.outputs):
-                call.proto.output.append(names.fresh(name))
-    session.drop_index()
+        for call in list(index.nodes()):
+            if index.callee(call) is scope and len(call.outputs) == len(scope.outputs) - 1:
+                index.set_outputs(call, [*call.outputs, index.names.fresh(name)])
 
 
 def add_input(
@@ -113,39 +99,31 @@ def add_input(
     if value is not None and not (value.defined or value.used):
         value = None
     # A new input or a weight needs no inference, so a long list of them is quick.
-    is_plain = scope is session.index.main and (value is None or value.is_weight)
+    is_plain = scope is session.graph.main and (value is None or value.is_weight)
     if not is_plain:
-        session.types()
-        scope = session.find.scope(graph)
-        value = scope.values.get(name)
+        session.refresh()
     if value is None:
-        if dtype is None and scope is session.index.main:
+        if dtype is None and scope is session.graph.main:
             _visible(session, name, graph)
         session.claim(scope, name)
     elif value.is_input and not value.is_weight:
         raise PzkmError(f"{quoted(name)} is already an input")
     info = _declaration(session, name, value, dtype, shape, scope, copy(value.declared) if is_plain and value else None)
     session.will_change([name])
-    if is_plain:
-        splice.append_input(session.index, info)
-        return
-    if value is not None:
-        _undefine(session, value)
-    _append(scope, "input", info)
-    session.drop_index()
+    if value is not None and value.is_input:
+        session.graph.remove_input(value)
+    _cut_off(session, session.graph.add_input(scope, info))
 
 
-def _undefine(session: EditSession, value: Value) -> None:
-    """Cut a tensor off from where it came from. What served only to compute it goes in the end."""
-    scope, name, node = value.scope, value.name, value.producer
-    remove_where(scope.body.value_info, lambda info: info.name == name)
-    if node is not None:
-        spare = node.proto.output[node.outputs.index(value)] = session.fresh(f"{name}_unused")
+def _cut_off(session: EditSession, value: Value) -> None:
+    """Part a new input from where it came from before. What served only to compute it goes in the end."""
+    graph = session.graph
+    graph.undeclare(value, value.scope)
+    graph.remove_weight(value)
+    if (node := value.producer) is not None:
+        spare = graph.names.fresh(f"{value.name}_unused")
+        graph.set_outputs(node, [spare if output is value else output for output in node.outputs])
         session.pending.orphans.add(spare)
-    elif scope.graph:
-        _remove(scope, "input", name)
-        remove_where(scope.graph.initializer, lambda tensor: tensor.name == name)
-        remove_where(scope.graph.sparse_initializer, lambda sparse: sparse.values.name == name)
 
 
 def own_port(scope: Scope, side: str, name: str) -> Value:
@@ -159,18 +137,18 @@ def own_port(scope: Scope, side: str, name: str) -> Value:
 def remove_input(session: EditSession, name: Name, graph: Place | None = None) -> None:
     """Remove an input. One with a default becomes a weight."""
     scope = session.find.scope(graph)
-    if own_port(scope, "input", name).is_weight and not scope.overridable:
-        session.doc.proto.ir_version = 4
+    value = own_port(scope, "input", name)
+    if value.is_weight and not scope.overridable:
+        session.graph.allow_bare_weights()
         session.warnings.append("the model is now of IR version 4, as before that every weight was an input")
-    _remove(scope, "input", name)
-    session.drop_index()
+    session.release(session.graph.remove_input(value))
 
 
 def remove_output(session: EditSession, name: Name, graph: Place | None = None) -> None:
     if (
         not graph
         and name in session.pending.dropped
-        and all(v.name != name for v in session.index.main.outputs if v.defined)
+        and all(v.name != name for v in session.graph.main.outputs if v.defined)
     ):
         session.pending.dropped.remove(name)
         return
@@ -178,11 +156,10 @@ def remove_output(session: EditSession, name: Name, graph: Place | None = None) 
     scope = session.find.scope(graph)
     value = own_port(scope, "output", name)
     session.pending.ends = []
-    if scope is session.index.main and name in session.pending.probes:
+    if scope is session.graph.main and name in session.pending.probes:
         session.remove_probe(value)
     else:
-        _remove(scope, "output", name)
-        session.drop_index()
+        session.graph.remove_output(scope, value)
 
 
 def _described(session: EditSession, name: str, graph: Place | None) -> Value:
@@ -193,14 +170,11 @@ def _described(session: EditSession, name: str, graph: Place | None) -> Value:
         raise PzkmError(f"{quoted(name)} is a weight; use set_weight, with 'shape' or 'dtype'")
     if not value.is_input:
         session.refresh()
-        value = session.find.value(name, graph)
     if not value.infos:
-        resolver, value = session.types(), session.find.value(name, graph)
+        resolver = session.types()
         kind = resolver.inferred.get(value)
         kind = kind if is_typed(kind) else resolver.resolve([value])[value]
-        fill(value.scope.body.value_info.add(name=name).type, kind)
-        session.drop_index()
-        value = session.find.value(name, graph)
+        fill(session.graph.declare(value.scope, ValueInfoProto(name=name)).type, kind)
     if any(info.type.WhichOneof("value") not in (None, "tensor_type") for info in value.infos):
         raise PzkmError(f"{quoted(name)} is {types.describe(value.declared)}, not a tensor")
     session.will_change([name] if value.is_input else [])
@@ -210,9 +184,7 @@ def _described(session: EditSession, name: str, graph: Place | None) -> Value:
 def substitute(index: Index, sizes: Mapping[str, int | str]) -> None:
     """Replace symbols wherever the main graph or a subgraph declares them."""
     for scope in index.main.inward() if sizes else ():
-        graph = scope.graph
-        assert graph is not None
-        for info in (*graph.input, *graph.output, *graph.value_info):
+        for info in (info for value in scope.values.values() for info in value.infos):
             _substitute(info.type, sizes)
 
 
@@ -230,13 +202,13 @@ def set_shape(session: EditSession, name: Name, shape: Shape, graph: Place | Non
     old = types.shape_of(value.declared) or []
     for info in value.infos:
         types.set_shape(info.type, shape)
-    main = session.index.main
+    main = session.graph.main
     if value in main.inputs and len(old) == len(shape):
         # A symbol that no input has any more stands for the size that took its place.
         kept = {size for other in main.inputs for size in types.shape_of(other.declared) or ()}
         pairs = {(a, b) for a, b in zip(old, shape, strict=True) if isinstance(a, str) and a not in kept}
         sizes = {a: b for a, b in pairs if b is not None and sum(a == other for other, _ in pairs) == 1}
-        substitute(session.index, sizes)
+        substitute(session.graph, sizes)
 
 
 def set_type(session: EditSession, name: Name, dtype: Dtype, graph: Place | None = None) -> None:

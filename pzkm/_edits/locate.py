@@ -10,7 +10,8 @@ from typing import cast
 from onnx import FunctionProto
 
 from pzkm._core.errors import PzkmError, printable, quoted, suggest
-from pzkm._graph.index import Index, Node, Scope, Value
+from pzkm._graph.index import Node, Scope, Value
+from pzkm._graph.mutable import MutableGraph
 
 Place = str | list[str] | None
 
@@ -32,26 +33,10 @@ def _exists(value: Value | None) -> bool:
 
 
 class Locator:
-    """Looks names up in constant time for each graph. Tell it of nodes that come, go or are renamed."""
+    """Looks names up in constant time for each graph."""
 
-    def __init__(self, index: Index) -> None:
+    def __init__(self, index: MutableGraph) -> None:
         self.index = index
-        self._by_name: dict[str, list[Node]] | None = None
-
-    def named(self, name: str) -> list[Node]:
-        if self._by_name is None:
-            self._by_name = {}
-            for node in self.index.nodes():
-                self.remember(node)
-        return self._by_name.get(name, [])
-
-    def remember(self, node: Node) -> None:
-        if self._by_name is not None and (name := node.proto.name):
-            self._by_name.setdefault(name, []).append(node)
-
-    def forget(self, node: Node) -> None:
-        if self._by_name is not None and (name := node.proto.name):
-            self._by_name[name].remove(node)
 
     def scope(self, place: Place) -> Scope:
         """Return the graph at `place`; the main graph if there is none."""
@@ -97,7 +82,7 @@ class Locator:
             raise self._ambiguous(f"the tensor {quoted(name)}", [value.scope for value in found])
         if found:
             return found[0]
-        if (nodes := self.named(name)) and nodes[0].writes:
+        if (nodes := self.index.nodes_named(name)) and nodes[0].writes:
             hint = f"; that is a node, which makes {listed(value.name for value in nodes[0].writes)}"
         else:
             hint = suggest(name, (key for s in scopes for key, value in s.values.items() if value.defined))
@@ -130,7 +115,7 @@ class Locator:
         return self._node_in(name, None if place is None else self.scope(place))
 
     def _node_in(self, name: str, scope: Scope | None) -> Node:
-        named = [node for node in self.named(name) if scope in (None, node.scope)]
+        named = [node for node in self.index.nodes_named(name) if scope in (None, node.scope)]
         if len(named) == 1:
             return named[0]
         scopes = [scope] if scope else self.index.scopes
@@ -150,7 +135,7 @@ class Locator:
         """Return a name that means `node` in its own graph."""
         for name in filter(None, (node.proto.name, *node.proto.output)):
             with suppress(PzkmError):
-                if isinstance(name, str) and self._node_in(name, node.scope) is node:
+                if self._node_in(name, node.scope) is node:
                     return name
         raise PzkmError(f"{node.label} has no name or output of its own; run the pass unique_node_names first")
 

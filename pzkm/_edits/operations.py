@@ -12,7 +12,7 @@ from pzkm._edits import attributes, batch, fields, interface, nodes, quantizatio
 from pzkm._edits.extract import extracted
 from pzkm._edits.fields import Json, Name, NameList, Place
 from pzkm._edits.session import EditSession
-from pzkm._graph.rewire import remove_where
+from pzkm._graph.protos import remove_where
 
 
 def set_metadata(session: EditSession, key: Name, value: Json) -> None:
@@ -40,15 +40,13 @@ def set_metadata(session: EditSession, key: Name, value: Json) -> None:
 def run_pass(session: EditSession, name: Name) -> None:
     from pzkm.passes._pipeline import run_passes
 
-    session.finish()
-    session.replace(run_passes(session.doc, [name]))
+    session.replace(run_passes(session.finish(), [name]))
 
 
 def extract(
     session: EditSession, inputs: NameList | None = None, outputs: NameList | None = None, graph: Place | None = None
 ) -> None:
-    session.finish()
-    session.replace(extracted(session.doc, inputs or [], outputs or [], graph, session.warnings.append))
+    session.replace(extracted(session.finish(), inputs or [], outputs or [], graph, session.warnings.append))
 
 
 _FUNCTIONS: tuple[Callable[..., None], ...] = (
@@ -98,4 +96,5 @@ class Operation(NamedTuple):
 
     def apply(self, session: EditSession) -> None:
         """After an error the session may be half changed, and must not be used."""
+        session.graph.names.release()
         OPERATIONS[self.name](session, **self.arguments)

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 import numpy as np
-from onnx import TensorAnnotation
 
 from pzkm._core import elements
 from pzkm._core.arrays import Array
@@ -14,9 +11,7 @@ from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits import literals
 from pzkm._edits.fields import Dtype, Integer, Json, Name, Place
 from pzkm._edits.session import EditSession
-from pzkm._graph import splice
 from pzkm._graph.index import Scope, Value
-from pzkm._graph.rewire import Names, remove_where
 from pzkm._graph.types import describe, shape_of
 
 #: The keys of an annotation, by the names of the fields that they come from.
@@ -64,58 +59,20 @@ def _check_axis(session: EditSession, values: list[Value], axis: int, channels: 
             )
 
 
-def _remove(session: EditSession, values: list[Value]) -> int:
-    """Remove the annotations of `values`, and in the end the parameters that only they had."""
-    doomed = {
-        id(message): message
-        for value in values
-        for message, field in session.index.annotations().get(value, ())
-        if field == "tensor_name"
-    }
-    for graph in (scope.graph for scope in session.index.scopes if doomed and scope.graph):
-        for annotation in graph.quantization_annotation:
-            if id(annotation) in doomed:
-                session.pending.orphans.update(entry.value for entry in annotation.quant_parameter_tensor_names)
-        remove_where(graph.quantization_annotation, lambda annotation: id(annotation) in doomed)
-    return len(doomed)
-
-
-def _is_annotated(session: EditSession, value: Value) -> bool:
-    return any(field == "tensor_name" for _, field in session.index.annotations().get(value, ()))
-
-
-def _annotate(
-    session: EditSession, scope: Scope, values: list[Value], name: Callable[[str], str], parameters: dict[str, Array]
-) -> None:
-    index = session.index
+def _annotate(session: EditSession, scope: Scope, values: list[Value], stem: str, parameters: dict[str, Array]) -> None:
+    graph = session.graph
     # Before IR 4 a subgraph could have no initializer, but it sees the main graph's.
-    home = scope if index.model.ir_version >= 4 else index.main
+    home = scope if graph.main.overridable else graph.main
     tensors = {
-        KEYS[key]: splice.append_initializer(index, home, session.doc.tensor(name(key), array))
+        KEYS[key]: graph.add_constant(home, session.doc.tensor(graph.names.fresh(f"{stem}_{key}"), array))
         for key, array in parameters.items()
     }
-    home.parameters.update(tensors.values())
-    assert scope.graph is not None
-    places = index.annotations()
     for value in values:
-        # An old annotation is reused, since removing one takes a time that grows with the model.
-        annotations = [message for message, _ in places.get(value, ()) if isinstance(message, TensorAnnotation)]
-        if annotations:
-            session.loosen()
-        else:
-            annotations = [scope.graph.quantization_annotation.add(tensor_name=value.name)]
-            places.setdefault(value, []).append((annotations[0], "tensor_name"))
-        for entries in (annotation.quant_parameter_tensor_names for annotation in annotations):
-            session.pending.orphans.update(entry.value for entry in entries)
-            del entries[:]
-            for key, tensor in tensors.items():
-                places.setdefault(tensor, []).append((entries.add(key=key, value=tensor.name), "value"))
-    if home is not scope:
-        session.loosen()
+        session.release(graph.annotate(value, tensors))
 
 
 def _everywhere(session: EditSession, graph: Place | None) -> list[Scope]:
-    return session.index.scopes if graph is None else session.find.scope(graph).inward()
+    return session.graph.scopes if graph is None else session.find.scope(graph).inward()
 
 
 def set_quantization(
@@ -127,14 +84,9 @@ def set_quantization(
     dtype: Dtype | None = None,
     graph: Place | None = None,
 ) -> None:
-    if axis is not None:
-        session.types()
-    fresh, stem = session.fresh, name
     if name == "*":
-        # Each subgraph gets parameters of its own, and `session.fresh` would search all subgraphs for each.
-        fresh, stem = Names.of_values(session.reindex()).fresh, "quantization"
         outputs = (value for scope in _everywhere(session, graph) for node in scope.nodes for value in node.writes)
-        values = [v for v in outputs if not _is_annotated(session, v) and isinstance(v.name, str)]
+        values = [value for value in outputs if not value.annotations]
         if skipped := sum(value.scope.graph is None for value in values):
             session.warnings.append(f"{skipped} tensors in functions got no parameters, as ONNX has no place for them")
         values = [value for value in values if value.scope.graph]
@@ -152,12 +104,13 @@ def set_quantization(
     for value in values:
         by_scope.setdefault(value.scope, []).append(value)
     for scope, members in by_scope.items():
-        _annotate(session, scope, members, lambda key: fresh(f"{stem}_{key}"), parameters)
+        _annotate(session, scope, members, "quantization" if name == "*" else name, parameters)
 
 
 def remove_quantization(session: EditSession, name: Name, graph: Place | None = None) -> None:
     if name == "*":
-        _remove(session, [value for scope in _everywhere(session, graph) for value in scope.values.values()])
-    elif not _remove(session, [session.find.value(name, graph)]):
+        values = [value for scope in _everywhere(session, graph) for value in scope.values.values()]
+    elif not (values := [session.find.value(name, graph)])[0].annotations:
         raise PzkmError(f"{quoted(name)} has no quantization parameters")
-    session.drop_index()
+    for value in values:
+        session.release(session.graph.remove_annotations(value))

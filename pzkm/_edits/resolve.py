@@ -15,7 +15,7 @@ from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.infer import Types, infer, small_constant, stand_in
 from pzkm._graph.operators import operator_of
-from pzkm._graph.rewire import remove_where
+from pzkm._graph.protos import remove_where
 from pzkm._graph.types import schema_name, set_shape, shape_of, stated_shape, tensor_type
 
 _BY_SCHEMA_NAME = {schema_name(tensor_type(element.onnx, None)): element.onnx for element in elements.ALL}
@@ -106,7 +106,7 @@ class Resolver:
             return (hinted.get(value) or self.known(value)) if value else None
 
         for twin, value in zip(index.values(), self._index.values(), strict=True):
-            if value.producer is None or not isinstance(value.name, str):
+            if value.producer is None:
                 continue
             kind = TypeProto()
             for hint in (self.inferred.get(value), self.analysed.get(value), *_hints(value.producer, value, known)):
@@ -124,7 +124,7 @@ class Resolver:
     def _ask_runtime(self, values: list[Value]) -> Iterator[tuple[Value, TypeProto]]:
         """ONNX Runtime knows its own operators. Given weights as inputs, it has none to load."""
         main = self._index.main
-        wanted = {v.name: v for v in values if v.scope is main and v.producer and isinstance(v.name, str)}
+        wanted = {v.name: v for v in values if v.scope is main and v.producer}
         if not wanted:
             return
         try:
@@ -138,7 +138,7 @@ class Resolver:
         remove_where(graph.initializer, lambda tensor: tensor.name in names)
         remove_where(graph.node, lambda node: node.op_type == "Constant" and node.output[0] in names)
         for value in [*large, *(value for value in main.values.values() if value.sparse)]:
-            if not value.is_input and isinstance(value.name, str):
+            if not value.is_input:
                 graph.input.add(name=value.name, type=self.inferred.get(value))
         del graph.output[:]
         for name in wanted:

@@ -12,11 +12,10 @@ from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits import declarations
 from pzkm._edits.locate import Locator, listed
 from pzkm._edits.resolve import Resolver, is_typed
-from pzkm._graph import splice
 from pzkm._graph.document import Document
-from pzkm._graph.index import Index, Node, Scope, Value
-from pzkm._graph.order import sort_nodes
-from pzkm._graph.rewire import clash, forget, remove_nodes, remove_where, rename
+from pzkm._graph.index import Index, Scope, Value
+from pzkm._graph.mutable import MutableGraph
+from pzkm._graph.protos import remove_where
 
 
 @dataclass
@@ -42,66 +41,51 @@ class _Pending:
 
 
 class EditSession:
-    """Operations change `doc` in place and `finish` tidies up after them.
+    """Operations change the model through `graph`, and `finish` tidies up after them.
 
-    What an operation does must depend on the model and the pending work alone, never on whether the
-    index is new: the editor applies one operation at a time to a `copy`, and must get the same bytes.
+    What an operation does must depend on the model and the pending work alone, never on what `graph` has been
+    through: the editor applies one operation at a time to a `copy`, and must get the same bytes.
     """
 
     def __init__(self, doc: Document) -> None:
+        #: For weights and the header. Its proto is whole only in `committed`.
         self.doc = doc
         self.warnings: list[str] = []
         #: Every renaming of a tensor so far, as (old, new).
         self.renames: list[tuple[str, str]] = []
         self.pending = _Pending()
-        self._locator: Locator | None = None
+        self._graph: MutableGraph | None = None
         self._resolver: Resolver | None = None
         self._unprobed: tuple[Scope, Resolver] | None = None
-        self._exact = True
+        self._typed_at: int | None = None
 
     def copy(self) -> EditSession:
-        other = EditSession(self.doc.with_proto(copy.deepcopy(self.doc.proto)))
+        other = EditSession(self.doc.with_proto(copy.deepcopy(self.committed().proto)))
         other.renames, other.pending = list(self.renames), copy.deepcopy(self.pending)
         return other
 
     @property
-    def find(self) -> Locator:
-        if self._locator is None:
-            self._locator, self._exact = Locator(Index(self.doc.proto)), True
-        return self._locator
+    def graph(self) -> MutableGraph:
+        if self._graph is None:
+            self._graph = MutableGraph(self.doc.proto)
+        return self._graph
 
     @property
-    def index(self) -> Index:
-        """Current in producers and consumers. For positions and captures, call `reindex` first."""
-        return self.find.index
+    def find(self) -> Locator:
+        return Locator(self.graph)
 
-    def reindex(self) -> Index:
-        """Make the index exact. Nodes and values from before may be stale afterwards."""
-        if not self._exact:
-            self.drop_index()
-        return self.index
+    def committed(self) -> Document:
+        if self._graph is not None:
+            self._graph.commit()
+        return self.doc
 
     def warm_up(self) -> None:
         """Build now the tables that the next operation would need."""
-        self.reindex().annotations()
-        self.find.named("")
-
-    def drop_index(self) -> None:
-        self._locator = None
-        self._drop_types()
-
-    def _drop_types(self) -> None:
-        self._resolver = self._unprobed = None
-
-    def loosen(self) -> None:
-        """Note a change that the index has followed only as far as `splice` does."""
-        self._exact = False
-        self._drop_types()
+        self.graph.nodes_named("")
 
     def replace(self, doc: Document) -> None:
         """Go on with another model, made from this one after `finish`."""
-        self.doc = doc
-        self.drop_index()
+        self.doc, self._graph, self._typed_at = doc, None, None
 
     def renamed(self, since: int = 0) -> dict[str, str]:
         """Return the present names of the tensors that were renamed after that many renamings."""
@@ -114,43 +98,29 @@ class EditSession:
         """Announce that these tensors are about to be computed otherwise, and with `moved` from others."""
         pending, names = self.pending, list(filter(None, names))
         if not pending.base:
-            pending.base, pending.renames_at_base = self.doc.proto.SerializeToString(), len(self.renames)
+            pending.base, pending.renames_at_base = self.graph.model.SerializeToString(), len(self.renames)
         pending.changed.update(names)
         pending.probes.clear()
         if moved:
             pending.moved.update(names)
-        self.loosen()
+        self._typed_at = None
+
+    def release(self, values: Iterable[Value]) -> None:
+        """Note tensors that lost a use. The constants among them go in the end, unless they find another."""
+        self.pending.orphans.update(value.name for value in values if is_constant(value))
 
     def claim(self, scope: Scope, name: str) -> None:
         """Make sure that `name` can be defined in `scope`. Nodes may be waiting for it already."""
-        other = clash(self.index, scope, name)
-        if other is not None and other.defined:
+        if other := self.graph.clash(scope, name):
             what = "a weight" if other.is_weight else "an input"
             what = f"the output of {other.producer.label}" if other.producer else what
             raise PzkmError(f"the name {quoted(name)} is already taken: it is {what} in {other.scope.label}")
-        for inner in self.index.scopes:
-            if name in inner.strays and scope in inner.outward():
-                remove_where(inner.body.value_info, lambda info: info.name == name)
-                inner.strays.remove(name)
+        if (stray := scope.lookup(name)) and not stray.used:  # a declaration of nothing
+            for inner in {each.scope for each in stray.declarations if scope in each.scope.outward()}:
+                self.graph.undeclare(stray, inner)
 
-    def fresh(self, stem: str) -> str:
-        """Return `stem`, or `stem_1`, `stem_2`... if a tensor has that name."""
-
-        def taken(name: str) -> bool:
-            found = (scope.values.get(name) for scope in self.index.scopes)
-            in_use = any(value and (value.defined or value.used) for value in found)
-            return in_use or any(name in scope.strays for scope in self.index.scopes)
-
-        name, count = stem, 0
-        while taken(name):
-            count += 1
-            name = f"{stem}_{count}"
-        return name
-
-    def rename(self, value: Value, new: str) -> None:
-        old, pending = value.name, self.pending
-        rename(self.index, value, new)
-        self._drop_types()
+    def note_rename(self, old: str, new: str) -> None:
+        pending = self.pending
         pending.probes.clear()
         self.renames.append((old, new))
         # Another graph may have a tensor of the old name, so that stays.
@@ -159,109 +129,77 @@ class EditSession:
                 names.add(new)
         pending.ends = [new if name == old else name for name in pending.ends]
 
-    def parameters(self) -> set[str]:
-        """Return the names of all quantization parameters."""
-        return {value.name for scope in self.index.scopes for value in scope.parameters}
-
     def _values(self, names: set[str]) -> list[Value]:
-        return [value for value in self.index.values() if value.name in names] if names else []
+        return [value for value in self.graph.values() if value.name in names] if names else []
 
     def refresh(self) -> None:
-        """Bring declared types up to date. Nodes and values from before may be stale afterwards."""
+        """Bring declared types up to date."""
         pending = self.pending
         if pending.changed:
-            index = self.reindex()
             renamed = self.renamed(pending.renames_at_base)
-            declarations.refresh(self.doc, index, self._values(pending.changed), pending.base, renamed)
-            self._drop_types()
+            declarations.refresh(self.committed(), self.graph, self._values(pending.changed), pending.base, renamed)
+            self._typed_at = None
         pending.changed, pending.base = set(), b""
 
+    def _drop_stale_types(self) -> None:
+        if self._typed_at != self.graph.changes:
+            self._resolver, self._unprobed, self._typed_at = None, None, self.graph.changes
+
     def types(self) -> Resolver:
-        """Return the source of types. Nodes and values from before may be stale afterwards."""
+        """Return the source of types."""
         self.refresh()
+        self._drop_stale_types()
         if self._resolver is None:
-            self._resolver = Resolver(self.doc, self.reindex())
+            self._resolver = Resolver(self.committed(), self.graph)
         return self._resolver
 
     def probe_type(self, name: str) -> TypeProto:
         """Return the type of a tensor of the main graph, after `refresh`. One inference serves any number of probes."""
+        self._drop_stale_types()
         if self._unprobed is None or name not in self._unprobed[0].values:
-            model = copy.deepcopy(self.doc.proto)
+            model = copy.deepcopy(self.graph.model)
             remove_where(model.graph.output, lambda info: info.name in self.pending.probes)
             index = Index(model)
             self._unprobed = index.main, Resolver(self.doc.with_proto(model), index)
         main, resolver = self._unprobed
         return resolver.resolve([main.values[name]])[main.values[name]]
 
-    def add_probe(self, value: Value, info: ValueInfoProto) -> None:
-        splice.append_output(value, info)
-        self.pending.probes.add(value.name)
-        self._resolver = None
+    def add_probe(self, info: ValueInfoProto) -> None:
+        self.graph.add_output(self.graph.main, info)
+        self.pending.probes.add(info.name)
+        self._resolver, self._typed_at = None, self.graph.changes
 
     def remove_probe(self, value: Value) -> None:
-        splice.remove_output(value)
+        self._drop_stale_types()
+        self.graph.remove_output(self.graph.main, value)
         self.pending.probes.remove(value.name)
-        self._resolver = None
+        self._resolver, self._typed_at = None, self.graph.changes
 
     def end_with_loose_ends(self) -> None:
         """Give a model that has lost all its outputs those tensors that fed the removed nodes."""
-        if self.doc.proto.graph.output or not self.pending.ends:
+        main = self.graph.main
+        if main.outputs or not self.pending.ends:
             return
-        resolver, values = self.types(), self.index.main.values
-        ends = [values[name] for name in self.pending.ends if name in values and values[name].producer]
+        ends = [value for name in self.pending.ends if (value := main.values.get(name)) and value.producer]
         ends = [value for value in ends if not value.consumers] or ends
-        for value, kind in resolver.resolve(ends).items():
-            self.doc.proto.graph.output.add(name=value.name, type=kind if is_typed(kind) else None)
+        for value, kind in self.types().resolve(ends).items():
+            self.graph.add_output(main, ValueInfoProto(name=value.name, type=kind if is_typed(kind) else None))
         if ends:
             self.warnings.append(f"no output was left, so the model now ends with {listed(v.name for v in ends)}")
-        self.drop_index()
 
-    def finish(self) -> None:
-        """Do all that was put off."""
-        self.end_with_loose_ends()
-        self.refresh()
+    def finish(self) -> Document:
+        """Do all that was put off, and return the model."""
         pending = self.pending
+        if pending.ends:
+            self.end_with_loose_ends()
+        self.refresh()
         if pending.orphans:
-            self.reindex()
-            for names in (pending.orphans, self.parameters()):  # an annotation goes with its tensor
-                if _collect(self.index, self._values(names)):
-                    self.drop_index()
+            self.graph.remove_unused(self._values(pending.orphans))
         if pending.moved:
-            index = self.reindex()
-            scopes = {outer for value in self._values(pending.moved) for outer in value.scope.outward()}
-            sort_nodes(index, scopes)
+            self.graph.sort_nodes({outer for value in self._values(pending.moved) for outer in value.scope.outward()})
         self.pending, self._unprobed = _Pending(), None
+        return self.committed()
 
 
-def _collect(index: Index, values: list[Value]) -> bool:
-    """Remove those of `values` that are unused, and then what only they needed. Returns whether any went."""
-    nodes: set[Node] = set()
-    names: dict[Scope, set[str]] = {}
-    readers: dict[Value, int] = {}
-
-    def unused(value: Value) -> bool:
-        needed = readers.get(value, len(value.consumers)) or value in value.scope.parameters
-        return not needed and all(scope.owner in nodes for scope in value.output_of)
-
-    while values:
-        value = values.pop()
-        node = value.producer
-        if node is None:
-            if value.is_weight and unused(value) and not (value.is_input and value.scope.overridable):
-                names.setdefault(value.scope, set()).add(value.name)
-        elif node not in nodes and all(map(unused, node.writes)):
-            names.setdefault(node.scope, set()).update(output.name for output in node.writes)
-            for member in [
-                node,
-                *(n for top in node.subgraphs for scope in top.inward() for n in scope.nodes),
-            ]:
-                for read in set(filter(None, member.inputs)) if member not in nodes else ():
-                    readers[read] = readers.get(read, len(read.consumers)) - 1
-                nodes.add(member)
-            values += node.reads
-    remove_nodes(nodes)
-    for scope, gone in names.items():
-        forget(scope, gone)
-        if scope is index.main and not scope.overridable:
-            remove_where(index.model.graph.input, lambda info: info.name in gone)  # noqa: B023
-    return bool(nodes or names)
+def is_constant(value: Value) -> bool:
+    return value.is_weight or (value.producer is not None and value.producer.is_op("Constant"))

@@ -18,7 +18,7 @@ from pzkm._core.parallel import collector_paused
 from pzkm._edits.extract import Cutter, names_of
 from pzkm._edits.split_plan import Plan
 from pzkm._graph.document import Document, all_tensors, load
-from pzkm._graph.index import Index
+from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.types import describe, element_name, shape_of
 from pzkm.converters.json.text import load_json
 
@@ -28,15 +28,7 @@ MANIFEST = "manifest.json"
 def _entry(info: ValueInfoProto) -> dict[str, Any]:
     kind = info.type
     dtype = element_name(kind.tensor_type.elem_type) if kind.HasField("tensor_type") else describe(kind)
-    return {
-        "name": _text(info.name),
-        "dtype": dtype,
-        "shape": shape_of(kind) and [_text(s) for s in shape_of(kind) or ()],
-    }
-
-
-def _text(item: Any) -> Any:
-    return item.decode("utf-8", "backslashreplace") if isinstance(item, bytes) else item
+    return {"name": info.name, "dtype": dtype, "shape": shape_of(kind)}
 
 
 def _manifest(doc: Document, models: dict[str, ModelProto]) -> dict[str, Any]:
@@ -122,7 +114,7 @@ def split(
         raise PzkmError("the number of parts must be a whole number from 1")
     with load(src) as doc, errors_in_file(src):
         with collector_paused():
-            index = Index(doc.proto)
+            index = MutableGraph(doc.proto)
             plan, cutter = Plan(doc, index), Cutter(doc, index, warn)
             pieces = plan.models(plan.evenly(parts, cutter) if parts else plan.at(names), cutter)
         digits = len(str(len(pieces)))

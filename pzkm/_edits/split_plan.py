@@ -13,7 +13,8 @@ from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits.extract import Cutter
 from pzkm._edits.locate import Locator, listed
 from pzkm._graph.document import Document, all_tensors
-from pzkm._graph.index import Index, Node, Value
+from pzkm._graph.index import Node, Value
+from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.operators import operator_of
 from pzkm._graph.order import cycles, running_order, upstream
 from pzkm._graph.types import shape_of
@@ -44,7 +45,7 @@ def _as_needed(nodes: list[Node]) -> list[Node]:
 class Plan:
     """The nodes that the outputs need, in running order. Constants are left out: each part gets its own."""
 
-    def __init__(self, doc: Document, index: Index) -> None:
+    def __init__(self, doc: Document, index: MutableGraph) -> None:
         self.doc, self.index = doc, index
         main = index.main
         if loops := cycles(main):

@@ -11,10 +11,8 @@ from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits import literals
 from pzkm._edits.fields import Dtype, Json, Name, Path, Place, Shape
 from pzkm._edits.session import EditSession
-from pzkm._graph import splice
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
-from pzkm._graph.rewire import remove_where
 from pzkm._graph.types import element_name, shape_text, type_of
 
 
@@ -54,7 +52,7 @@ def stored(value: Value) -> TensorProto | None:
     return value.initializer or value.constant
 
 
-def overwrite(value: Value, tensor: TensorProto) -> None:
+def overwrite(session: EditSession, value: Value, tensor: TensorProto) -> None:
     """Give a weight or Constant other values. Its name, doc string and metadata stay."""
     if value.producer is not None:
         attribute = value.producer.proto.attribute[0]
@@ -62,14 +60,13 @@ def overwrite(value: Value, tensor: TensorProto) -> None:
             attribute.Clear()
             attribute.name, attribute.type = "value", attribute.TENSOR
         target = attribute.t
+        value.producer.forget_signature()
     elif value.initializer is not None:
         target = value.initializer
     else:
-        graph = value.scope.graph
-        assert graph is not None
-        remove_where(graph.sparse_initializer, lambda sparse: sparse.values.name == value.name)
-        target = value.initializer = graph.initializer.add(name=value.name)
-        value.sparse = None
+        session.graph.set_weight(value.scope, TensorProto(name=value.name))
+        overwrite(session, value, tensor)
+        return
     for field, _ in target.ListFields():
         if field.name not in ("name", "doc_string", "metadata_props"):
             target.ClearField(field.name)
@@ -110,7 +107,7 @@ def set_weight(
     if retyped and not value.scope.overridable:
         for info in value.infos:  # before IR 4 a weight was declared as an input too
             info.type.CopyFrom(type_of(new))
-    overwrite(value, new)
+    overwrite(session, value, new)
 
 
 def add_weight(
@@ -127,9 +124,6 @@ def add_weight(
     session.claim(scope, name)
     tensor = _given(session.doc, name, (values, file, npy), dtype, None)
     reshape(tensor, shape)
-    awaited = scope.lookup(name)
     session.will_change([name])
-    if splice.append_constant(session.index, scope, tensor).producer:
+    if session.graph.add_constant(scope, tensor).producer:
         session.pending.moved.add(name)
-    if awaited is not None:
-        session.drop_index()

@@ -96,11 +96,11 @@ def _at(node: Node, kind: str, signature: str, cause: str, *marks: str) -> Probl
 
 
 def _dangling(index: Index) -> Iterator[Problem]:
-    missing = [value for value in index.values() if not value.defined]
+    missing = [value for value in index.values() if not value.defined and value.used]
     for number, value in enumerate(missing):
         name, hint = value.name, ""
-        if number < _MOST_SUGGESTIONS and isinstance(name, str):
-            scope = value.consumers[0].scope if value.consumers else value.scope
+        if number < _MOST_SUGGESTIONS:
+            scope = next(iter(value.consumers)).scope if value.consumers else value.scope
             own = {output for node in value.consumers for output in node.outputs}
             visible = (v for s in scope.outward() for v in s.values.values() if v.defined and v not in own)
             hint = suggest(name, (other.name for other in visible))

@@ -81,10 +81,8 @@ class NodeChecker:
 
     def _inferred(self, node: Node, operator: Operator) -> Iterator[Fault]:
         reads = node.reads + [value for scope in node.subgraphs for value in scope.outputs]
-        if (
-            not all(schema_name(self._types.get(value)) for value in reads)
-            or not all(isinstance(value.name, str) for value in (*reads, *node.writes))
-            or any(attribute.ref_attr_name for attribute in node.proto.attribute)
+        if not all(schema_name(self._types.get(value)) for value in reads) or any(
+            attribute.ref_attr_name for attribute in node.proto.attribute
         ):
             return
         try:

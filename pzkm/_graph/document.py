@@ -17,6 +17,7 @@ from pzkm._core.blobs import SMALL, Blob, in_memory
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted
 from pzkm._core.source import Source
 from pzkm._core.spool import Spool
+from pzkm._graph import text
 from pzkm.converters.formats import Header, ModelFile, open_any
 from pzkm.converters.onnx import reader as onnx_read
 from pzkm.converters.onnx import writer as onnx_write
@@ -59,6 +60,8 @@ class Document:
         self.format = "onnx"
         self.header = Header()
         self.compressed = False
+        #: The bytes that each escaped name or note stands for.
+        self.escapes: dict[bytes, bytes] = {}
         self._store = store or Store()
         self._spool = Spool()
         self._store.files.append(self._spool)
@@ -69,8 +72,15 @@ class Document:
         if not isinstance(proto, onnx.ModelProto):
             raise PzkmError(f"expected an onnx.ModelProto, not {type(proto).__name__}")
         document = cls(proto)
-        document.proto = parse(document.skeleton(None if base_dir is None else os.fspath(base_dir)).data)
+        document._parse(document.skeleton(None if base_dir is None else os.fspath(base_dir)).data)
         return document
+
+    def _parse(self, data: bytes) -> None:
+        try:
+            data, self.escapes = text.escaped(data)
+        except DecodeError as error:
+            raise damaged(str(error)) from None
+        self.proto = parse(data)
 
     def with_proto(self, proto: onnx.ModelProto) -> Document:
         """Return a document with the same weights and header, and `proto` itself as its graph."""
@@ -114,7 +124,7 @@ class Document:
             if blob is None:
                 entries = getattr(tensor, element.field) if element else ()
                 if element and not element.bits:
-                    entries = [to_text(text) for text in entries]
+                    entries = [to_text(entry) for entry in entries]
                 return arrays.from_entries(entries, element, dims, what)
             arrays.check_size(element, dims, blob.size, what)
             return arrays.from_bytes(blob.read(), element, dims, what)
@@ -131,7 +141,7 @@ class Document:
             with errors_in_file(self.path):
                 yield from blob.chunks()
         elif tensor.data_type == onnx.TensorProto.STRING:
-            yield from (len(text).to_bytes(8, "little") + text for text in tensor.string_data)
+            yield from (len(item).to_bytes(8, "little") + item for item in tensor.string_data)
         else:
             yield arrays.to_bytes(self.array(tensor))
 
@@ -196,7 +206,9 @@ class Document:
         """Write the model in the format that the extension names, compressed by default if its source was."""
         if compress is None:
             compress = self.compressed and output_format(dst) == "pzkm"
-        ModelFile(self.skeleton(), self.format, self.header).save(dst, compress=compress, external_data=external_data)
+        skeleton = self.skeleton()
+        skeleton = skeleton._replace(data=text.restored(skeleton.data, self.escapes))
+        ModelFile(skeleton, self.format, self.header).save(dst, compress=compress, external_data=external_data)
 
     def close(self) -> None:
         for file in self._store.files:
@@ -217,7 +229,8 @@ def load(path: StrPath) -> Document:
 def from_model_file(opened: ModelFile) -> Document:
     with errors_in_file(opened.path):
         skeleton = opened.skeleton()
-        document = Document(parse(skeleton.data), skeleton.store)
+        document = Document(onnx.ModelProto(), skeleton.store)
+        document._parse(skeleton.data)
     document.path, document.format = opened.path, opened.format
     document.header, document.compressed = opened.header, opened.compressed
     return document

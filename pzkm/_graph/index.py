@@ -2,252 +2,29 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Iterable, Iterator
 
-from google.protobuf.message import Message
-from onnx import (
-    FunctionProto,
-    GraphProto,
-    ModelProto,
-    NodeProto,
-    SparseTensorProto,
-    TensorProto,
-    TypeProto,
-    ValueInfoProto,
-)
+from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorAnnotation, TensorProto
 
-from pzkm._core.errors import quoted
 from pzkm._core.parallel import collector_paused
-from pzkm._graph.types import tensor_type, type_of
+from pzkm._graph.ir import Annotation, Body, Declaration, Node, Scope, Value
 
-Body = GraphProto | FunctionProto
-
-
-class Value:
-    """A tensor: one name in the scope that defines it.
-
-    A name that is read but defined nowhere is a value too, in the outermost scope, with `defined` false.
-    """
-
-    __slots__ = (
-        "consumers",
-        "definitions",
-        "infos",
-        "initializer",
-        "is_input",
-        "name",
-        "output_of",
-        "producer",
-        "scope",
-        "sparse",
-    )
-
-    def __init__(self, name: str, scope: Scope) -> None:
-        self.name = name
-        self.scope = scope
-        self.definitions = 0
-        self.producer: Node | None = None
-        self.is_input = False
-        self.initializer: TensorProto | None = None
-        self.sparse: SparseTensorProto | None = None
-        #: Nodes that list it as an input, each once, in this scope or in one nested in it.
-        self.consumers: list[Node] = []
-        #: Scopes that list it as an output.
-        self.output_of: tuple[Scope, ...] = ()
-        #: Every input, output and value_info entry that describes it.
-        self.infos: tuple[ValueInfoProto, ...] = ()
-
-    @property
-    def defined(self) -> bool:
-        return self.definitions > 0
-
-    @property
-    def key(self) -> tuple[str, str]:
-        """What to know it by in another index, of a copy of the model or of an edited one."""
-        scope = self.scope
-        if scope.owner is None:
-            return "" if scope.graph else scope.body.name, self.name
-        return f"{scope.owner.proto.output[:1]}{scope.attribute}", self.name
-
-    @property
-    def is_weight(self) -> bool:
-        return self.initializer is not None or self.sparse is not None
-
-    @property
-    def used(self) -> bool:
-        """Whether a node reads it, a scope returns it, or it is a quantization parameter."""
-        return bool(self.consumers or self.output_of) or self in self.scope.parameters
-
-    @property
-    def constant(self) -> TensorProto | None:
-        """Its dense data, if callers cannot override it: an initializer, or a Constant node's value."""
-        node = self.producer
-        if node is None:
-            return None if self.is_input and self.scope.overridable else self.initializer
-        if not node.is_op("Constant") or len(node.proto.attribute) != 1:
-            return None
-        attribute = node.proto.attribute[0]
-        if attribute.ref_attr_name:
-            return None
-        match attribute.name:
-            case "value":
-                return attribute.t
-            case "value_int":
-                return TensorProto(data_type=TensorProto.INT64, int64_data=[attribute.i])
-            case "value_ints":
-                ints = attribute.ints
-                return TensorProto(data_type=TensorProto.INT64, dims=[len(ints)], int64_data=ints)
-            case "value_float":
-                return TensorProto(data_type=TensorProto.FLOAT, float_data=[attribute.f])
-            case "value_floats":
-                floats = attribute.floats
-                return TensorProto(data_type=TensorProto.FLOAT, dims=[len(floats)], float_data=floats)
-        return None
-
-    @property
-    def declared(self) -> TypeProto | None:
-        """The type that the model states for it, without inference."""
-        if not self.is_input and self.initializer is not None:
-            return type_of(self.initializer)
-        if not self.is_input and self.sparse is not None:
-            return tensor_type(self.sparse.values.data_type, list(self.sparse.dims))
-        return next((info.type for info in self.infos if info.type.WhichOneof("value")), None)
-
-    def __repr__(self) -> str:
-        return f"<tensor {quoted(self.name)}>"
-
-
-class Node:
-    """A node and its tensors. An omitted optional input or output is `None`."""
-
-    __slots__ = ("captures", "inputs", "outputs", "position", "proto", "scope", "subgraphs")
-
-    def __init__(self, proto: NodeProto, scope: Scope, position: int) -> None:
-        self.proto = proto
-        self.scope = scope
-        self.position = position
-        self.inputs: list[Value | None] = []
-        self.outputs: list[Value | None] = []
-        self.subgraphs: tuple[Scope, ...] = ()
-        #: What its subgraphs, at any depth, read from outside themselves.
-        self.captures: tuple[Value, ...] = ()
-
-    @property
-    def reads(self) -> list[Value]:
-        """Everything that must exist before it can run: inputs, then captures."""
-        return [*filter(None, self.inputs), *self.captures]
-
-    @property
-    def writes(self) -> list[Value]:
-        return list(filter(None, self.outputs))
-
-    @property
-    def domain(self) -> str:
-        """Its domain, with "" for both spellings of ONNX's own."""
-        domain = self.proto.domain
-        return "" if domain == "ai.onnx" else domain
-
-    def is_op(self, *types: str) -> bool:
-        """Whether it is one of these operators of ONNX's own domain."""
-        return self.proto.op_type in types and not self.domain
-
-    @property
-    def label(self) -> str:
-        """How a message refers to it."""
-        proto = self.proto
-        kind = quoted(proto.op_type)[1:-1]
-        if proto.name:
-            return f"{kind} node {quoted(proto.name)}"
-        output = next(filter(None, proto.output), None)
-        return f"{kind} node of {quoted(output)}" if output else f"{kind} node {self.position}"
-
-    def __repr__(self) -> str:
-        return f"<{self.label}>"
-
-
-class Scope:
-    """The main graph, a subgraph or a function body."""
-
-    def __init__(self, body: Body, owner: Node | None, attribute: str, opsets: dict[str, int]) -> None:
-        self.body = body
-        #: The node that holds this subgraph, and the attribute: "body", or "branches[1]" in a list.
-        self.owner = owner
-        self.attribute = attribute
-        self.parent: Scope | None = owner.scope if owner else None
-        self.root: Scope = self.parent.root if self.parent else self
-        #: Operator set versions by domain, with "" for ONNX's own.
-        self.opsets = opsets
-        #: Whether an initializer that is also an input is only a default. Before IR 4 all were inputs.
-        self.overridable = True
-        self.nodes: list[Node] = []
-        self.values: dict[str, Value] = {}
-        self.inputs: list[Value] = []
-        self.outputs: list[Value] = []
-        #: Values of this scope that a quantization annotation names as a scale, zero point or axis.
-        self.parameters: set[Value] = set()
-        #: Names that have a value_info entry here, but no tensor.
-        self.strays: set[str] = set()
-
-    @property
-    def graph(self) -> GraphProto | None:
-        """The body, unless it is a function, which has no initializers and no annotations."""
-        return self.body if isinstance(self.body, GraphProto) else None
-
-    def lookup(self, name: str) -> Value | None:
-        """Return what `name` means here: this scope's tensor, or the nearest outer one."""
-        scope: Scope | None = self
-        while scope is not None:
-            value = scope.values.get(name)
-            if value is not None:
-                return value
-            scope = scope.parent
-        return None
-
-    def outward(self) -> Iterator[Scope]:
-        """Yield this scope and those around it."""
-        scope: Scope | None = self
-        while scope is not None:
-            yield scope
-            scope = scope.parent
-
-    def inward(self) -> list[Scope]:
-        """Return this scope and all that are nested in it, outer ones first."""
-        scopes = [self]
-        for scope in scopes:
-            scopes.extend(inner for node in scope.nodes for inner in node.subgraphs)
-        return scopes
-
-    def holder(self, node: Node) -> Node | None:
-        """Return the node of this scope that is `node` or contains it."""
-        current: Node | None = node
-        while current is not None and current.scope is not self:
-            current = current.scope.owner
-        return current
-
-    @property
-    def label(self) -> str:
-        """How a message refers to it."""
-        if self.owner is not None:
-            return f"{quoted(self.attribute)[1:-1]} of {self.owner.label}"
-        return "the main graph" if self.graph is not None else f"function {quoted(self.body.name)}"
-
-    def __repr__(self) -> str:
-        return f"<{self.label}>"
-
+__all__ = ["Body", "Index", "Node", "Scope", "Value", "subgraphs"]
 
 FunctionKey = tuple[str, str, str]
 
 
 class Index:
-    """A snapshot of a model's connections, built in linear time.
+    """A model's connections, for reading. It is built in linear time, and points into the model's protos.
 
-    It points into `model`, so changing a `.proto` changes the model. The helpers in `rewire` and `splice`
-    say how far they keep it current; after any other change, build a new one.
+    To change a model, use `MutableGraph`, which is an index that stays current.
     """
 
     def __init__(self, model: ModelProto) -> None:
-        self.model = model
-        self._annotations: dict[Value, list[tuple[Message, str]]] | None = None
+        self._model = model
+        #: In how many scopes each name means a tensor.
+        self.name_counts: Counter[str] = Counter()
         opsets = _opsets(model)
         self.main = Scope(model.graph, None, "", opsets)
         self.main.overridable = model.ir_version >= 4
@@ -255,17 +32,22 @@ class Index:
         self.functions: dict[FunctionKey, Scope] = {
             (body.domain, body.name, body.overload): scope for body, scope in zip(model.functions, bodies, strict=True)
         }
-        #: Every scope, each after the one around it.
-        self.scopes = [self.main, *bodies]
+        self._roots = [self.main, *bodies]
         with collector_paused():
-            for scope in self.scopes:  # grows as subgraphs are found
-                self._define(scope)
-            captured = {scope: self._connect(scope) for scope in self.scopes}
-        for scope in reversed(self.scopes):
-            if scope.owner is not None and scope.parent is not None:
-                outer = captured[scope]
-                scope.owner.captures = tuple(dict.fromkeys((*outer, *scope.owner.captures)))
-                captured[scope.parent].update((v, None) for v in outer if v.scope is not scope.parent)
+            self._scopes: list[Scope] | None = self._load(self._roots)
+
+    @property
+    def model(self) -> ModelProto:
+        return self._model
+
+    @property
+    def scopes(self) -> list[Scope]:
+        """The main graph, the functions and then all subgraphs, each after the one around it."""
+        if self._scopes is None:
+            self._scopes = list(self._roots)
+            for scope in self._scopes:
+                self._scopes += (inner for node in scope.nodes for inner in node.subgraphs)
+        return self._scopes
 
     def nodes(self) -> Iterator[Node]:
         for scope in self.scopes:
@@ -293,93 +75,104 @@ class Index:
                 pending += callee.nodes
         return found
 
-    def annotations(self) -> dict[Value, list[tuple[Message, str]]]:
-        """Return, for each tensor that quantization annotations name, the (message, field) that do."""
-        if self._annotations is None:
-            self._annotations = {}
-            for scope in self.scopes:
-                for annotation in scope.graph.quantization_annotation if scope.graph else ():
-                    places: list[tuple[Message, str]] = [(annotation, "tensor_name")]
-                    places += [(entry, "value") for entry in annotation.quant_parameter_tensor_names]
-                    for place in places:
-                        if value := scope.lookup(getattr(*place)):
-                            self._annotations.setdefault(value, []).append(place)
-        return self._annotations
+    def _load(self, tops: Iterable[Scope]) -> list[Scope]:
+        """Index new scopes from their protos, and return them with all that are nested in them."""
+        scopes = list(tops)
+        for scope in scopes:  # grows as subgraphs are found
+            scopes += self._load_definitions(scope)
+        for scope in scopes:
+            self._load_uses(scope)
+        return scopes
 
-    def _define(self, scope: Scope) -> None:
-        values = scope.values
-
-        def define(name: str) -> Value:
-            value = values.get(name)
-            if value is None:
-                value = values[name] = Value(name, scope)
-            value.definitions += 1
-            return value
-
-        body = scope.body
+    def _load_definitions(self, scope: Scope) -> list[Scope]:
+        body, inner = scope.body, list[Scope]()
         for name in (info.name for info in body.input) if isinstance(body, GraphProto) else body.input:
-            value = define(name)
-            value.is_input = True
-            scope.inputs.append(value)
+            self._link_input(self._own_value(scope, name))
         if isinstance(body, GraphProto):
             for tensor in body.initializer:
-                value = define(tensor.name)
-                value.definitions -= value.is_input and not value.is_weight  # an input's default
-                value.initializer = tensor
+                self._link_weight(self._own_value(scope, tensor.name), tensor)
             for sparse in body.sparse_initializer:
-                value = define(sparse.values.name)
-                value.definitions -= value.is_input and not value.is_weight
-                value.sparse = sparse
-        for position, proto in enumerate(body.node):
-            node = Node(proto, scope, position)
-            scope.nodes.append(node)
-            for name in proto.output[:]:
-                output = define(name) if name else None
-                node.outputs.append(output)
-                if output is not None and output.producer is None:
-                    output.producer = node
+                self._link_weight(self._own_value(scope, sparse.values.name), sparse)
+        for proto in body.node:
+            node = Node(proto, scope)
+            scope.link(node)
+            self._link_outputs(node, [self._own_value(scope, name) if name else None for name in proto.output[:]])
             if proto.attribute:
-                node.subgraphs = tuple(Scope(g, node, key, scope.opsets) for key, g in subgraphs(proto))
-                self.scopes.extend(node.subgraphs)
+                inner += self._link_subgraphs(node)
+        return inner
+
+    def _load_uses(self, scope: Scope) -> None:
+        body = scope.body
+        for node in scope.nodes:
+            self._link_reads(node)
+        for name in (info.name for info in body.output) if isinstance(body, GraphProto) else body.output:
+            self._link_result(scope, self._resolve(scope, name))
+        for field in ("input", "output", "value_info") if isinstance(body, GraphProto) else ("value_info",):
+            for info in getattr(body, field):
+                self._resolve(scope, info.name).declarations += (Declaration(scope, field, info),)
+        for proto in body.quantization_annotation if isinstance(body, GraphProto) else ():
+            self._link_annotation(scope, proto)
+
+    def _own_value(self, scope: Scope, name: str) -> Value:
+        value = scope.values.get(name)
+        if value is None:
+            value = scope.values[name] = Value(name, scope)
+            self.name_counts[name] = self.name_counts.get(name, 0) + 1
+        return value
+
+    def _resolve(self, scope: Scope, name: str) -> Value:
+        return scope.values.get(name) or scope.lookup(name) or self._own_value(scope.root, name)
 
     @staticmethod
-    def _connect(scope: Scope) -> dict[Value, None]:
-        """Link the scope's readers to their values. Returns the values that it takes from outside."""
-        values, captured = scope.values, dict[Value, None]()
+    def _link_input(value: Value) -> None:
+        value.definitions += value.is_input or not value.is_weight  # an input and its default count once
+        value.is_input = True
+        value.scope.inputs.append(value)
 
-        def resolve(name: str) -> Value:
-            value = scope.lookup(name)
-            if value is None:
-                value = scope.root.values[name] = Value(name, scope.root)
-            if value.scope is not scope:
-                captured[value] = None
-            return value
+    @staticmethod
+    def _link_weight(value: Value, tensor: TensorProto | SparseTensorProto) -> None:
+        value.definitions += value.is_weight or not value.is_input
+        if isinstance(tensor, TensorProto):
+            value.initializer = tensor
+        else:
+            value.sparse = tensor
 
-        for node in scope.nodes:
-            for name in node.proto.input[:]:
-                value = (values.get(name) or resolve(name)) if name else None
-                node.inputs.append(value)
-                if value is not None and (not value.consumers or value.consumers[-1] is not node):
-                    value.consumers.append(node)
-        body = scope.body
-        for name in (info.name for info in body.output) if isinstance(body, GraphProto) else body.output:
-            value = resolve(name)
-            scope.outputs.append(value)
-            if scope not in value.output_of:
-                value.output_of += (scope,)
-        infos = list(body.value_info)
-        if isinstance(body, GraphProto):
-            infos = [*body.input, *body.output, *infos]
-            for annotation in body.quantization_annotation:
-                for entry in annotation.quant_parameter_tensor_names:
-                    if value := scope.lookup(entry.value):
-                        value.scope.parameters.add(resolve(entry.value))
-        for info in infos:
-            if value := values.get(info.name) or scope.lookup(info.name):
-                value.infos += (info,)
-            else:
-                scope.strays.add(info.name)
-        return captured
+    @staticmethod
+    def _link_outputs(node: Node, outputs: list[Value | None]) -> None:
+        node.outputs = outputs
+        for value in outputs:
+            if value is not None:
+                value.definitions += 1
+                if value.producer is None:
+                    value.producer = node
+                else:
+                    value.rivals += (node,)
+
+    @staticmethod
+    def _link_subgraphs(node: Node) -> tuple[Scope, ...]:
+        node.subgraphs = tuple([Scope(graph, node, key, node.scope.opsets) for key, graph in subgraphs(node.proto)])
+        return node.subgraphs
+
+    def _link_reads(self, node: Node) -> None:
+        scope, own = node.scope, node.scope.values.get
+        node.inputs = [(own(name) or self._resolve(scope, name)) if name else None for name in node.proto.input[:]]
+        for value in node.inputs:
+            if value is not None:
+                value.consumers[node] = None
+
+    @staticmethod
+    def _link_result(scope: Scope, value: Value) -> None:
+        scope.outputs.append(value)
+        if scope not in value.output_of:
+            value.output_of += (scope,)
+
+    def _link_annotation(self, scope: Scope, proto: TensorAnnotation) -> None:
+        parameters = [self._resolve(scope, entry.value) for entry in proto.quant_parameter_tensor_names]
+        annotation = Annotation(scope, proto, self._resolve(scope, proto.tensor_name), parameters)
+        scope.annotations[annotation] = None
+        annotation.target.annotations += (annotation,)
+        for value in parameters:
+            value.scope.parameters.setdefault(value, {})[annotation] = None
 
 
 def subgraphs(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:

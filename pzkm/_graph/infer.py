@@ -27,7 +27,7 @@ from pzkm._graph.document import Document
 from pzkm._graph.index import Body, Index, Node, Scope, Value, subgraphs
 from pzkm._graph.operators import STANDARD_DOMAINS, Operator
 from pzkm._graph.order import running_order
-from pzkm._graph.rewire import remove_where
+from pzkm._graph.protos import remove_where
 
 Types = dict[Value, TypeProto]
 
@@ -112,8 +112,6 @@ def infer_call(
     """Infer a function's body as a model of its own, which has the inputs and attributes of `call`."""
     function = callee.body
     assert isinstance(function, FunctionProto)
-    if not all(isinstance(name, str) for name in function.input):
-        return {}
     model = ModelProto(ir_version=index.model.ir_version)
     for domain, version in callee.opsets.items():
         model.opset_import.add(domain=domain, version=version)
@@ -182,7 +180,7 @@ def _prepare(doc: Document, scope: Scope, graph: GraphProto, ignore: Collection[
     # Operators take a sparse initializer as a dense tensor, which inference does not know.
     for sparse in graph.sparse_initializer:
         value = scope.values[sparse.values.name]
-        if not value.is_input and isinstance(value.name, str):
+        if not value.is_input:
             graph.value_info.add(name=value.name, type=value.declared)
     graph.ClearField("sparse_initializer")
     # Some exporters write -1 for a size that varies.

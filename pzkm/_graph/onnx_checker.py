@@ -11,14 +11,17 @@ from pzkm._graph.check import Problem, problems
 from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index
 from pzkm._graph.infer import ONNX_ERRORS
-from pzkm._graph.order import running_order, sort_nodes
+from pzkm._graph.mutable import MutableGraph
+from pzkm._graph.order import running_order
 
 
 def checker_error(doc: Document) -> str | None:
     """Check a sorted copy. The checker takes references for data in memory, but must see sparse indices."""
     model = onnx.ModelProto()
     model.CopyFrom(doc.proto)
-    sort_nodes(Index(model))
+    graph = MutableGraph(model)
+    graph.sort_nodes()
+    graph.commit()
     for tensor in all_tensors(model, sparse_only=True):
         doc.materialize(tensor)
     try:

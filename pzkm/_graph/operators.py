@@ -55,7 +55,7 @@ def _port(ports: tuple[Port, ...], slot: int) -> Port | None:
 @lru_cache(maxsize=4096)
 def operator(op_type: str, domain: str, version: int | None) -> Operator | None:
     """Return the operator as of that opset version, or `None` if ONNX does not define it there."""
-    if version is None or not isinstance(op_type, str) or not isinstance(domain, str):
+    if version is None:
         return None
     try:
         schema = defs.get_schema(op_type, max(0, min(version, 2**31 - 1)), domain)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Iterable, Iterator
 
-from pzkm._graph.index import Index, Node, Scope, Value
+from pzkm._graph.index import Node, Scope, Value
 
 
 def _needs(node: Node) -> Iterator[Node]:
@@ -52,21 +52,6 @@ def running_order(scope: Scope) -> list[Node]:
 def cycles(scope: Scope) -> list[list[Node]]:
     """Return cycles of the scope, each in the direction of the data. Empty only if there is none."""
     return _walk(scope)[1]
-
-
-def sort_nodes(index: Index, scopes: Iterable[Scope] | None = None) -> bool:
-    """Put the nodes of `scopes` (all by default) in running order. Returns whether any moved."""
-    moved = False
-    for scope in index.scopes if scopes is None else scopes:
-        order = running_order(scope)
-        if order != scope.nodes:
-            moved = True
-            for position, node in enumerate(order):
-                node.position = position
-            places = {id(node.proto): node.position for node in order}
-            scope.body.node.sort(key=lambda proto: places[id(proto)])
-            scope.nodes = order
-    return moved
 
 
 def upstream(values: Iterable[Value], stop: Container[Value] = ()) -> tuple[set[Node], list[Value]]:

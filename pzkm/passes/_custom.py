@@ -16,7 +16,8 @@ from pzkm._core.blobs import SMALL
 from pzkm._core.errors import PzkmError, quoted
 from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index
-from pzkm._graph.order import running_order, sort_nodes
+from pzkm._graph.mutable import MutableGraph
+from pzkm._graph.order import running_order
 from pzkm.passes._blame import blamed, definition, failure
 from pzkm.passes._step import Step, simple_step
 
@@ -64,7 +65,9 @@ def custom_step(
         except PzkmError as error:
             raise failure(place, f"{what} broke the model: {error}") from error
         if was_sorted:  # so that a pass may simply append its new nodes
-            sort_nodes(Index(doc.proto))
+            graph = MutableGraph(doc.proto)
+            graph.sort_nodes()
+            graph.commit()
         return doc
 
     return simple_step(name, summary(code), change, place)

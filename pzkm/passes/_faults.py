@@ -10,7 +10,7 @@ from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.onnx_checker import checker_error
 from pzkm._graph.operators import operator_of
-from pzkm._graph.rewire import remove_where
+from pzkm._graph.protos import remove_where
 from pzkm.passes._measure import bodies
 
 

@@ -1,15 +1,13 @@
-import onnx
 import pytest
 from models import node_cases
-from surgery import BRANCHES, CHAIN, FUNCTIONS, chain, parse
+from surgery import BRANCHES, FUNCTIONS, chain, parse
 
-from pzkm._graph import splice
 from pzkm._graph.check import new_problems, problems
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.infer import infer
-from pzkm._graph.order import cycles, downstream, running_order, sort_nodes, upstream
-from pzkm._graph.rewire import Names
+from pzkm._graph.mutable import MutableGraph
+from pzkm._graph.order import cycles, downstream, running_order, upstream
 from pzkm._graph.types import describe
 
 
@@ -42,27 +40,15 @@ def test_upstream_and_downstream():
 def test_a_deep_graph_is_sorted_without_recursion():
     model = chain(5000)
     model.graph.node.reverse()
-    index = Index(model)
-    assert sort_nodes(index) and model == chain(5000)
-    assert running_order(index.main) == index.main.nodes and not sort_nodes(index)
+    index = MutableGraph(model)
+    assert index.sort_nodes() and index.model == chain(5000)
+    assert running_order(index.main) == index.main.nodes and not index.sort_nodes()
     model.graph.node[0].input[0] = "t5000"
     assert list(map(len, cycles(Index(model).main))) == [5000]
 
 
-def test_splicing_keeps_producers_and_consumers():
-    def connections(index):
-        return {v.name: (v.producer and v.producer.proto.name, names(v.consumers)) for v in index.values()}
-
-    model = parse(CHAIN)
-    index = Index(model)
-    splice.take_out(index.main.nodes[1:2])
-    splice.append_node(index.main, onnx.helper.make_node("Add", ["a", "k"], ["b"], "new"))
-    splice.append_initializer(index, index.main, onnx.helper.make_tensor("k", 1, [], [1]))
-    assert connections(index) == connections(Index(model))
-
-
 def test_fresh_names_avoid_every_scope():
-    fresh = Names.of_values(Index(parse(BRANCHES))).fresh
+    fresh = MutableGraph(parse(BRANCHES)).names.fresh
     assert [fresh("t"), fresh("t"), fresh("new")] == ["t_1", "t_2", "new"]
 
 

@@ -188,10 +188,12 @@ def test_a_fault_of_the_source_does_not_stop_a_pass(body, name):
     assert "y" in [output for node in result.graph.node for output in node.output]
 
 
-def test_names_that_are_not_utf8_pass_through():
-    model = parse("(float[4] x) => (float[4] y) {QQ = Relu(x) b = Identity(QQ) y = Neg(b)}")
-    model.ParseFromString(model.SerializeToString().replace(b"QQ", b"\xff\xfe"))
-    assert rewritten(model).graph.node[0].output == [b"\xff\xfe"]
+@pytest.mark.parametrize("first", ["QQ = Relu(x)", "a = Relu(x)"], ids=["defined", "dangling"])
+def test_names_that_are_not_utf8_pass_through(first, tmp_path):
+    model = parse(f"(float[4] x) => (float[4] y) {{ {first} b = Identity(QQ) y = Neg(b) }}")
+    (path := tmp_path / "m.onnx").write_bytes(model.SerializeToString().replace(b"QQ", b"\xff\xfe"))
+    pzkm.optimize(path, path)
+    assert [b"\xff\xfe"] in [node.input for node in pzkm.to_onnx(path).graph.node]
 
 
 def test_only_folded_weights_are_read(tmp_path, monkeypatch):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from pzkm._graph.index import Node, Scope
+from onnx import helper
+
+from pzkm._graph.index import Node
 from pzkm.passes._engine.facts import numbers
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
@@ -17,36 +19,25 @@ def _inline(work: RewriteContext, node: Node) -> None:
         return
     if not work.protection.values.isdisjoint(branch.values.values()):
         return
-    _hoist(work, branch, node.scope)
+    # What inference can find again is left behind: a branch often declares the shapes of one trace.
+    for value in list(branch.values.values()):
+        is_custom = value.producer is not None and value.producer.domain
+        info = next((info for info in value.infos if is_custom or info.doc_string or info.metadata_props), None)
+        work.undeclare(value)
+        if info is not None:
+            work.declare(branch, info)
+    work.hoist(branch)
     outputs = node.writes
     links = [
-        work.new_node(node.scope, "Identity", [result], output)
+        work.add_node(node.scope, helper.make_node("Identity", [result.name], [output.name]), before=node)
         for result, output in zip(branch.outputs, node.outputs, strict=True)
         if output is not None
     ]
     work.remove(node)
-    work.collect(outputs)
+    work.remove_unused(outputs)
     for link in links:
-        if link not in work.gone:
+        if not link.removed:
             work.bypass(link, link.reads[0])
-
-
-def _hoist(work: RewriteContext, branch: Scope, scope: Scope) -> None:
-    for value in list(branch.values.values()):
-        if value not in work.gone:
-            work.move(value, scope)
-    for node in branch.nodes:
-        if node in work.gone:
-            continue
-        node.scope = scope
-        for inner in node.subgraphs:
-            inner.parent = scope
-        # ONNX Runtime refuses two nodes of one name in a graph.
-        if work.node_name_counts[node.proto.name] > 1 and node.proto.name:
-            node.proto.name = work.node_names.fresh(node.proto.name)
-        work.inserted.append(node)
-        work.unplaced.add(node)
-    branch.nodes = []
 
 
 INLINE_CONSTANT_IFS = Rewrite("Replace an If whose condition is known by the branch it takes.", _inline, {"If"})

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pzkm._graph.index import Node, Value
+from pzkm._graph.protos import inherit_notes
 from pzkm.passes._engine.facts import Term, Terms, numbers
-from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -29,7 +29,7 @@ def _skip(work: RewriteContext, node: Node, inner: Node, op: str, **lists: Seque
 
 
 def _order(work: RewriteContext, node: Node) -> list[int] | None:
-    order, dims = attribute(node, "perm"), work.facts[node.inputs[0]].dims
+    order, dims = node.attribute("perm"), work.facts[node.inputs[0]].dims
     if order is None and dims is not None:
         return list(reversed(range(len(dims))))
     return order if order and sorted(order) == list(range(len(order))) else None
@@ -47,7 +47,7 @@ def _merge_transposes(work: RewriteContext, node: Node) -> None:
         work.bypass(node, inner.reads[0])
     else:
         _skip(work, node, inner, "Transpose")
-        work.set_attributes(node, perm=order)
+        work.update(node, perm=order)
 
 
 def fixed_target(terms: Terms, dims: Terms | None) -> tuple[int, ...] | None:
@@ -83,17 +83,17 @@ def _merge_reshapes(work: RewriteContext, node: Node) -> None:
             _skip(work, node, inner, op, axes=axes)
         else:
             _skip(work, node, inner, op)
-            work.set_attributes(node, axes=axes)
+            work.update(node, axes=axes)
     elif node.is_op("Reshape") and _copies_alike(work, node, before, between):
         inherit_notes(node.proto, inner.proto)
-        work.set_inputs(node, [source, node.inputs[1]])
+        work.rewire(node, [source, node.inputs[1]])
     elif after is not None and 0 not in after and (target := fixed_target(after, before)) is not None:
         _skip(work, node, inner, "Reshape", shape=target)
 
 
 def _copies_alike(work: RewriteContext, node: Node, one: Terms | None, other: Terms | None) -> bool:
     """Whether the Reshape's target means the same for inputs of either shape."""
-    if attribute(node, "allowzero"):
+    if node.attribute("allowzero"):
         return True
     target = work.facts[node.inputs[1]].items
     return target is not None and all(
@@ -123,8 +123,8 @@ def _bounds(work: RewriteContext, node: Node, rank: int | None) -> dict[int, Bou
     starts, ends = integers(node, 1, "starts"), integers(node, 2, "ends")
     if not starts or not ends:
         return None
-    axes = integers(node, 3, "axes") if operand(node, 3) or attribute(node, "axes") else range(len(starts))
-    steps = integers(node, 4, "steps") if operand(node, 4) else [1] * len(starts)
+    axes = integers(node, 3, "axes") if node.input(3) or node.attribute("axes") else range(len(starts))
+    steps = integers(node, 4, "steps") if node.input(4) else [1] * len(starts)
     if axes is None or steps is None or not len(starts) == len(ends) == len(axes) == len(steps):
         return None
     if not all(axis >= 0 if rank is None else -rank <= axis < rank for axis in axes):
@@ -167,7 +167,7 @@ def _merge_slices(work: RewriteContext, node: Node) -> None:
         _skip(work, node, inner, "Slice", starts=starts, ends=ends, axes=axes, steps=steps)
     else:
         _skip(work, node, inner, "Slice")
-        work.set_attributes(node, starts=starts, ends=ends, axes=axes)
+        work.update(node, starts=starts, ends=ends, axes=axes)
 
 
 MERGE_TRANSPOSES = Rewrite("Merge a run of Transposes into one, or none.", _merge_transposes, {"Transpose"})

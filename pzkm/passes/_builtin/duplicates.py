@@ -9,9 +9,9 @@ from onnx import TensorProto, ValueInfoProto
 
 from pzkm._core.blobs import SMALL
 from pzkm._graph.document import Document
-from pzkm._graph.index import Node, Scope, Value
+from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import operator_of
-from pzkm.passes._engine.nodes import inherit_notes
+from pzkm._graph.protos import inherit_notes
 from pzkm.passes._engine.randomness import is_random
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
@@ -23,21 +23,13 @@ _HEAD = 128
 
 def _is_repeatable(work: RewriteContext, node: Node) -> bool:
     """Whether the node is known to give equal outputs for equal inputs. A custom operator is not."""
-    callee = work.index.callee(node)
+    callee = work.callee(node)
     if callee is None:
         return operator_of(node) is not None and not is_random(work, node)
     key = ("repeatable", callee)
     if key not in work.known:
-        # Calls may nest deeper than Python recurses, or even form a cycle.
-        met, repeatable = {callee}, True
-        pending: list[Scope] = [callee]
-        while pending and repeatable:
-            for member in (member for scope in pending.pop().inward() for member in scope.nodes):
-                if (other := work.index.callee(member)) is None:
-                    repeatable &= operator_of(member) is not None and not is_random(work, member)
-                elif other not in met:
-                    met.add(other)
-                    pending.append(other)
+        members = (member for body in work.called([node]) for scope in body.inward() for member in scope.nodes)
+        repeatable = all(work.callee(member) or _is_repeatable(work, member) for member in members)
         work.known[key] = repeatable
     return bool(work.known[key])
 
@@ -50,9 +42,9 @@ def _merge_nodes(work: RewriteContext, node: Node) -> None:
         return
     inputs = tuple(node.inputs)
     either_way = op in _COMMUTATIVE and not node.domain and work.opset() >= 7
-    key = (node.scope, work.signature(node), frozenset(inputs) if either_way else inputs)
+    key = (node.scope, node.signature, frozenset(inputs) if either_way else inputs)
     twin = work.seen.get(key)
-    if twin is None or twin is node or twin in work.gone:
+    if twin is None or twin is node or twin.removed:
         work.seen[key] = node
         _merge_items(work, node)
     elif _is_repeatable(work, node):
@@ -72,7 +64,7 @@ def _merge_items(work: RewriteContext, node: Node) -> None:
         return
     key = (node.scope, work.facts[output])
     twin = work.seen.get(key)
-    if twin is None or twin is output or twin in work.gone:
+    if twin is None or twin is output or twin.removed:
         work.seen[key] = output
     else:
         work.bypass(node, twin)
@@ -80,7 +72,7 @@ def _merge_items(work: RewriteContext, node: Node) -> None:
 
 def _merge_weights(work: RewriteContext, node: Node) -> None:
     for value in node.inputs:
-        if value is None or value.initializer is None or value in work.gone:
+        if value is None or value.initializer is None or value.removed:
             continue
         if work.known.get(value) is value.scope:  # examined, and not moved since
             continue
@@ -90,9 +82,9 @@ def _merge_weights(work: RewriteContext, node: Node) -> None:
         twin = _first_equal(work, value)
         if twin is not value:
             if twin.scope not in value.scope.outward():
-                work.move(twin, work.main)
+                work.move_out(twin, work.main)
             work.redirect(value, twin)
-            work.collect([value])
+            work.remove_unused([value])
 
 
 def _first_equal(work: RewriteContext, value: Value) -> Value:
@@ -112,14 +104,14 @@ def _first_equal(work: RewriteContext, value: Value) -> Value:
     key: Hashable = ("weight", place, tensor.data_type, tuple(tensor.dims), notes)
     for examine in (_head, _digest):
         other = work.known.get(key)
-        if other is None or other is value or other in work.gone:
+        if other is None or other is value or (isinstance(other, Value) and other.removed):
             break
         if isinstance(other, Value):
             work.known[key, examine(work.doc, _tensor(other))] = other
             work.known[key] = "divided"
         key = (key, examine(work.doc, tensor))
     first: Value | None = work.known.get(key)
-    if first is None or first in work.gone:
+    if first is None or first.removed:
         first = work.known[key] = value
     return first
 

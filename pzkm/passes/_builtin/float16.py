@@ -6,14 +6,14 @@ import copy
 import math
 from collections.abc import Iterator
 
-from onnx import TensorProto
+from onnx import TensorProto, ValueInfoProto, helper
 
 from pzkm._core.blobs import SMALL, Blob
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import Operator, Port, operator_of
+from pzkm._graph.protos import inherit_notes
 from pzkm.passes._builtin.float16_ranges import FLOAT, FLOAT16, MIXING, NORMALISING, Ranges
-from pzkm.passes._engine.nodes import attribute, inherit_notes
 from pzkm.passes._engine.randomness import takes_seed
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
@@ -36,30 +36,25 @@ class _Conversion:
         self._ranges = Ranges(work)
         #: The float16 form of a value, for each graph that has one.
         self._halves: dict[tuple[Value, Scope], Value] = {}
+        #: The declaration and the node of each such value, which outlive it.
+        self._notes: dict[Value, tuple[tuple[ValueInfoProto, ...], Node | None]] = {}
 
     def convert(self, scope: Scope) -> None:
         work = self._work
-        nodes: list[Node] = []
         for node in scope.nodes:
-            if node in work.gone:
+            if node.removed:
                 continue
             self._ranges.enter(node)
             for inner in node.subgraphs:
                 self.convert(inner)
             fits, operator = self._ranges.leave(node), operator_of(node)
-            slots = self._half_slots(node, operator) if operator and fits else None
-            if slots:
+            if operator and fits and (slots := self._half_slots(node, operator)):
                 inputs = list(node.inputs)
                 for slot in slots[0]:
-                    inputs[slot] = self._half(node.inputs[slot], scope)
-                work.set_inputs(node, inputs)
-            nodes += (*work.inserted, node)
-            work.inserted.clear()
-            for slot in slots[1] if slots else ():
-                self._halve_output(node, slot)
-            nodes += work.inserted
-            work.inserted.clear()
-        scope.nodes = nodes
+                    inputs[slot] = self._half(node.inputs[slot], node)
+                work.rewire(node, inputs)
+                for slot in reversed(slots[1]):
+                    self._halve_output(node, slot)
 
     def _half_slots(self, node: Node, operator: Operator) -> tuple[list[int], list[int]] | None:
         """Return the inputs and outputs that become float16, or `None` if the node stays as it is."""
@@ -86,7 +81,7 @@ class _Conversion:
 
         inputs = slots(node.inputs, list(map(operator.input, range(len(node.inputs)))))
         outputs = slots(node.outputs, list(map(operator.output, range(len(node.outputs)))))
-        if op in NORMALISING and (len(node.writes) > 1 or attribute(node, "training_mode")):
+        if op in NORMALISING and (len(node.writes) > 1 or node.attribute("training_mode")):
             return None
         if len(outputs) < sum(work.facts[value].element == FLOAT for value in node.outputs):
             return None  # the type of the other outputs might follow that of the data, or not
@@ -94,31 +89,34 @@ class _Conversion:
             return None
         return (inputs, outputs) if work.facts[node.inputs[op == "Where"]].element == FLOAT else None
 
-    def _half(self, value: Value | None, scope: Scope) -> Value:
+    def _half(self, value: Value | None, reader: Node) -> Value:
         """Return the value as float16, converting a constant or adding a Cast."""
         assert value is not None
-        work = self._work
+        work, scope = self._work, reader.scope
         for outer in scope.outward():
-            if (half := self._halves.get((value, outer))) and half not in work.gone:
+            if (half := self._halves.get((value, outer))) and not half.removed:
                 return half
         name = f"{value.name}_float16"
         if (tensor := work.constant(value)) is not None:
             scope = value.scope
-            half = work.new_value(scope, name)
-            work.store(half, _halved(work.doc, tensor))
+            half = work.set_weight(scope, _halved(work.doc, tensor, work.names.fresh(name)))
         else:
-            half = work.new_value(scope, name)
-            work.new_node(scope, "Cast", [value], half, to=FLOAT16)
-        self._halves[value, scope] = half
+            half = work.compute(reader, "Cast", [value], name, to=FLOAT16)
+        self._remember(value, scope, half)
         return half
+
+    def _remember(self, value: Value, scope: Scope, half: Value) -> None:
+        self._halves[value, scope] = half
+        self._notes[value] = value.infos[:1], value.producer
 
     def _halve_output(self, node: Node, slot: int) -> None:
         """Have the node make a float16 value, and cast it back for whatever still needs float32."""
-        value = node.outputs[slot]
+        work, value = self._work, node.outputs[slot]
         assert value is not None
-        half = self._halves[value, node.scope] = self._work.new_value(node.scope, f"{value.name}_float16")
-        node.outputs[slot], half.producer = half, node
-        self._work.new_node(node.scope, "Cast", [half], value, to=FLOAT)
+        name = work.names.fresh(f"{value.name}_float16")
+        work.add_node(node.scope, helper.make_node("Cast", [name], [value.name], to=FLOAT), after=node)
+        work.set_outputs(node, [name if output is value else output for output in node.outputs])
+        self._remember(value, node.scope, node.scope.values[name])
 
     def _is_stored_halved(self, value: Value) -> bool:
         """Whether a weight that float32 operators still read is better stored as float16, and cast back."""
@@ -126,29 +124,30 @@ class _Conversion:
         tensor = work.constant(value)
         if tensor is None or tensor.data_type != FLOAT or math.prod(tensor.dims) < _WEIGHT_ITEMS:
             return False
-        if value in work.gone or work.is_kept(value) or value.producer is not None or self._ranges.of(value):
+        if value.removed or work.is_kept(value) or value.producer is not None or self._ranges.of(value):
             return False
-        return (value, value.scope) in self._halves or any(work.op(n) in MIXING for n in work.readers[value])
+        return (value, value.scope) in self._halves or any(work.op(n) in MIXING for n in value.consumers)
 
     def finish(self) -> None:
         """Store no weight in both types, and give converted tensors the names that have become free."""
         work = self._work
-        for scope in work.scopes():
+        for scope in work.main.inward():
+            nodes = scope.nodes
             for value in list(scope.values.values()):
                 if self._is_stored_halved(value):
-                    wide = work.new_value(scope, f"{value.name}_float32")
-                    work.new_node(scope, "Cast", [self._half(value, scope)], wide, to=FLOAT)
+                    wide = work.compute(
+                        nodes[0], "Cast", [self._half(value, nodes[0])], f"{value.name}_float32", to=FLOAT
+                    )
                     work.redirect(value, wide)
-                    work.collect([value])
-            scope.nodes[:0] = work.inserted
-            work.inserted.clear()
+                    work.remove_unused([value])
         for (value, scope), half in self._halves.items():
-            if value in work.gone and half not in work.gone and value.scope is scope:
-                work.take_name(half, value)
-                for info in half.infos:
-                    info.type.tensor_type.elem_type = FLOAT16
-                if half.initializer is not None and value.producer is not None:
-                    inherit_notes(half.initializer, value.producer.proto)
+            if value.removed and not half.removed and value.scope is scope:
+                infos, producer = self._notes[value]
+                work.rename(half, value.name)
+                for info in infos:
+                    work.declare(scope, info).type.tensor_type.elem_type = FLOAT16
+                if half.initializer is not None and producer is not None:
+                    inherit_notes(half.initializer, producer.proto)
 
 
 class _Halved(Blob):
@@ -162,8 +161,8 @@ class _Halved(Blob):
         return (piece.astype("<f2").tobytes() for piece in self._doc.arrays(self._tensor))
 
 
-def _halved(doc: Document, tensor: TensorProto) -> TensorProto:
-    result, blob = TensorProto(data_type=FLOAT16, dims=tensor.dims), _Halved(doc, tensor)
+def _halved(doc: Document, tensor: TensorProto, name: str) -> TensorProto:
+    result, blob = TensorProto(name=name, data_type=FLOAT16, dims=tensor.dims), _Halved(doc, tensor)
     inherit_notes(result, tensor)
     if blob.size < SMALL:
         result.raw_data = bytes(blob.read())

@@ -13,7 +13,6 @@ import numpy as np
 from onnx import AttributeProto, TensorProto
 
 from pzkm._graph.index import Node, Value
-from pzkm.passes._engine.nodes import operand
 from pzkm.passes._engine.sweep import RewriteContext
 
 FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
@@ -127,7 +126,7 @@ class Ranges:
             return Range.FITS
         if worst is Range.HUGE:
             return worst
-        first, second = (self.of(v) if (v := operand(node, slot)) else Range.FITS for slot in (0, 1))
+        first, second = (self.of(v) if (v := node.input(slot)) else Range.FITS for slot in (0, 1))
         if op == "Div" and second:
             if self._work.constant(node.inputs[1]) is not None:
                 return Range.HUGE

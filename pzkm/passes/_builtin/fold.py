@@ -13,11 +13,11 @@ from pzkm._core import elements
 from pzkm._core.arrays import Array
 from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import operator
+from pzkm._graph.protos import inherit_notes
 from pzkm._graph.types import schema_name
 from pzkm.passes._builtin.chains import fixed_target
 from pzkm.passes._engine.facts import Fact, numbers
 from pzkm.passes._engine.items import KEEP_ORDER
-from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 from pzkm.passes._engine.workspace import MOST_BYTES_READ
 
@@ -74,13 +74,13 @@ def _fold(work: RewriteContext, node: Node) -> None:
     if arrays is not None:
         tensors = [work.doc.tensor("", array) for array in arrays]
         # A weight that was only transposed or cast is still the weight that its notes describe.
-        if (source := work.constant(operand(node, 0))) is not None:
+        if (source := work.constant(node.input(0))) is not None:
             inherit_notes(tensors[0], source)
         _replace(work, node, tensors)
     elif op == "Reshape":
         _fix_target(work, node)
     elif op == "CastLike" and work.constant(node.inputs[0]) is not None:
-        options = {entry.name: attribute(node, entry.name) for entry in node.proto.attribute}
+        options = {entry.name: node.attribute(entry.name) for entry in node.proto.attribute}
         work.become(node, "Cast", node.inputs[:1], to=facts[0].element, **options)
 
 
@@ -174,7 +174,7 @@ def _is_portable(work: RewriteContext, node: Node, given: list[Fact]) -> bool:
     op, first = node.proto.op_type, given[0]
     rank, is_float = len(first.dims or ()), _dtype(first).kind not in "iub"
     if op in ("Softmax", "LogSoftmax") and work.opset() < 13:  # these flattened from `axis` on
-        return attribute(node, "axis", 1 if rank == 2 else None) in (-1, rank - 1)
+        return node.attribute("axis", 1 if rank == 2 else None) in (-1, rank - 1)
     if op.startswith("Reduce") and first.size == 0:
         return False
     if op in ("ReduceMean", "ReduceL2", "ReduceLogSum", "Mean", "Gemm"):
@@ -185,7 +185,7 @@ def _is_portable(work: RewriteContext, node: Node, given: list[Fact]) -> bool:
         return is_float or given[1].element == first.element
     if op == "Pad":
         pads = work.facts.integers(node, 1, "pads")
-        return pads is not None and min(pads, default=0) >= 0 and attribute(node, "mode") in (None, b"constant")
+        return pads is not None and min(pads, default=0) >= 0 and node.attribute("mode") in (None, b"constant")
     if op == "NonZero":
         return rank > 0
     return True
@@ -193,7 +193,7 @@ def _is_portable(work: RewriteContext, node: Node, given: list[Fact]) -> bool:
 
 def _affords_together(work: RewriteContext, node: Node) -> bool:
     """Whether the node is one of a few that cut up a weight, and their parts are no larger than it."""
-    readers = work.readers[node.inputs[0]] if node.inputs[0] is not None else {}
+    readers = node.inputs[0].consumers if node.inputs[0] is not None else {}
     if not 1 < len(readers) <= 16:
         return False
     if not all(work.op(reader) in ("Slice", "Gather") and _is_constant(work, reader) for reader in readers):
@@ -210,23 +210,25 @@ def _replace(work: RewriteContext, node: Node, tensors: list[TensorProto]) -> No
         inherit_notes(tensor, node.proto)
         if work.is_kept(value):
             # Not every runtime accepts an initializer as the output of a graph.
-            work.new_node(node.scope, "Constant", [], value, value=tensor)
+            work.add_node(node.scope, onnx.helper.make_node("Constant", [], [value.name], value=tensor), before=node)
         else:
-            value.producer = None
-            work.store(value, tensor)
-        work.facts.forget(value)
+            weight = copy.copy(tensor)
+            weight.name = value.name
+            work.set_weight(node.scope, weight)
     outputs = node.writes
     work.remove(node)
-    work.collect(outputs)
+    for value in outputs:
+        work.facts.forget(value)
+    work.remove_unused(outputs)
 
 
 def _fix_target(work: RewriteContext, node: Node) -> None:
     """Give a Reshape whose target is computed from its input's shape a constant one."""
-    data, target = node.inputs[0], operand(node, 1)
+    data, target = node.inputs[0], node.input(1)
     if target is None or work.constant(target) is not None:
         return
     terms, dims = work.facts[target].items, work.facts[data].dims
-    if terms is None or (attribute(node, "allowzero") and 0 in terms):
+    if terms is None or (node.attribute("allowzero") and 0 in terms):
         return
     if (fixed := fixed_target(terms, dims)) is not None:
         shape = work.new_constant(node.scope, f"{target.name}_fixed", np.array(fixed, np.int64))

@@ -8,7 +8,7 @@ import numpy as np
 from onnx import TensorProto
 
 from pzkm._graph.index import Node
-from pzkm.passes._engine.nodes import attribute, inherit_notes, operand
+from pzkm._graph.protos import inherit_notes
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 from pzkm.passes._engine.workspace import MOST_BYTES_READ
 
@@ -17,22 +17,22 @@ _FLOATS = frozenset({TensorProto.FLOAT, TensorProto.DOUBLE, TensorProto.FLOAT16}
 
 
 def _attributes(node: Node) -> dict[str, Any]:
-    return {entry.name: attribute(node, entry.name) or None for entry in node.proto.attribute}
+    return {entry.name: node.attribute(entry.name) or None for entry in node.proto.attribute}
 
 
 def _conv_batchnorm(work: RewriteContext, norm: Node) -> None:
     conv = work.producer(norm, 0, "Conv", "ConvTranspose")
     if conv is None or not work.is_private(conv.outputs[0], norm) or any(norm.outputs[1:]):
         return
-    if attribute(norm, "training_mode") or not attribute(norm, "spatial", 1):
+    if norm.attribute("training_mode") or not norm.attribute("spatial", 1):
         return
-    if work.opset() < 7 and not attribute(norm, "is_test"):
+    if work.opset() < 7 and not norm.attribute("is_test"):
         return
-    data, weight, bias = conv.inputs[0], conv.inputs[1], operand(conv, 2)
+    data, weight, bias = conv.inputs[0], conv.inputs[1], conv.input(2)
     tensor = work.constant(weight)
     if data is None or weight is None or tensor is None or tensor.data_type not in _FLOATS:
         return
-    transposed, groups = conv.is_op("ConvTranspose"), attribute(conv, "group", 1)
+    transposed, groups = conv.is_op("ConvTranspose"), conv.attribute("group", 1)
     if len(tensor.dims) < 3 or 0 in tensor.dims or groups < 1 or tensor.dims[0] % groups:
         return
     channels = tensor.dims[1] * groups if transposed else tensor.dims[0]
@@ -45,7 +45,7 @@ def _conv_batchnorm(work: RewriteContext, norm: Node) -> None:
     scale, shift, mean, variance, *offset = (np.asarray(work.array(value), np.float64) for value in vectors)
     kernel = work.doc.array(tensor)
     with np.errstate(all="ignore"):
-        factor = scale / np.sqrt(variance + attribute(norm, "epsilon", float(np.float32(1e-5))))
+        factor = scale / np.sqrt(variance + norm.attribute("epsilon", float(np.float32(1e-5))))
         if transposed:  # the kernel is [groups * inputs, outputs of one group, ...]
             scaled = kernel.reshape(groups, -1, *kernel.shape[1:2], kernel[0, 0].size)
             scaled = scaled * factor.reshape(groups, 1, -1, 1)
@@ -62,7 +62,7 @@ def _conv_batchnorm(work: RewriteContext, norm: Node) -> None:
         work.new_constant(norm.scope, f"{weight.name}_fused", new_kernel, like=weight),
         work.new_constant(norm.scope, f"{like.name}_fused", new_bias, like=like),
     ]
-    del norm.outputs[1:]
+    work.set_outputs(norm, norm.outputs[:1])
     work.fuse(conv, norm, conv.proto.op_type, inputs, **_attributes(conv))
 
 
@@ -89,12 +89,12 @@ def _matmul_add(work: RewriteContext, add: Node) -> None:
 def _zero_pads(work: RewriteContext, pad: Node, rank: int) -> list[int] | None:
     """Return what the node adds before, then after, each axis, if that is nothing but zeros."""
     pads = work.facts.integers(pad, 1, "pads")
-    axes = work.facts.integers(pad, 3, "axes") if operand(pad, 3) else range(rank)
+    axes = work.facts.integers(pad, 3, "axes") if pad.input(3) else range(rank)
     if pads is None or axes is None or len(pads) != 2 * len(axes) or min(pads, default=0) < 0:
         return None
-    if attribute(pad, "mode", b"constant") != b"constant" or attribute(pad, "value"):
+    if pad.attribute("mode", b"constant") != b"constant" or pad.attribute("value"):
         return None
-    if operand(pad, 2) and ((fill := work.array(operand(pad, 2), 8)) is None or fill.any()):
+    if pad.input(2) and ((fill := work.array(pad.input(2), 8)) is None or fill.any()):
         return None
     full = [0] * 2 * rank
     for axis, before, after in zip(axes, pads, pads[len(axes) :], strict=False):
@@ -107,19 +107,19 @@ def _zero_pads(work: RewriteContext, pad: Node, rank: int) -> list[int] | None:
 def _pad_conv(work: RewriteContext, conv: Node) -> None:
     pad = work.producer(conv, 0, "Pad")
     dims = work.facts[conv.inputs[1]].dims or work.facts[conv.inputs[0]].dims
-    if pad is None or dims is None or attribute(conv, "auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID"):
+    if pad is None or dims is None or conv.attribute("auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID"):
         return
     rank = len(dims)
     pads = _zero_pads(work, pad, rank)
     if pads is None or rank < 3 or any(pads[:2] + pads[rank : rank + 2]):
         return
     spatial = pads[2:rank] + pads[rank + 2 :]
-    own = attribute(conv, "pads") or [0] * len(spatial)
-    if len(own) != len(spatial) or (any(own) and attribute(conv, "auto_pad") == b"VALID"):
+    own = conv.attribute("pads") or [0] * len(spatial)
+    if len(own) != len(spatial) or (any(own) and conv.attribute("auto_pad") == b"VALID"):
         return
     inherit_notes(conv.proto, pad.proto)
-    work.set_attributes(conv, pads=[a + b for a, b in zip(own, spatial, strict=True)], auto_pad=None)
-    work.set_inputs(conv, [pad.inputs[0], *conv.inputs[1:]])
+    work.update(conv, pads=[a + b for a, b in zip(own, spatial, strict=True)], auto_pad=None)
+    work.rewire(conv, [pad.inputs[0], *conv.inputs[1:]])
 
 
 FUSE_CONV_BATCHNORM = Rewrite(

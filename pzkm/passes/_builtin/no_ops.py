@@ -7,7 +7,6 @@ from collections.abc import Callable
 from pzkm._core.blobs import SMALL
 from pzkm._graph.index import Node, Value
 from pzkm.passes._engine.facts import numbers
-from pzkm.passes._engine.nodes import attribute, operand
 from pzkm.passes._engine.randomness import is_random
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
@@ -39,12 +38,12 @@ def _casts_nothing(work: RewriteContext, node: Node) -> bool:
 
 
 def _transposes_nothing(work: RewriteContext, node: Node) -> bool:
-    order, dims = attribute(node, "perm"), work.facts[node.inputs[0]].dims
+    order, dims = node.attribute("perm"), work.facts[node.inputs[0]].dims
     return dims is not None and len(dims) < 2 if order is None else len(order) > 0 and order == list(range(len(order)))
 
 
 def _slices_nothing(work: RewriteContext, node: Node) -> bool:
-    steps = work.facts.integers(node, 4, "steps") if operand(node, 4) else (1,)
+    steps = work.facts.integers(node, 4, "steps") if node.input(4) else (1,)
     if steps is None or min(steps, default=1) < 1:
         return False
     starts, ends = work.facts.integers(node, 1, "starts"), work.facts.integers(node, 2, "ends")
@@ -112,7 +111,7 @@ def _unchanged_input(work: RewriteContext, node: Node) -> Value | None:
 
 
 def _drop_empty_parts(work: RewriteContext, node: Node) -> None:
-    axis = attribute(node, "axis", 1)
+    axis = node.attribute("axis", 1)
 
     def is_empty(value: Value | None) -> bool:
         dims = work.facts[value].dims or ()
@@ -120,7 +119,7 @@ def _drop_empty_parts(work: RewriteContext, node: Node) -> None:
 
     parts = [value for value in node.inputs if not is_empty(value)]
     if 0 < len(parts) < len(node.inputs):
-        work.set_inputs(node, parts)
+        work.rewire(node, parts)
 
 
 def _remove(work: RewriteContext, node: Node) -> None:

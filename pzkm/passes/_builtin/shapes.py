@@ -13,7 +13,6 @@ from pzkm._graph.document import Document
 from pzkm._graph.index import Value
 from pzkm._graph.types import Shape, describe, set_shape, shape_of
 from pzkm.passes._engine.facts import Term
-from pzkm.passes._engine.nodes import graph_of
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext, run_rewrites
 
 InputShapes = Mapping[str, Sequence[int | str]]
@@ -23,10 +22,10 @@ def _record(work: RewriteContext, inputs_changed: bool = False) -> None:
     """Correct what is declared, and declare the rest. The model's inputs stay as they are."""
     static = all(work.facts[value].size is not None for value in work.main.inputs)
     undeclared: list[tuple[Value, ValueInfoProto]] = []
-    for scope in work.scopes():
+    for scope in work.main.inward():
         for value in scope.values.values():
             fact = work.facts[value]
-            if value in work.gone or value in work.protection.spared or not (fact.element or fact.container):
+            if value in work.protection.spared or not (fact.element or fact.container):
                 continue
             if value.is_input:
                 # An output that passes an input through has a declaration of its own.
@@ -42,14 +41,15 @@ def _record(work: RewriteContext, inputs_changed: bool = False) -> None:
                 work.bytes -= info.ByteSize()
                 _merge(info.type, kind, keep_names)
                 work.bytes += info.ByteSize()
-            if not value.infos and value.producer is not None and isinstance(value.name, str):
+            if not value.infos and value.producer is not None:
                 undeclared.append((value, ValueInfoProto(name=value.name, type=kind)))
+    changes = work.changes
     added = sum(info.ByteSize() + 2 for _, info in undeclared)
     # Where there are few weights, a shape for every tensor would be much of the file.
     if not inputs_changed and (work.alone or work.bytes + added <= work.most_bytes):
         for value, info in undeclared:
-            graph_of(value.scope).value_info.append(info)
-        work.bytes += added
+            work.declare(value.scope, info)
+    work.changes = changes  # declarations alone are no reason to raise the IR version
 
 
 def _name(work: RewriteContext, size: Term) -> int | str | None:

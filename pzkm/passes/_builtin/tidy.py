@@ -9,8 +9,7 @@ from pzkm._core.errors import PzkmError, printable, warn
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.infer import ONNX_ERRORS
-from pzkm._graph.order import sort_nodes as sort_index
-from pzkm._graph.rewire import Names
+from pzkm._graph.mutable import MutableGraph
 from pzkm.passes._builtin.shapes import INFER_SHAPES
 from pzkm.passes._engine.sweep import run_rewrites
 from pzkm.passes._engine.workspace import Workspace
@@ -18,20 +17,19 @@ from pzkm.passes._engine.workspace import Workspace
 
 def unique_node_names(doc: Document) -> Document:
     """Give every node a name of its own. The first node with a name keeps it."""
-    index = Index(doc.proto)
-    names, seen = Names.of_nodes(index), {""}
-    for node in index.nodes():
-        proto = node.proto
-        if proto.name in seen:
-            proto.name = names.fresh(proto.name or proto.op_type)
-        seen.add(proto.name)
+    graph, seen = MutableGraph(doc.proto), {""}
+    for node in graph.nodes():
+        if node.proto.name in seen:
+            graph.rename_node(node, graph.node_names.fresh(node.proto.name or node.proto.op_type))
+        seen.add(node.proto.name)
     return doc
 
 
 def sort_nodes(doc: Document) -> Document:
     """Put nodes in running order. Those that are in order stay where they are."""
     work = Workspace(doc)  # sorts the graphs, and renames what would then be shadowed
-    sort_index(work.index)
+    work.sort_nodes()
+    work.commit()
     return doc
 
 

@@ -16,7 +16,6 @@ from pzkm._graph.operators import operator_of
 from pzkm.passes._engine.evaluate import Evaluator, detached, has_early_negative_axis
 from pzkm.passes._engine.facts import UNKNOWN, Fact, Symbols, Term, Terms, fact_of, numbers
 from pzkm.passes._engine.items import ItemTracker
-from pzkm.passes._engine.nodes import attribute, operand
 from pzkm.passes._engine.sizes import BROADCASTING, refine
 from pzkm.passes._engine.workspace import Workspace
 
@@ -37,11 +36,10 @@ class Analysis:
         self._facts: dict[Value, Fact] = {}
         self._visits: dict[Node, tuple[object, ...]] = {}
         self._inferred: dict[tuple[object, ...], list[Fact]] = {}
-        self._opsets = [helper.make_opsetid(d, v) for d, v in work.main.opsets.items() if isinstance(d, str)]
+        self._opsets = [helper.make_opsetid(d, v) for d, v in work.main.opsets.items()]
         # Only whole-model inference sees into functions, and it needs the graph before any rewrite.
-        index = work.index
         stale = {value for scope in work.main.inward() for value in scope.values.values() if value.producer}
-        self._call_types = infer(work.doc, index, ignore=stale) if index.functions else {}
+        self._call_types = infer(work.doc, work, ignore=stale) if work.functions else {}
 
     def __getitem__(self, value: Value | None) -> Fact:
         if value is None:
@@ -57,9 +55,9 @@ class Analysis:
 
     def integers(self, node: Node, slot: int, name: str) -> tuple[int, ...] | None:
         """Return a list that is an input in newer opsets and an attribute in older ones, if it is known."""
-        if (value := operand(node, slot)) is not None:
+        if (value := node.input(slot)) is not None:
             return numbers(self[value].items)
-        listed = attribute(node, name)
+        listed = node.attribute(name)
         return None if listed is None else tuple(listed)
 
     def _given(self, value: Value) -> Fact:
@@ -95,7 +93,7 @@ class Analysis:
         if node.subgraphs:
             state: tuple[object, ...] = tuple(self[v] for scope in node.subgraphs for v in scope.outputs)
         else:
-            state = (self._work.signature(node), *inputs, *map(_is_computed, node.inputs))
+            state = (node.signature, *inputs, *map(_is_computed, node.inputs))
         state += tuple(node.outputs)
         if self._visits.get(node) == state:
             return
@@ -110,7 +108,7 @@ class Analysis:
     def _outputs(self, node: Node, inputs: list[Fact]) -> list[Fact]:
         if node.subgraphs:
             return self._control_flow(node)
-        if self._work.index.callee(node) or operator_of(node) is None:
+        if self._work.callee(node) or operator_of(node) is None:
             return [self._unnamed(self._stated(node, value)) for value in node.outputs]
         if node in self._work.protection.malformed:
             return []
@@ -130,7 +128,7 @@ class Analysis:
         """Return the type of a function's or a custom operator's output."""
         if value is None:
             return UNKNOWN
-        if self._work.index.callee(node) is None:
+        if self._work.callee(node) is None:
             return _rank_only(fact_of(value.declared))
         return fact_of(self._call_types.get(value))
 
@@ -161,7 +159,7 @@ class Analysis:
             Fact(fact.element, fact.dims and tuple(map(alias, fact.dims)), None, fact.container) for fact in inputs
         ]
         data = self._shape_data(node, inputs)
-        key = (self._work.signature(node), *asked, *data)
+        key = (node.signature, *asked, *data)
         answer = self._inferred.get(key)
         if answer is None:
             answer = self._inferred[key] = self._confirmed(node, asked, data)
@@ -204,7 +202,7 @@ class Analysis:
         assert operator is not None
         given = [(f"i{slot}", fact) for slot, fact in enumerate(inputs) if node.inputs[slot] is not None]
         if not all(fact.element or fact.container for _, fact in given):
-            to = attribute(node, "to") if node.is_op("Cast") else node.is_op("Shape") and TensorProto.INT64
+            to = node.attribute("to") if node.is_op("Cast") else node.is_op("Shape") and TensorProto.INT64
             return [Fact(to)] if to and isinstance(to, int) else []
         proto = detached(self._work, node)
         try:

@@ -11,7 +11,6 @@ from onnx import GraphProto, NodeProto, ValueInfoProto
 
 from pzkm._core.arrays import Array
 from pzkm._graph.index import Node
-from pzkm.passes._engine.nodes import attribute
 from pzkm.passes._engine.workspace import Workspace
 
 
@@ -30,7 +29,7 @@ def detached(work: Workspace, node: Node) -> NodeProto:
 
 def has_early_negative_axis(work: Workspace, node: Node) -> bool:
     """Whether it counts axes from the end before opset 11. Runtimes allow that, but ONNX's tools misread it."""
-    return work.opset() < 11 and node.is_op("Squeeze", "Unsqueeze") and min(attribute(node, "axes") or [0]) < 0
+    return work.opset() < 11 and node.is_op("Squeeze", "Unsqueeze") and min(node.attribute("axes") or [0]) < 0
 
 
 class Evaluator:
@@ -44,9 +43,9 @@ class Evaluator:
 
         if node.proto.op_type == "Slice" and _slices_from_before_the_start(inputs):
             return None
-        if attribute(node, "broadcast"):  # the explicit broadcasting of opsets 1 to 6
+        if node.attribute("broadcast"):  # the explicit broadcasting of opsets 1 to 6
             return None
-        key = (self._work.signature(node), *(array is None for array in inputs))
+        key = (node.signature, *(array is None for array in inputs))
         feeds = {f"i{slot}": array for slot, array in enumerate(inputs) if array is not None}
         proto = None if key in self._built else detached(self._work, node)
         try:

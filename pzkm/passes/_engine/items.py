@@ -13,7 +13,6 @@ from pzkm._core.arrays import Array
 from pzkm._graph.index import Node
 from pzkm.passes._engine.evaluate import Evaluator
 from pzkm.passes._engine.facts import Fact, Symbols, Term, Terms, is_size, numbers
-from pzkm.passes._engine.nodes import attribute
 from pzkm.passes._engine.workspace import Workspace
 
 #: These change a shape and leave the items as they lie.
@@ -73,7 +72,7 @@ class ItemTracker:
             values = range(len(pool), len(pool) + len(items)) if slot < count else items
             arrays.append(np.array(values, np.int64).reshape(numbers(fact.dims) or ()))
             pool += items if slot < count else ()
-        key = (self._work.signature(node), *(a if a is None else (a.shape, a.tobytes()) for a in arrays))
+        key = (node.signature, *(a if a is None else (a.shape, a.tobytes()) for a in arrays))
         if key not in self._moves:
             self._moves[key] = self._evaluator.run(node, arrays)
         return [tuple(pool[place] for place in places.flat) for places in self._moves[key] or ()]
@@ -82,7 +81,7 @@ class ItemTracker:
         if op in KEEP_ORDER:
             return inputs[0].items
         if op == "Shape" and (dims := inputs[0].dims) is not None:
-            return dims[attribute(node, "start", 0) : attribute(node, "end")]
+            return dims[node.attribute("start", 0) : node.attribute("end")]
         if op == "Size" and (size := inputs[0].size) is not None:
             return (size,) if _fits(size, TensorProto.INT64) else None
         if op == "Cast" and inputs[0].items is not None and output.element in _BITS:

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Collection, Iterator
 
-from onnx import GraphProto, TensorAnnotation
+from onnx import GraphProto
 
 from pzkm._graph.index import Index, Node, Scope, Value, subgraphs
 from pzkm._graph.operators import operator_of
@@ -25,37 +24,28 @@ class Protection:
         self.nodes: set[Node] = set()
         #: Those of `nodes` that are not what ONNX means by their operator's name.
         self.malformed: set[Node] = set()
-        #: How many annotations, training steps or faults keep each value from being removed.
-        self.holds: Counter[Value] = Counter()
-        self._annotations: dict[Value, list[tuple[TensorAnnotation, list[Value]]]] = {}
+        #: Those of `values` that a training step or a fault keeps from being removed.
+        self.held: set[Value] = set()
         for name in _training_names(index):
             if value := index.main.values.get(name):
-                self._hold(value)
+                self.held.add(value)
         for scope in scopes:
-            self._annotate(scope)
-            for value in scope.values.values():
-                if value.definitions != 1:
-                    self._hold(value)
-                elif not isinstance(value.name, str):
-                    self.values.add(value)
-                    self.nodes.update(value.consumers)
+            for annotation in scope.annotations:
+                self.values.update((annotation.target, *annotation.parameters))
+            self.held.update(v for v in scope.values.values() if v.definitions > 1 or (v.used and not v.defined))
             for node in (node for cycle in cycles(scope) for node in cycle):
-                for value in node.writes:
-                    self._hold(value)
+                self.held.update(node.writes)
             for node in scope.nodes:
                 if node.proto.device_configurations:
                     self.values.update(node.reads, node.writes)
                 if not node.domain and (index.callee(node) or _is_malformed(node)):
                     self.malformed.add(node)
         self.nodes |= self.malformed
+        self.values |= self.held
         if spared:
             self._spare([value for scope in scopes for value in scope.values.values() if value.name in spared])
         for scope in scopes if self.values else ():
             self.nodes.update(node for node in scope.nodes if not self.values.isdisjoint(node.outputs))
-
-    def _hold(self, value: Value) -> None:
-        self.values.add(value)
-        self.holds[value] += 1
 
     def _spare(self, values: list[Value]) -> None:
         nodes, met = upstream(values)
@@ -63,25 +53,6 @@ class Protection:
         for scope in (scope for node in nodes for inner in node.subgraphs for scope in inner.inward()):
             self.spared.update(scope.values.values())
         self.values |= self.spared
-
-    def _annotate(self, scope: Scope) -> None:
-        for annotation in scope.graph.quantization_annotation if scope.graph else ():
-            named = (scope.lookup(entry.value) for entry in annotation.quant_parameter_tensor_names)
-            parameters = list(filter(None, named))
-            for parameter in parameters:
-                self._hold(parameter)
-            if value := scope.lookup(annotation.tensor_name):
-                self.values.add(value)
-                self._annotations.setdefault(value, []).append((annotation, parameters))
-
-    def release(self, value: Value) -> tuple[list[TensorAnnotation], list[Value]]:
-        """Return the annotations of a value that is being removed, and the parameters that they held."""
-        entries = self._annotations.pop(value, None)
-        if entries is None:
-            return [], []
-        parameters = [parameter for _, held in entries for parameter in held]
-        self.holds.subtract(parameters)
-        return [annotation for annotation, _ in entries], parameters
 
 
 def _is_malformed(node: Node) -> bool:

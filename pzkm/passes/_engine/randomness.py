@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from pzkm._graph.index import Node
 from pzkm._graph.operators import operator_of
-from pzkm.passes._engine.nodes import attribute, operand
 from pzkm.passes._engine.workspace import Workspace
 
 
@@ -18,8 +17,8 @@ def is_random(work: Workspace, node: Node) -> bool:
     if not node.is_op("Dropout"):
         return takes_seed(node)
     if node.scope.opsets.get("", 0) < 7:
-        return not attribute(node, "is_test")
-    if operand(node, 2) is None:
+        return not node.attribute("is_test")
+    if node.input(2) is None:
         return False
-    training = work.array(operand(node, 2), 1)
+    training = work.array(node.input(2), 1)
     return training is None or bool(training.any())

@@ -8,7 +8,6 @@ from onnx import TensorProto
 
 from pzkm._graph.index import Node
 from pzkm.passes._engine.facts import UNKNOWN, Fact, Symbols, Term, Terms, is_size, numbers
-from pzkm.passes._engine.nodes import attribute, operand
 from pzkm.passes._engine.workspace import Workspace
 
 BROADCASTING = frozenset(
@@ -45,7 +44,7 @@ def refine(
 
 def _trusted_axes(op: str, node: Node, inputs: list[Fact], work: Workspace) -> int | None:
     """Return how many leading sizes to believe, where the rest depend on a runtime's rounding."""
-    if op in _POOLS and (attribute(node, "ceil_mode") or _pads_itself(node)):
+    if op in _POOLS and (node.attribute("ceil_mode") or _pads_itself(node)):
         return 2
     if op == "ConvTranspose" and _pads_itself(node):
         return 2
@@ -63,16 +62,16 @@ def _trusted_axes(op: str, node: Node, inputs: list[Fact], work: Workspace) -> i
     if op == "Range" and inputs[0].element not in (TensorProto.INT64, TensorProto.INT32):
         bounds = [work.array(value, 8) for value in node.inputs]
         return None if all(b is not None and (b % 1 == 0).all() for b in bounds) else 0
-    if op in ("Resize", "Upsample") and operand(node, 3) is None:
+    if op in ("Resize", "Upsample") and node.input(3) is None:
         # Whole numbers and halves multiply exactly in any precision; a region of interest scales too.
         scales = work.array(node.inputs[-1] if len(node.inputs) < 3 else node.inputs[2], 64)
-        cropped = attribute(node, "coordinate_transformation_mode") == b"tf_crop_and_resize"
+        cropped = node.attribute("coordinate_transformation_mode") == b"tf_crop_and_resize"
         return None if scales is not None and (scales * 16 % 1 == 0).all() and not cropped else 0
-    return 0 if op == "Resize" and attribute(node, "keep_aspect_ratio_policy", b"stretch") != b"stretch" else None
+    return 0 if op == "Resize" and node.attribute("keep_aspect_ratio_policy", b"stretch") != b"stretch" else None
 
 
 def _pads_itself(node: Node) -> bool:
-    return attribute(node, "auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID")
+    return node.attribute("auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID")
 
 
 def _at(inputs: list[Fact], slot: int) -> Fact:
@@ -115,7 +114,7 @@ def _reshape(node: Node, inputs: list[Fact], symbols: Symbols) -> Terms | None:
     dims, target = inputs[0].dims, _terms(_at(inputs, 1))
     if target is None:
         return None
-    literal = attribute(node, "allowzero")
+    literal = node.attribute("allowzero")
 
     def size(axis: int, term: Term) -> Term:
         if not is_size(term):
@@ -143,14 +142,14 @@ def _range(node: Node, inputs: list[Fact], symbols: Symbols) -> Terms | None:
 
 def _slice(node: Node, inputs: list[Fact], symbols: Symbols) -> Terms | None:
     if len(inputs) == 1:  # before opset 10, the bounds were attributes
-        sliced = attribute(node, "axes") or range(len(attribute(node, "starts")))
+        sliced = node.attribute("axes") or range(len(node.attribute("starts")))
         kept = inputs[0].dims
         return kept and tuple("" if i in sliced or i - len(kept) in sliced else d for i, d in enumerate(kept))
     dims, starts, ends = inputs[0].dims, _terms(_at(inputs, 1)), _terms(_at(inputs, 2))
     if dims is None or starts is None or ends is None:
         return None
-    axes = numbers(inputs[3].items) if operand(node, 3) else range(len(starts))
-    steps = _terms(inputs[4]) if operand(node, 4) else (1,) * len(starts)
+    axes = numbers(inputs[3].items) if node.input(3) else range(len(starts))
+    steps = _terms(inputs[4]) if node.input(4) else (1,) * len(starts)
     if axes is None or steps is None or not len(starts) == len(ends) == len(axes) == len(steps):
         return None
     result = list(dims)
@@ -166,7 +165,7 @@ def _slice(node: Node, inputs: list[Fact], symbols: Symbols) -> Terms | None:
 
 def _pad(node: Node, inputs: list[Fact], symbols: Symbols) -> Terms | None:
     dims, pads = inputs[0].dims, _terms(_at(inputs, 1))
-    if dims is None or pads is None or operand(node, 3) or len(pads) != 2 * len(dims):
+    if dims is None or pads is None or node.input(3) or len(pads) != 2 * len(dims):
         return None
     return tuple(
         size if ends == (0, 0) else "" if "" in ends else symbols.derived("pad", size, ends)
@@ -179,8 +178,8 @@ def _conv(node: Node, inputs: list[Fact], symbols: Symbols) -> Terms | None:
     if dims is None or kernel is None or len(dims) != len(kernel) or _pads_itself(node):
         return None
     count = len(dims) - 2
-    pads = attribute(node, "pads", [0] * 2 * count)
-    strides, dilations = (attribute(node, name, [1] * count) for name in ("strides", "dilations"))
+    pads = node.attribute("pads", [0] * 2 * count)
+    strides, dilations = (node.attribute(name, [1] * count) for name in ("strides", "dilations"))
     if count < 1 or (len(pads), len(strides), len(dilations)) != (2 * count, count, count):
         return None
     result = [dims[0], kernel[0]]

@@ -12,7 +12,6 @@ from pzkm._core.parallel import collector_paused
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope
 from pzkm.passes._engine.analysis import Analysis
-from pzkm.passes._engine.commit import commit
 from pzkm.passes._engine.workspace import Workspace
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._report import PassReport
@@ -72,7 +71,7 @@ class _Run:
     def __init__(self, doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str]) -> None:
         self._start = perf_counter()
         self._work = work = RewriteContext(doc, len(rewrites) == 1, spared)
-        self._nodes, self._bytes = work.nodes, work.bytes
+        self._nodes, self._bytes = work.node_count, work.bytes
         self._accounts = {name: _Account(rewrite) for name, rewrite in rewrites.items()}
         self._facts = work.facts if any(rewrite.needs_facts for rewrite in rewrites.values()) else None
         self._by_op: dict[str, Sequence[_Account]] = {}
@@ -91,14 +90,15 @@ class _Run:
         for account in reversed(accounts):
             if account.rewrite.after:
                 self._charge(account, account.rewrite.after)
-        commit(work)
+        work.finish()
         return self._reports(accounts)
 
     def _reports(self, accounts: list[_Account]) -> list[PassReport]:
-        # The first pass bears the walks and the inference; the busiest, the bytes of changed names.
+        # Traversal and shape inference are timed under the first pass. Renaming changes the size a little
+        # too, which is counted under the pass that changed it most.
         accounts[0].seconds += perf_counter() - self._start - sum(account.seconds for account in accounts)
         busiest = max(accounts, key=lambda account: abs(account.bytes))
-        busiest.nodes += count_nodes(self._work.doc.proto) - self._work.nodes
+        busiest.nodes += count_nodes(self._work.doc.proto) - self._work.node_count
         busiest.bytes += model_bytes(self._work.doc) - self._work.bytes
         reports, nodes, size = [], self._nodes, self._bytes
         for name, account in self._accounts.items():
@@ -109,28 +109,25 @@ class _Run:
 
     def _charge(self, account: _Account, action: Callable[..., None], *arguments: Node) -> None:
         work = self._work
-        nodes, size, start = work.nodes, work.bytes, perf_counter()
+        nodes, size, start = work.node_count, work.bytes, perf_counter()
         action(work, *arguments)
         account.seconds += perf_counter() - start
-        account.nodes += work.nodes - nodes
+        account.nodes += work.node_count - nodes
         account.bytes += work.bytes - size
 
     def _walk(self, scope: Scope) -> None:
         work = self._work
-        pending, done = scope.nodes[::-1], []
+        pending = scope.nodes[::-1]
         while pending:
             node = pending.pop()
-            if node in work.gone:
+            if node.removed:
                 continue
             for inner in node.subgraphs:
                 self._walk(inner)
+            work.added.clear()
             if self._rewrite(node):
                 # What has changed is looked at again, so that the next node meets its final form.
-                pending += (node, *reversed(work.inserted))
-                work.inserted.clear()
-            else:
-                done.append(node)
-        scope.nodes = done
+                pending += (node, *(added for added in reversed(work.added) if added.scope is scope))
 
     def _rewrite(self, node: Node) -> bool:
         work = self._work
