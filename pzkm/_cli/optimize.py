@@ -27,7 +27,8 @@ def optimize(
         bool, typer.Option("--check", help="Compare outputs in ONNX Runtime, and fail if they differ.")
     ] = False,
     inputs: Annotated[
-        str | None, typer.Option(metavar="IN.npz", help="Check on these inputs rather than made-up ones.")
+        list[str] | None,
+        typer.Option(metavar="IN", help="Check on this .npz file, or folder of them, rather than made-up inputs."),
     ] = None,
     tolerance: Annotated[
         float | None,
@@ -47,12 +48,14 @@ def optimize(
         custom_passes=[file for text in custom_pass or () for file in _pass_files(text)],
         input_shapes=options.input_shapes(input_shape),
         check=check,
-        inputs=inputs,
+        inputs=inputs or None,
         tolerance=tolerance,
         compress=compress or None,
         external_data=external_data,
     )
     _print_report(report, every_pass=bool(passes))
+    if report.differences is not None and not inputs:
+        print("The inputs were made up; give real ones with --inputs.")
 
 
 def _pass_files(text: str) -> list[str]:

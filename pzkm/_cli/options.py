@@ -18,6 +18,10 @@ Dst = Annotated[str, typer.Argument(metavar="DST", help="The file to write. Its 
 Compress = Annotated[bool, typer.Option("--compress", help="Compress a .pzkm file's weights, losslessly.")]
 ExternalData = Annotated[bool, typer.Option("--external-data", help="Put an .onnx file's weights in DST.data.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Inputs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="IN", help="An .npz file of arrays by input name, or a folder of them. Default: made up."),
+]
 InputShapes = Annotated[
     list[str] | None, typer.Option("--input-shape", metavar="NAME=4,384", help="Fix an input's shape; repeat it.")
 ]

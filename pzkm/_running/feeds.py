@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, Protocol
 
 import numpy as np
 
 from pzkm._core import elements
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError, StrPath, file_error, printable, quoted, suggest
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, quoted, suggest, warn
+from pzkm.converters.weights import npz
+
+#: Arrays by tensor name. A sequence is a list, a map a dict, and an empty optional `None`.
+Values = dict[str, Any]
+InputSource = Mapping[str, Any] | StrPath
+#: Arrays by name, an .npz file, a folder of such files, or a list of any of these.
+Inputs = InputSource | Iterable[InputSource]
 
 _NUMPY_NAMES = {"float": "float32", "double": "float64"} | {name.replace("_", ""): name for name in elements.BY_NAME}
 
@@ -18,12 +25,61 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"} | {name.replace("_", ""
 class Port(Protocol):
     """What ONNX Runtime says of an input or output."""
 
-    name: str
-    type: str
-    shape: Sequence[int | str | None]
+    @property
+    def name(self) -> str: ...
+    @property
+    def type(self) -> str: ...
+    @property
+    def shape(self) -> Sequence[int | str | None]: ...
 
 
-def _element(port: Port) -> str | None:
+def sources(inputs: Inputs) -> list[InputSource]:
+    """Return one mapping or file for each set of inputs. A folder gives its .npz files, in order of name."""
+    found: list[InputSource] = []
+    for item in inputs if isinstance(inputs, Iterable) and not isinstance(inputs, Mapping | str) else [inputs]:
+        if not isinstance(item, Mapping | str | os.PathLike):
+            kind = type(inputs).__name__
+            raise PzkmError(f"expected the inputs as a dict of arrays by name, an .npz file or a folder, not {kind}")
+        found += _archives(item) if not isinstance(item, Mapping) and os.path.isdir(item) else [item]
+    if not found:
+        raise PzkmError("the list of inputs is empty")
+    return found
+
+
+def first_source(inputs: Inputs, shapes: object = None) -> InputSource:
+    """Return the set for a command that takes only one."""
+    refuse_shapes(shapes)
+    first, *others = sources(inputs)
+    if others:
+        name = "the first" if isinstance(first, Mapping) else printable(os.fspath(first))
+        warn(f"of the {len(others) + 1:,} sets of inputs, only {name} is used")
+    return first
+
+
+def refuse_shapes(shapes: object) -> None:
+    if shapes:
+        raise PzkmError("input shapes are for made-up inputs; give either the shapes or the inputs")
+
+
+def _archives(folder: StrPath) -> list[str]:
+    try:
+        names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".npz") and name[0] != ".")
+    except OSError as error:
+        raise file_error(folder, error) from None
+    if not names:
+        raise file_error(folder, "the folder holds no .npz file")
+    return [os.path.join(folder, name) for name in names]
+
+
+def read(source: InputSource, inputs: Sequence[Port], overridable: Sequence[Port]) -> Values:
+    """Return one set of inputs as feeds. An error names the file."""
+    if isinstance(source, Mapping):
+        return checked(source, inputs, overridable)
+    with errors_in_file(source):
+        return checked(npz.read(source), inputs, overridable)
+
+
+def element_name(port: Port) -> str | None:
     name = port.type.removeprefix("tensor(").removesuffix(")")
     return _NUMPY_NAMES.get(name, name) if port.type.startswith("tensor(") else None
 
@@ -33,7 +89,7 @@ def _sizes(shape: Sequence[int | str | None]) -> str:
 
 
 def _describe(port: Port) -> str:
-    return f"{quoted(port.name)} ({_element(port) or port.type}{_sizes(port.shape) if port.shape else ''})"
+    return f"{quoted(port.name)} ({element_name(port) or port.type}{_sizes(port.shape) if port.shape else ''})"
 
 
 def _array(given: Any, element: str) -> Array:
@@ -55,7 +111,7 @@ def _strings(array: Array, port: Port) -> Array:
 
 
 def _fitted(given: Any, port: Port) -> Any:
-    element = _element(port)
+    element = element_name(port)
     if element is None:
         return given
     try:
@@ -110,7 +166,7 @@ def checked(arrays: Mapping[str, Any], inputs: Sequence[Port], overridable: Sequ
 
 def typed(result: Any, port: Port) -> Any:
     """ONNX Runtime returns float8 values as their bytes."""
-    name = _element(port) or ""
+    name = element_name(port) or ""
     return result.view(elements.BY_NAME[name].dtype()) if name.startswith("float8") else result
 
 
@@ -128,3 +184,7 @@ def flattened(results: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[st
             yield from flattened(value if isinstance(value, dict) else dict(enumerate(value)), f"{prefix}{key}/")
         elif value is not None:
             yield f"{prefix}{key}", np.asarray(value)
+
+
+def shapes_of(values: Mapping[str, Any]) -> dict[str, list[int]]:
+    return {name: list(array.shape) for name, array in flattened(values)}

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, import_extra
+from pzkm._core.errors import StrPath, errors_in_file, import_extra
 from pzkm._graph.document import Document, load
-from pzkm._running.check import check_outputs
+from pzkm._running.check import check_outputs, check_tolerance
+from pzkm._running.feeds import Inputs, sources
 from pzkm.converters.formats import check_target
-from pzkm.converters.weights import npz
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._pipeline import plan, run_steps
 from pzkm.passes._registry import Pass
@@ -28,7 +27,7 @@ def optimize(
     custom_passes: StrPath | Pass | Iterable[StrPath | Pass] = (),
     input_shapes: Mapping[str, Sequence[int | str]] | None = None,
     check: bool = False,
-    inputs: Mapping[str, Any] | StrPath | None = None,
+    inputs: Inputs | None = None,
     tolerance: float | None = None,
     compress: bool | None = None,
     external_data: bool = False,
@@ -39,17 +38,16 @@ def optimize(
     take the place of the default pipeline. `custom_passes` (Python files or `Pass` objects) run last.
 
     `check` runs both models in ONNX Runtime and raises if their outputs differ. It uses generated inputs
-    unless given `inputs` (arrays by name, or an .npz file). `inputs` and `tolerance` each imply `check`.
+    unless given `inputs` (arrays by name, .npz files or folders). `inputs` and `tolerance` each imply `check`.
 
     A PzkM `dst` is compressed if `src` was, unless `compress` says otherwise. `dst` may be `src`, and is
     left as it was if anything fails.
     """
     format = check_target(dst, compress=bool(compress), external_data=external_data)
-    if tolerance is not None and not 0 <= tolerance < math.inf:
-        raise PzkmError(f"the tolerance must be a number from 0, not {tolerance}")
+    check_tolerance(tolerance)
     if check := check or inputs is not None or tolerance is not None:
         import_extra("onnxruntime", "onnxruntime")
-    arrays = inputs if inputs is None or isinstance(inputs, Mapping) else npz.read(inputs)
+    inputs = None if inputs is None else sources(inputs)
     if isinstance(passes, str):
         passes = [name.strip() for name in passes.split(",")]
     with load(src) as before:
@@ -58,7 +56,7 @@ def optimize(
         after, reports = run_steps(before, steps, input_shapes)
         seconds = perf_counter() - start
         with errors_in_file(src):
-            differences = check_outputs(before, after, arrays, tolerance) if check else None
+            differences = check_outputs(before, after, inputs, tolerance) if check else None
         # Weights that passes have made go where the old ones were.
         external_data |= format == "onnx" and bool(steps) and _has_only_external_weights(before)
         after.save(dst, compress=compress, external_data=external_data)

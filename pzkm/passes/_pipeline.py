@@ -8,9 +8,10 @@ from functools import partial
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
 from pzkm._graph.document import Document
+from pzkm._graph.input_shapes import InputShapes
 from pzkm.passes import _catalog
 from pzkm.passes._blame import failure
-from pzkm.passes._builtin.shapes import InputShapes, fix_input_shapes
+from pzkm.passes._builtin.shapes import fix_input_shapes
 from pzkm.passes._custom import custom_step
 from pzkm.passes._faults import are_old_faults_renamed, forget_inherited_shapes, new_faults, new_objection, summed_up
 from pzkm.passes._loading import load_file, name_of

@@ -1,0 +1,168 @@
+"""The sets of inputs that a model is measured on: those that the user gives, or else made-up ones."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any, NamedTuple
+
+import numpy as np
+from onnx import ValueInfoProto
+
+from pzkm._core.errors import PzkmError, errors_in_file
+from pzkm._graph.document import Document
+from pzkm._graph.index import Index
+from pzkm._graph.input_shapes import InputShapes, set_input_shapes
+from pzkm._graph.types import schema_name, shape_of
+from pzkm._running import feeds
+from pzkm._running.feeds import Inputs, Values
+from pzkm._running.samples import samples, vocabulary
+from pzkm._running.staged import run_outputs
+
+#: Runs a model on each set of inputs, and returns its outputs or the runtime's refusal.
+Runner = Callable[[list[Values]], Sequence[Values | PzkmError]]
+
+
+class Trial(NamedTuple):
+    inputs: Values
+    outputs: Values
+
+
+class _DeclaredPort(NamedTuple):
+    name: str
+    type: str
+    shape: Sequence[int | str | None]
+
+
+@dataclass(frozen=True)
+class InputSets:
+    """Sets of feeds. A file is read each time that its set is taken, so many sets need no more memory than one."""
+
+    readers: Sequence[Callable[[], Values]]
+    made_up: bool = False
+
+    @classmethod
+    def of(cls, sets: Sequence[Values], made_up: bool = False) -> InputSets:
+        return cls([values.copy for values in sets], made_up)
+
+    def __len__(self) -> int:
+        return len(self.readers)
+
+    def __iter__(self) -> Iterator[Values]:
+        return (read() for read in self.readers)
+
+    def first(self) -> InputSets:
+        return InputSets(self.readers[:1], self.made_up)
+
+    def mapped(self, change: Callable[[Values], Values]) -> InputSets:
+        def reader(read: Callable[[], Values]) -> Callable[[], Values]:
+            return lambda: change(read())
+
+        return InputSets([reader(read) for read in self.readers], self.made_up)
+
+    def as_json(self) -> dict[str, Any]:
+        return {"made_up": self.made_up, "sets": len(self), "shapes": feeds.shapes_of(self.readers[0]())}
+
+
+def required_inputs(doc: Document) -> list[ValueInfoProto]:
+    """Return the declarations of the inputs that have no default."""
+    graph = doc.proto.graph
+    defaults = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
+    return [info for info in graph.input if info.name not in defaults]
+
+
+def ports(doc: Document) -> tuple[list[feeds.Port], list[feeds.Port]]:
+    """Return the required and the overridable inputs, as a session would describe them."""
+    required = {info.name for info in required_inputs(doc)}
+    found: list[feeds.Port] = [
+        _DeclaredPort(info.name, schema_name(info.type) or "map", shape_of(info.type) or ())
+        for info in doc.proto.graph.input
+        if info.name in required or doc.proto.ir_version >= 4
+    ]
+    return [port for port in found if port.name in required], [port for port in found if port.name not in required]
+
+
+def given_sets(doc: Document, inputs: Inputs) -> InputSets:
+    """Return the user's inputs, each set checked against the model's declarations as it is read."""
+    required, overridable = ports(doc)
+
+    def reader(source: feeds.InputSource) -> Callable[[], Values]:
+        def read() -> Values:
+            with errors_in_file(doc.path):
+                return feeds.read(source, required, overridable)
+
+        return read
+
+    return InputSets([reader(source) for source in feeds.sources(inputs)])
+
+
+def input_sets(doc: Document, inputs: Inputs | None, shapes: InputShapes | None = None, count: int = 1) -> InputSets:
+    """Return the given inputs, or without any, up to `count` made-up sets that the model is seen to accept."""
+    if inputs is None:
+        trials = made_up_trials(doc, lambda sets: run_outputs(doc, sets, keep_failures=True), shapes, count)
+        return InputSets.of([trial.inputs for trial in trials[:count]], made_up=True)
+    feeds.refuse_shapes(shapes)
+    return given_sets(doc, inputs)
+
+
+def candidates(doc: Document, shapes: InputShapes | None = None) -> Iterator[Values]:
+    """Yield made-up inputs, the most usual first. The model may refuse any of them."""
+    main = Index(doc.proto).main
+    known = {value.name: found for value in main.inputs if (found := vocabulary(value)) is not None}
+    with errors_in_file(doc.path):
+        if shapes:
+            doc = doc.with_proto(copy.deepcopy(doc.proto))
+            set_input_shapes(doc.proto.graph, shapes)
+        yield from samples(required_inputs(doc), known)
+
+
+def shapes_fixed_in(other: Document, doc: Document) -> dict[str, list[int | str]]:
+    """Return the input shapes of `other` that fix sizes which `doc` leaves free, so that made-up inputs fit both."""
+    ours = {info.name: shape_of(info.type) for info in required_inputs(doc) if info.type.HasField("tensor_type")}
+    fixed: dict[str, list[int | str]] = {}
+    for info in required_inputs(other):
+        theirs = shape_of(info.type)
+        if info.name not in ours or theirs is None:
+            continue
+        mine = ours[info.name]
+        mine = [None] * len(theirs) if mine is None else mine
+        if len(mine) == len(theirs):
+            merged = [
+                a if isinstance(a, int) or not isinstance(b, int) else b for a, b in zip(mine, theirs, strict=True)
+            ]
+            if merged != mine:
+                fixed[info.name] = [f"axis{axis}" if size is None else size for axis, size in enumerate(merged)]
+    return fixed
+
+
+def made_up_trials(doc: Document, run: Runner, shapes: InputShapes | None = None, count: int = 1) -> list[Trial]:
+    """Return about `count` made-up sets that the model accepts, with its outputs.
+
+    The search goes on while an output has held no finite number. Sets whose outputs all do come first.
+    """
+    trials: list[Trial] = []
+    refusals: list[PzkmError] = []
+    pending = candidates(doc, shapes)
+    while len(trials) < count or blank_outputs([trial.outputs for trial in trials]):
+        if not (sets := list(islice(pending, max(count - len(trials), 1)))):
+            break
+        for inputs, result in zip(sets, run(sets), strict=True):
+            if isinstance(result, PzkmError):
+                refusals.append(result)
+            else:
+                trials.append(Trial(inputs, result))
+    if not trials:
+        refusals[0].args = (f"{refusals[0]}\nThe inputs were made up. Give inputs that it accepts with --inputs.",)
+        raise refusals[0]
+    return sorted(trials, key=lambda trial: len(blank_outputs([trial.outputs])))
+
+
+def blank_outputs(results: Sequence[Mapping[str, Any]]) -> list[str]:
+    """Return the outputs that were NaN, infinite or empty in every run."""
+
+    def is_blank(value: Any) -> bool:
+        return isinstance(value, np.ndarray) and value.dtype.kind == "f" and not np.isfinite(value).any()
+
+    return [name for name in results[0] if all(is_blank(outputs[name]) for outputs in results)]

@@ -1,0 +1,64 @@
+"""Holding tensors between the stages of a run, in memory while they fit and on disk beyond that."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import tempfile
+from collections.abc import Hashable
+from itertools import count
+from typing import Any
+
+from pzkm._core.atomic import writing
+
+MEMORY_BUDGET = 64 * 2**20
+_LEAST_TO_SPILL = 2**12
+
+
+def size_of(value: Any) -> int:
+    return sum(map(size_of, value)) if isinstance(value, list) else getattr(value, "nbytes", 0)
+
+
+class TensorStore:
+    """A mapping that moves what exceeds its budget to a private temporary folder, until it is closed."""
+
+    def __init__(self) -> None:
+        self._held: dict[Hashable, Any] = {}
+        self._bytes = 0
+        self._spilled: dict[Hashable, str] = {}
+        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._numbers = count()
+
+    def __contains__(self, key: Hashable) -> bool:
+        return key in self._held or key in self._spilled
+
+    def __setitem__(self, key: Hashable, value: Any) -> None:
+        self.discard(key)
+        size = size_of(value)
+        if self._bytes + size <= MEMORY_BUDGET or size < _LEAST_TO_SPILL:
+            self._held[key] = value
+            self._bytes += size
+            return
+        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="pzkm-")
+        path = self._spilled[key] = os.path.join(self._folder.name, str(next(self._numbers)))
+        with writing(self._folder.name), open(path, "wb") as file:
+            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+
+    def __getitem__(self, key: Hashable) -> Any:
+        if key in self._held:
+            return self._held[key]
+        with open(self._spilled[key], "rb") as file:
+            return pickle.load(file)
+
+    def discard(self, key: Hashable) -> None:
+        self._bytes -= size_of(self._held.pop(key, None))
+        if path := self._spilled.pop(key, None):
+            os.unlink(path)
+
+    def __enter__(self) -> TensorStore:
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._held.clear()
+        if self._folder is not None:
+            self._folder.cleanup()
