@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from pzkm._info import info
     from pzkm._model.graph import Graph, Layer, Quantization, Tensor
     from pzkm._model.model import Model, open
+    from pzkm._running.compare import compare
     from pzkm._running.run import run
     from pzkm._running.session import session
     from pzkm._verify import Finding, verify
@@ -35,6 +36,7 @@ _HOMES = {
     "_info": ("info",),
     "_model.graph": ("Graph", "Layer", "Quantization", "Tensor"),
     "_model.model": ("Model", "open"),
+    "_running.compare": ("compare",),
     "_running.run": ("run",),
     "_running.session": ("session",),
     "_verify": ("Finding", "verify"),
@@ -55,6 +57,7 @@ __all__ = [
     "Quantization",
     "Tensor",
     "Value",
+    "compare",
     "convert",
     "diff",
     "dump",

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import gc
-from collections.abc import Callable, Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, overload
+from collections.abc import Collection, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, overload
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
@@ -35,13 +35,20 @@ class Observation(NamedTuple):
     value: Any
 
 
+class Supply(Protocol):
+    """Gives, when a stage first needs them, the tensors that a graph reads but does not define."""
+
+    def value(self, number: int, name: str) -> Any: ...
+    def type(self, name: str) -> TypeProto: ...
+
+
 class StagedRun:
     """Iterating runs the model on every set of inputs, and yields the watched tensors of its main graph.
 
     Each stage is loaded once and run on all the sets, so tensors arrive stage by stage, and set by set within
     a stage. `watch` holds names; by default the inputs and all that depends on them are watched. Float16
     tensors are rounded as 16-bit hardware rounds them. `optimized` turns the runtime's graph optimiser on
-    within each stage, for a model without float16. `supply` gives, by set and name, the inputs that a set lacks.
+    within each stage, for a model without float16.
     """
 
     def __init__(
@@ -52,22 +59,21 @@ class StagedRun:
         *,
         optimized: bool = False,
         keep_failures: bool = False,
-        supply: Callable[[int, str], Any] | None = None,
+        supply: Supply | None = None,
         what: str = "the model",
     ) -> None:
         self._doc, self._sets, self._watch = doc, sets, watch
         self._keep_failures, self._supply, self._what = keep_failures, supply, what
         self._rounds = repeatable.has_halves(doc)
         self._optimized = optimized and not self._rounds
-        #: The type of each tensor that passes between stages.
-        self._types: dict[Value, TypeProto] = {}
+        #: The type of each tensor that has entered or left a stage so far.
+        self.types = {info.name: info.type for info in doc.proto.graph.input}
         #: With `keep_failures`, why the runtime refused a set. Such a set is left out from then on.
         self.failures: dict[int, PzkmError] = {}
 
     def __iter__(self) -> Iterator[Observation]:
         index = Index(self._doc.proto)
         main = index.main
-        self._types = {v: info.type for v, info in zip(main.inputs, self._doc.proto.graph.input, strict=True)}
         with TensorStore() as live:
             count, fed, largest = 0, set[str](), 1
             for values in self._sets:
@@ -120,7 +126,7 @@ class StagedRun:
     def _missing(self, number: int, value: Value) -> Any:
         if value.initializer is not None:  # a default that another set overrides
             return self._doc.array(value.initializer)
-        return None if self._supply is None else self._supply(number, value.name)
+        return None if value.defined or self._supply is None else self._supply.value(number, value.name)
 
     def _run(self, session: InferenceSession, stage: Stage, arrays: list[Any]) -> list[Any]:
         given = {}
@@ -138,14 +144,15 @@ class StagedRun:
 
     def _narrow(self, value: Value) -> elements.Element | None:
         """Return its element type if numpy lacks that, so that it enters and leaves a session as float32."""
-        element = elements.BY_ONNX.get(self._types[value].tensor_type.elem_type) if value in self._types else None
+        kind = self.types.get(value.name)
+        element = None if kind is None else elements.BY_ONNX.get(kind.tensor_type.elem_type)
         return element if element and element.bits and not element.in_numpy else None
 
     def _session(self, stage: Stage) -> InferenceSession:
         """Load a stage. The runtime says what types it gives, and a narrow one calls for a second load."""
         session = self._load(self._model(stage))
         for value, port in zip(stage.outputs, session.get_outputs(), strict=True):
-            self._types[value] = _parse_type(port.type)
+            self.types[value.name] = _parse_type(port.type)
         return self._load(self._model(stage)) if any(map(self._narrow, stage.outputs)) else session
 
     def _load(self, model: ModelProto) -> InferenceSession:
@@ -183,11 +190,13 @@ class StagedRun:
 
     def _declare_ports(self, graph: GraphProto, stage: Stage) -> None:
         for value in stage.inputs:
-            if value not in self._types:
+            if not value.defined and self._supply is not None:
+                self.types[value.name] = self._supply.type(value.name)
+            if value.name not in self.types:
                 with errors_in_file(self._doc.path):
                     raise PzkmError(f"{self._what} reads tensor {quoted(value.name)} before anything computes it")
             if (narrow := self._narrow(value)) is None:
-                graph.input.add(name=value.name, type=self._types[value])
+                graph.input.add(name=value.name, type=self.types[value.name])
             else:
                 graph.input.append(helper.make_tensor_value_info(value.name + _WIDE, TensorProto.FLOAT, None))
                 graph.node.append(helper.make_node("Cast", [value.name + _WIDE], [value.name], to=narrow.onnx))

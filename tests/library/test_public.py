@@ -14,6 +14,7 @@ PARAMETERS = {
     "Builder.quantization": "value scale zero_point axis",
     "Builder.save": "path compress external_data",
     "Builder.weight": "name values",
+    "compare": "a b inputs input_shapes tolerance",
     "convert": "src dst compress external_data author",
     "diff": "a b",
     "dump": "path output weights",
