@@ -1,21 +1,27 @@
-"""Reading and writing a model in any format, as records or as an ONNX skeleton.
+"""The table of formats, and a model that is open in any of them, as records or as an ONNX skeleton.
 
 Each format's module is imported when it is met, because most runs need only two.
 """
 
 from __future__ import annotations
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, warn
-from pzkm._core.source import FileSource
+import os
+from collections.abc import Callable, Iterable
+from functools import partial
+from typing import NamedTuple
+
+from pzkm._core.atomic import check_local
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, quoted, warn
+from pzkm._core.source import FileSource, ModelLike, Source, Stamp, is_model_proto, open_source
 from pzkm._format import reader, writer
 from pzkm._format.contents import Contents
 from pzkm.converters.onnx import exporter as onnx_export
 from pzkm.converters.onnx import importer as onnx_import
 from pzkm.converters.onnx import reader as onnx_read
 from pzkm.converters.onnx import writer as onnx_write
-from pzkm.converters.onnx.external import holds_weights, source_data_error
-from pzkm.converters.onnx.skeleton import Skeleton
-from pzkm.converters.sniff import output_format, source_format
+from pzkm.converters.onnx.external import DataFiles, holds_weights, source_data_error
+from pzkm.converters.onnx.skeleton import Skeleton, Store
+from pzkm.converters.sniff import source_format
 from pzkm.schema import records
 
 
@@ -33,6 +39,18 @@ class Header:
         model.create_time = self.created or model.create_time
 
 
+def changed_file(files: Iterable[object]) -> str | None:
+    """Return one of a model's open `files` that has been overwritten, replaced or removed since it was opened."""
+    return next(filter(None, (file.changed_file() for file in files if isinstance(file, Source | DataFiles))), None)
+
+
+def is_read_from(files: Iterable[object], path: StrPath) -> bool:
+    """Whether `path` is the file, or a data file, of the model that has these open `files`."""
+    stamp = Stamp.at(os.fspath(path))
+    is_model = stamp is not None and any(isinstance(f, FileSource) and f.stamp.file == stamp.file for f in files)
+    return is_model or holds_weights(files, path)
+
+
 class ModelFile:
     """A model in the form that its source gave, which turns into the other form on request."""
 
@@ -42,7 +60,7 @@ class ModelFile:
         self.path = model.path
         self.compressed = isinstance(model, Contents) and model.compressed
         self.header = header or Header(model.model if isinstance(model, Contents) else None)
-        self._files = model.files if isinstance(model, Contents) else model.store.files
+        self.files = model.files if isinstance(model, Contents) else model.store.files
 
     def contents(self, *, read_weights: bool = True) -> Contents:
         """Return the records. Without `read_weights` they are for looking at, not for saving."""
@@ -66,37 +84,107 @@ class ModelFile:
         old = isinstance(self._model, Contents) and self._model.is_2021
         return ModelFile(self.skeleton(), self.format, self.header) if old else self
 
+    def changed_file(self) -> str | None:
+        return changed_file(self.files)
+
+    def is_read_from(self, path: StrPath) -> bool:
+        return is_read_from(self.files, path)
+
     def check_not_own_data(self, dst: StrPath) -> None:
-        if holds_weights(self._files, dst):
+        if holds_weights(self.files, dst):
             raise source_data_error(dst)
 
     def save(self, dst: StrPath, *, compress: bool = False, external_data: bool = False) -> None:
-        format = check_target(dst, compress=compress, external_data=external_data)
+        format = FORMATS[check_target(dst, compress=compress, external_data=external_data)]
+        assert format.write is not None
         self.check_not_own_data(dst)
-        if format == "onnx":
-            onnx_write.write(self.skeleton(), dst, external_data=external_data)
-        elif format == "pzkm":
-            writer.write(self.current().contents(), dst, compress=compress)
-        elif format == "json":
-            from pzkm.converters.json import exporter as json_export
-
-            json_export.write_file(self.contents(), dst, weights=True)
-        else:
-            from pzkm.converters.weights import files as weight_files
-
-            weight_files.write(self.contents(), dst, format)
+        for file in self.files:
+            if isinstance(file, Source | DataFiles):
+                file.check_readable()
+        format.write(self, dst, WriteOptions(compress, external_data))
 
     def __enter__(self) -> ModelFile:
         return self
 
     def __exit__(self, *error: object) -> None:
-        for file in self._files:
+        for file in self.files:
             file.close()
+
+
+class WriteOptions(NamedTuple):
+    compress: bool
+    external_data: bool
+
+
+def _read_json(source: Source) -> ModelFile:
+    from pzkm.converters.json import importer
+
+    contents = importer.read(source)
+    return _read_onnx_text("json", source) if contents is None else ModelFile(contents, "json")
+
+
+def _read_onnx_text(form: str, source: Source) -> ModelFile:
+    from pzkm.converters.onnx import text
+
+    return ModelFile(text.read(source, form), "onnx")
+
+
+def _write_pzkm(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
+    writer.write(model.current().contents(), dst, compress=options.compress)
+
+
+def _write_onnx(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
+    onnx_write.write(model.skeleton(), dst, external_data=options.external_data)
+
+
+def _write_json(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
+    from pzkm.converters.json import exporter
+
+    exporter.write_file(model.contents(), dst, weights=True)
+
+
+def _write_weights(format: str, model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
+    from pzkm.converters.weights import files
+
+    files.write(model.contents(), dst, format)
+
+
+class Format(NamedTuple):
+    """A source's format is told by its content (sniff.py), and a target's by one of the `extensions`."""
+
+    read: Callable[[Source], ModelFile] | None = None
+    write: Callable[[ModelFile, StrPath, WriteOptions], None] | None = None
+    extensions: tuple[str, ...] = ()
+
+
+FORMATS = {
+    "pzkm": Format(lambda source: ModelFile(reader.read(source), "pzkm"), _write_pzkm, (".pzkm", ".pmodelmeta")),
+    "onnx": Format(lambda source: ModelFile(onnx_read.read(source), "onnx"), _write_onnx, (".onnx",)),
+    "json": Format(_read_json, _write_json, (".json",)),
+    "textproto": Format(partial(_read_onnx_text, "textproto")),
+    "onnxtxt": Format(partial(_read_onnx_text, "onnxtxt")),
+    "safetensors": Format(None, partial(_write_weights, "safetensors"), (".safetensors",)),
+    "npz": Format(None, partial(_write_weights, "npz"), (".npz",)),
+}
+
+
+def _extension(path: StrPath) -> str:
+    name = os.path.basename(path)
+    return name[name.rfind(".") :].lower() if "." in name else ""
+
+
+def format_by_extension(path: StrPath) -> str | None:
+    return next((name for name, format in FORMATS.items() if _extension(path) in format.extensions), None)
 
 
 def check_target(dst: StrPath, *, compress: bool = False, external_data: bool = False) -> str:
     """Return the format of `dst`, if the options apply to it."""
-    format = output_format(dst)
+    check_local(dst)
+    format = format_by_extension(dst)
+    if format is None:
+        clue = f"the extension {quoted(_extension(dst))}" if _extension(dst) else "the name"
+        *others, last = (format.extensions[0] for format in FORMATS.values() if format.write)
+        raise file_error(dst, f"cannot tell the format from {clue}; end it in {', '.join(others)} or {last}")
     if compress and format != "pzkm":
         raise file_error(dst, "only a .pzkm file can be compressed")
     if external_data and format != "onnx":
@@ -104,17 +192,22 @@ def check_target(dst: StrPath, *, compress: bool = False, external_data: bool = 
     return format
 
 
-def open_any(path: StrPath) -> ModelFile:
-    """Open a PzkM, ONNX or JSON file, told apart by content. No weight is held in memory."""
-    source = FileSource(path)
+def read_source(source: Source) -> ModelFile:
+    """Open the model in `source`, which the result owns and closes."""
     try:
-        with errors_in_file(path):
-            format = source_format(source)
-            if format == "json":
-                from pzkm.converters.json.importer import read
-
-                return ModelFile(read(source), format)
-            return ModelFile(reader.read(source) if format == "pzkm" else onnx_read.read(source), format)
+        with errors_in_file(source):
+            read = FORMATS[source_format(source)].read
+            assert read is not None
+            return read(source)
     except PzkmError:
         source.close()
         raise
+
+
+def open_any(model: ModelLike) -> ModelFile:
+    """Open a model of any format, told apart by content. No weight of a binary file is held in memory."""
+    if is_model_proto(model):  # which may be too large to serialize
+        from pzkm.converters.onnx import protos
+
+        return ModelFile(protos.to_skeleton(model, Store()), "onnx")
+    return read_source(open_source(model))

@@ -1,21 +1,22 @@
-"""Telling formats apart: a source by its content, a target by its extension."""
+"""Telling a source's format by its content, or saying what else the file is."""
 
 from __future__ import annotations
 
-import os
 import re
 
-from pzkm._core.errors import StrPath, file_error, quoted
-from pzkm._core.source import FileSource
+from pzkm._core.errors import file_error
+from pzkm._core.source import Source
+from pzkm._core.text import encoding_of
 from pzkm._format import generation2021, header
 
-_EXTENSIONS = {
-    ".pzkm": "pzkm",
-    ".pmodelmeta": "pzkm",
-    ".onnx": "onnx",
-    ".json": "json",
-    ".safetensors": "safetensors",
-    ".npz": "npz",
+_COMMENTS = r"(?:\s|#[^\n]*+)*+"
+# ONNX's text forms start with a field of ModelProto: bare, or inside <>, or else with a graph's signature.
+_MODEL_FIELD = (
+    "(?:ir_version|opset_import|producer_name|producer_version|domain|model_version|doc_string|graph|metadata_props)"
+)
+_ONNX_TEXTS = {
+    "textproto": rf"{_COMMENTS}{_MODEL_FIELD}\s*[:{{<]",
+    "onnxtxt": rf"{_COMMENTS}(?:<{_COMMENTS}{_MODEL_FIELD}\s*:|(?:\w+|\"[^\"]*\")\s*\([^=]*=>)",
 }
 _BINARY = set(range(32)) - set(b"\t\n\r")
 _PYTORCH = "a PyTorch file; export it with torch.onnx.export first"
@@ -36,13 +37,7 @@ _SIGNATURES = (
 )
 
 
-def _as_text(start: bytes) -> str:
-    if start[:2] in (b"\xff\xfe", b"\xfe\xff"):
-        start = start[2:]
-    return start.removeprefix(b"\xef\xbb\xbf").replace(b"\0", b"").decode("latin-1").lstrip().lower()
-
-
-def _other_kind(start: bytes, size: int) -> str | None:
+def _other_kind(start: bytes, text: str, size: int) -> str | None:
     for offset, signature, kind in _SIGNATURES:
         if start.startswith(signature, offset) and not (offset and start[2:4] != b"\0\0"):
             return kind
@@ -54,7 +49,6 @@ def _other_kind(start: bytes, size: int) -> str | None:
         return "a tar archive; unpack it first"
     if start[8:9] == b"{" and 2 <= int.from_bytes(start[:8], "little") <= size - 8:
         return "a safetensors file, which has weights but no graph"
-    text = _as_text(start)
     if text.startswith("version https://git-lfs"):
         return "a Git LFS pointer, not the model itself; run `git lfs pull`"
     if text.startswith("<?xml") and "<html" not in text:
@@ -64,8 +58,8 @@ def _other_kind(start: bytes, size: int) -> str | None:
     return None
 
 
-def source_format(source: FileSource) -> str:
-    """Return "pzkm", "json" or "onnx", or raise an error that says what else the file is."""
+def source_format(source: Source) -> str:
+    """Return the name of a format in `formats.FORMATS`, or raise an error that says what else the file is."""
     start = source.read(0, min(source.size, 4096))
     if not start:
         raise file_error(source.path, "the file is empty")
@@ -73,45 +67,19 @@ def source_format(source: FileSource) -> str:
     marks = (start[4:8] == header.IDENTIFIER) + (start[8:12] == header.MAGIC)
     if marks == 2 or (marks and start[:1] + start[2:3] != b"\x08\x12"):
         return "pzkm"
-    if kind := _other_kind(start, source.size):
+    text = start.decode(encoding_of(start), "replace").lstrip().lower()
+    # Nearly every binary ONNX file starts with this byte, and need not wait for the patterns to be compiled.
+    for name, pattern in _ONNX_TEXTS.items() if start[0] != 8 else ():
+        if re.match(pattern, text):
+            return name
+    if kind := _other_kind(start, text, source.size):
         raise file_error(source.path, f"this is {kind}")
     if generation2021.is_plausible(source):
         return "pzkm"
-    text = _as_text(start)
     if text.startswith(("{", "[")) or (not text and start.strip(b"\0")):
         return "json"
     if not start.strip(b"\0"):
         raise file_error(source.path, "this is not a model: it starts with nothing but zeros")
     if not set(start) & _BINARY:
-        raise file_error(source.path, "this is a text file, neither a binary model nor JSON that starts with '{'")
+        raise file_error(source.path, "this is a text file, but neither JSON nor a text form of ONNX")
     return "onnx"
-
-
-def input_format(path: StrPath) -> str:
-    source = FileSource(path)
-    try:
-        return source_format(source)
-    finally:
-        source.close()
-
-
-def _extension(path: StrPath) -> str:
-    name = os.path.basename(path)
-    return name[name.rfind(".") :].lower() if "." in name else ""
-
-
-def check_dump_name(path: StrPath) -> None:
-    """A dump may have any name but that of a binary format, where it would replace a model or pass for one."""
-    if _EXTENSIONS.get(_extension(path), "json") != "json":
-        raise file_error(path, "a dump is JSON; end the name in .json, or use `pzkm convert` to write this format")
-
-
-def output_format(path: StrPath) -> str:
-    extension = _extension(path)
-    if extension not in _EXTENSIONS:
-        raise file_error(
-            path,
-            f"cannot tell the format from {f'the extension {quoted(extension)}' if extension else 'the name'}; "
-            "end it in .pzkm, .onnx, .json, .safetensors or .npz",
-        )
-    return _EXTENSIONS[extension]

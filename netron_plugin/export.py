@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 
-from pzkm._core.atomic import replacing, writing
-from pzkm._core.errors import StrPath, file_error, warn
-from pzkm.converters.formats import open_any
+from pzkm._core.atomic import check_local, replacing, writing
+from pzkm._core.blobs import Span, digest
+from pzkm._core.errors import StrPath, file_error, name_of, warn
+from pzkm._core.source import FileSource, ModelLike, open_source
+from pzkm.converters.formats import read_source
 from pzkm.netron_plugin import assets
+
+_MODEL_RECORD = "overlay/model.sha256"
 
 
 def _write(path: Path, content: bytes) -> None:
@@ -46,36 +49,54 @@ def write_plugin(folder: StrPath) -> list[Path]:
     return list(paths)
 
 
-def _add_model(model: StrPath, path: Path) -> None:
-    with open_any(model) as opened:
+def _fingerprint(path: Path) -> bytes:
+    with closing(FileSource(path)) as source:
+        return digest(Span(source, 0, source.size), "sha256").hex().encode()
+
+
+def _is_from_a_build(root: Path) -> bool:
+    """Whether the folder's model is, byte for byte, the one that a build wrote."""
+    record = root / _MODEL_RECORD
+    return record.is_file() and record.read_bytes() == _fingerprint(root / assets.MODEL_URL)
+
+
+def _add_model(model: ModelLike, root: Path) -> None:
+    path, source = root / assets.MODEL_URL, open_source(model)
+    with read_source(source) as opened:
+        opened.check_not_own_data(path)
+        if opened.format == "pzkm" and opened.is_read_from(path):
+            return
+        if path.exists() and not _is_from_a_build(root):
+            raise file_error(path, "this file would be overwritten; delete it, or choose another folder")
         # A 2021 file keeps its own layers, which saving would lower to ONNX's. It has no checksums to check.
         if opened.format == "pzkm" and opened.contents().is_2021:
-            with open(model, "rb") as source, replacing(path) as file:
-                shutil.copyfileobj(source, file)
+            with replacing(path) as file:
+                file.writelines(source.chunks(0, source.size))
         else:
             opened.save(path, compress=opened.compressed)
+    _write(root / _MODEL_RECORD, _fingerprint(path))
 
 
-def build_site(folder: StrPath, model: StrPath | None = None) -> None:
+def build_site(folder: StrPath, model: ModelLike | None = None) -> None:
     """Write Netron with the overlay into `folder`, with `model` as the one that it opens.
 
     An earlier build is replaced. No other file is: a clash is an error, and nothing is written.
     """
+    check_local(folder)
     root = Path(folder)
     # Netron's package declares the MIT licence but does not carry its text.
     files = {**assets.site_files(), "LICENSE": assets.TEMPLATES / "site-license.txt"}
-    page = assets.page(None if model is None else Path(model).name)
+    page = assets.page(None if model is None else Path(name_of(model) or "model").name)
     model_path = root / assets.MODEL_URL
     if not (root / "overlay" / "overlay.css").is_file():
-        foreign_model = model is not None and model_path.resolve() != Path(model).resolve()
-        for name in ["index.html", *files, *([assets.MODEL_URL] if foreign_model else [])]:
+        for name in ["index.html", *files]:
             if (root / name).exists():
                 raise file_error(root / name, "this file would be overwritten; choose a new or empty folder")
     elif model is None and model_path.exists():
         warn(f"{model_path} is left from an earlier build; delete it unless you mean to publish it")
     with _made(root):
         if model is not None:
-            _add_model(model, model_path)
+            _add_model(model, root)
         # The overlay goes first, since it marks the folder as a build, and the page last.
         for name in sorted(files, key=lambda name: name != "overlay/overlay.css"):
             _write(root / name, files[name].read_bytes())

@@ -7,13 +7,10 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
-from pzkm._convert import open_virtual_file
-from pzkm._core.blobs import Span
-from pzkm._core.errors import file_error
-from pzkm._core.source import FileSource
-from pzkm._format import reader
+from pzkm._core.errors import errors_in_file, is_url
+from pzkm._core.source import ModelLike, open_source
 from pzkm._format.writer import VirtualFile
-from pzkm.converters.sniff import input_format
+from pzkm.converters.formats import ModelFile, read_source
 
 
 @dataclass(frozen=True)
@@ -30,35 +27,29 @@ def _from_image(image: VirtualFile) -> Served:
     return Served(image.size, image.read, "graph")
 
 
-def _from_file(path: str) -> Served:
-    if input_format(path) != "pzkm":
-        return _from_image(open_virtual_file(path))
-    source = FileSource(path)
-    reader.read(source)  # so that a damaged graph is reported where the command was typed
-    return Served(source.size, lambda offset, length: Span(source, offset, length).chunks(), "all")
+def _opened(model: ModelLike) -> tuple[ModelFile, Served]:
+    source = open_source(model)
+    opened = read_source(source)  # so that a damaged graph is reported where the command was typed
+    if opened.format == "pzkm":
+        return opened, Served(source.size, source.chunks, "all")
+    with errors_in_file(source):
+        return opened, _from_image(VirtualFile(opened.current().contents(read_weights=False)))
 
 
-def follow_file(path: str) -> Callable[[], Served]:
-    """Return a function that gives the model at `path`, and opens it again whenever the file has changed."""
+def follow_file(model: ModelLike) -> Callable[[], Served]:
+    """Return a function that gives the model, and opens it again whenever its file or a data file has changed."""
     lock = threading.Lock()
-    state, served = None, _from_file(path)
-    absolute = os.path.abspath(path)  # a notebook may change its folder
-
-    def status() -> tuple[int, ...]:
-        try:
-            found = os.stat(absolute)
-        except OSError as error:
-            raise file_error(path, error) from None
-        return found.st_ino, found.st_size, found.st_mtime_ns
+    opened, served = _opened(model)
+    # A notebook may change its folder.
+    location = model if is_url(model) else opened.path and os.path.abspath(opened.path)
 
     def current() -> Served:
-        nonlocal state, served
+        nonlocal opened, served
         with lock:
-            if (now := status()) != state:
-                state, served = now, _from_file(absolute)
+            if location and opened.changed_file():
+                opened, served = _opened(location)
             return served
 
-    state = status()
     return current
 
 

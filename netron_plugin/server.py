@@ -11,7 +11,8 @@ from itertools import chain
 import flask
 from werkzeug.exceptions import RequestedRangeNotSatisfiable
 
-from pzkm._core.errors import PzkmError, warn
+from pzkm._core.errors import PzkmError, name_of, warn
+from pzkm._core.source import ModelLike
 from pzkm.netron_plugin import assets
 from pzkm.netron_plugin.served import Served, follow_file, follow_images
 
@@ -43,14 +44,26 @@ def _reported(chunks: Iterator[bytes]) -> Iterator[bytes]:
         raise ConnectionAbortedError from error
 
 
+def _wanted_range(model: Served) -> tuple[int, int] | None:
+    """Return the start and the end of the range that is asked for, or None to send the whole (RFC 9110)."""
+    request = flask.request
+    wanted = request.range
+    if not wanted or wanted.units != "bytes" or len(wanted.ranges) != 1:
+        return None
+    if request.headers.get("If-Range", f'"{model.tag}"').strip() != f'"{model.tag}"':
+        return None
+    if wanted.ranges[0][0] < -model.size:  # a suffix longer than the file
+        return 0, model.size
+    span = wanted.range_for_length(model.size)
+    if span is None:
+        raise RequestedRangeNotSatisfiable(model.size)
+    return span
+
+
 def _send_model(model: Served) -> flask.Response:
     headers = {"Accept-Ranges": "bytes", "ETag": f'"{model.tag}"', "PzkM-Checksums": model.checksums}
     start, stop, status = 0, model.size, 200
-    wanted = flask.request.range
-    if wanted and wanted.units == "bytes" and len(wanted.ranges) == 1:
-        span = wanted.range_for_length(model.size)
-        if span is None:
-            raise RequestedRangeNotSatisfiable(model.size)
+    if span := _wanted_range(model):
         (start, stop), status = span, 206
         headers["Content-Range"] = f"bytes {start}-{stop - 1}/{model.size}"
     headers["Content-Length"] = str(stop - start)
@@ -74,14 +87,14 @@ def _add_model(app: flask.Flask, current: Callable[[], Served]) -> None:
             return flask.Response(text, 500, {"PzkM-Checksums": "none"}, mimetype="text/plain")
 
 
-def create_app(path: str | None, *, edit: bool = False) -> flask.Flask:
+def create_app(path: ModelLike | None, *, edit: bool = False) -> flask.Flask:
     """Return the application for the model at `path`, which is opened now, or for the file picker."""
     if edit and path is None:
         raise PzkmError("there is nothing to edit: name a model")
     app = flask.Flask(__name__, static_folder=None)
     app.before_request(_refuse_foreign_host)
     app.after_request(_add_headers)
-    page = assets.page(None if path is None else os.path.basename(path), editor=edit)
+    page = assets.page(None if path is None else os.path.basename(name_of(path) or "model"), editor=edit)
     files = assets.site_files(editor=edit)
 
     @app.get("/")

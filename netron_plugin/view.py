@@ -14,7 +14,8 @@ from typing import Any
 
 from werkzeug.serving import WSGIRequestHandler, make_server
 
-from pzkm._core.errors import PzkmError, StrPath, warn
+from pzkm._core.errors import PzkmError, warn
+from pzkm._core.source import ModelLike
 from pzkm.netron_plugin.server import create_app
 
 _HOST = "127.0.0.1"
@@ -43,8 +44,8 @@ def _listen(port: int | None) -> socket.socket:
 class Viewer:
     """A running viewer, at `url`. It stops on `close`, at the end of a `with` block, or with the program."""
 
-    def __init__(self, path: StrPath | None, *, port: int | None, edit: bool, height: int) -> None:
-        app = create_app(None if path is None else os.fspath(path), edit=edit)
+    def __init__(self, path: ModelLike | None, *, port: int | None, edit: bool, height: int) -> None:
+        app = create_app(path, edit=edit)
         # Given only a port, Werkzeug would end the process if that were busy.
         with _listen(port) as listener:
             port = listener.getsockname()[1]
@@ -109,7 +110,7 @@ def _open_browser(url: str) -> None:
 
 
 def view(
-    path: StrPath | None = None,
+    path: ModelLike | None = None,
     *,
     port: int | None = None,
     browser: bool = True,

@@ -7,11 +7,10 @@ from typing import TYPE_CHECKING, TextIO
 
 from pzkm._core.atomic import writing
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error
-from pzkm._format.writer import VirtualFile
-from pzkm.converters.formats import check_target, open_any
+from pzkm._core.source import ModelLike
+from pzkm.converters.formats import check_target, format_by_extension, open_any
 from pzkm.converters.onnx import writer as onnx_write
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, size_of
-from pzkm.converters.sniff import check_dump_name
 
 if TYPE_CHECKING:
     import onnx
@@ -23,7 +22,7 @@ def _check_author(dst: StrPath, format: str, author: str | None) -> None:
 
 
 def convert(
-    src: StrPath,
+    src: ModelLike,
     dst: StrPath,
     compress: bool = False,
     *,
@@ -59,9 +58,9 @@ def from_onnx(
         document.save(dst, compress=compress)
 
 
-def to_onnx(path: StrPath) -> onnx.ModelProto:
+def to_onnx(path: ModelLike) -> onnx.ModelProto:
     """Return a model file as a `ModelProto` that holds all its weights, as `onnx.load` would."""
-    from pzkm._graph.document import parse
+    from pzkm.converters.onnx.protos import parse
 
     with open_any(path) as opened, errors_in_file(path):
         parts = onnx_write.assemble(opened.skeleton(), lambda *_: None)
@@ -79,7 +78,7 @@ def _is_stream(path: StrPath) -> bool:
     return os.path.exists(path) and not os.path.isdir(path) and (is_alias or not os.path.isfile(path))
 
 
-def dump(path: StrPath, output: StrPath | TextIO | None = None, *, weights: bool = False) -> None:
+def dump(path: ModelLike, output: StrPath | TextIO | None = None, *, weights: bool = False) -> None:
     """Write a model as JSON to a file, a text stream or, by default, standard output.
 
     Without `weights`, large tensors are summarised and not read; with it, `convert` can restore the model.
@@ -90,18 +89,16 @@ def dump(path: StrPath, output: StrPath | TextIO | None = None, *, weights: bool
         contents = opened.contents(read_weights=weights)
         if not isinstance(output, str | os.PathLike):
             json_export.write_stream(contents, output, weights=weights)
-        elif not weights and os.path.exists(output) and os.path.samefile(path, output):
+            return
+        opened.check_not_own_data(output)
+        if not weights and opened.is_read_from(output):
             raise file_error(output, "refusing to replace the model with a dump that lacks its weights")
-        elif _is_stream(output):
+        if _is_stream(output):
             with writing(output), open(output, "a", encoding="utf-8") as stream:
                 json_export.write_stream(contents, stream, weights=weights)
+        elif format_by_extension(output) not in (None, "json"):  # it would replace a model, or pass for one
+            raise file_error(
+                output, "a dump is JSON; end the name in .json, or use `pzkm convert` to write this format"
+            )
         else:
-            opened.check_not_own_data(output)
-            check_dump_name(output)
             json_export.write_file(contents, output, weights=weights)
-
-
-def open_virtual_file(path: StrPath) -> VirtualFile:
-    """Return a model file of any format as a virtual PzkM file. Its files stay open while it lives."""
-    with errors_in_file(path):
-        return VirtualFile(open_any(path).current().contents(read_weights=False))

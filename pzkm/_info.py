@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-import os
 from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 from pzkm._core import elements
-from pzkm._core.errors import StrPath
+from pzkm._core.source import ModelLike, open_source
 from pzkm._format import describe, header
 from pzkm._format.contents import Contents, all_graphs, constants, dims_of, main_graph, runtime_ids
-from pzkm.converters.formats import open_any
+from pzkm.converters.formats import read_source
 from pzkm.schema import records
+
+# Which input is the weight. Those from the third to the fifth describe its quantization.
+_PACKED_WEIGHT = {"MatMulNBits": 1, "MatMulBnb4": 1, "GatherBlockQuantized": 0}
 
 
 def _ports(graph: records.Graph, declared: Sequence[records.ValueInfo], ids: list[int]) -> list[dict[str, Any]]:
@@ -26,24 +28,49 @@ def _ports(graph: records.Graph, declared: Sequence[records.ValueInfo], ids: lis
     return ports
 
 
+def _packed_parameters(model: records.PModel) -> dict[records.Tensor, int]:
+    """Return how many parameters each constant of ONNX Runtime's packed operators stands for.
+
+    Their weights are bytes that hold several values each, and their scales and zero points are no parameters.
+    """
+    counts: dict[records.Tensor, int] = {}
+    for graph in all_graphs(model):
+        for layer in graph.layer_buffer:
+            if layer.type not in _PACKED_WEIGHT or layer.domain != "com.microsoft" or layer.attrs is None:
+                continue
+            inputs = [graph.tensor_buffer[connect.tensor_id] for connect in layer.input_id]
+            position = _PACKED_WEIGHT[layer.type]
+            if len(inputs) <= position:
+                continue
+            weight, numbers = inputs[position], {item.key: item.i or 0 for item in layer.attrs.buffer}
+            counts |= dict.fromkeys(inputs[2:5], 0)
+            if layer.type != "GatherBlockQuantized":
+                counts[weight] = numbers.get("K", 0) * numbers.get("N", 0)
+            elif weight.data_type == elements.BY_NAME["uint8"].pzkm:
+                counts[weight] = (elements.count(dims_of(weight.shape)) or 0) * 8 // (numbers.get("bits") or 4)
+    return counts
+
+
 def _weights(contents: Contents) -> dict[str, dict[str, int]]:
     totals: dict[str, Counter[str]] = {}
+    packed = _packed_parameters(contents.model)
     for _, tensor in constants(contents.model, each_use=True):
         assert tensor.weights is not None
         element = elements.BY_PZKM.get(tensor.data_type)
         total = totals.setdefault(element.name if element else "unknown", Counter())
         total["tensors"] += 1
-        total["parameters"] += elements.count(dims_of(tensor.shape)) or 0
+        total["parameters"] += packed.get(tensor, elements.count(dims_of(tensor.shape)) or 0)
         total["bytes"] += contents.blob(tensor.weights).size + describe.typed_bytes(tensor.weights)
     return {name: dict(total) for name, total in sorted(totals.items(), key=lambda item: -item[1]["bytes"])}
 
 
-def info(path: StrPath) -> dict[str, Any]:
+def info(path: ModelLike) -> dict[str, Any]:
     """Return what `pzkm info --json` prints: header, inputs, outputs, operators and weights by type.
 
     The counts include subgraphs, functions and constants in attributes. No weight is read.
     """
-    with open_any(path) as opened:
+    source = open_source(path)
+    with read_source(source) as opened:
         contents = opened.contents(read_weights=False)
     model, graph = contents.model, main_graph(contents.model)
     inputs, outputs = runtime_ids(graph)
@@ -58,7 +85,7 @@ def info(path: StrPath) -> dict[str, Any]:
     return {
         "format": opened.format,
         "format_version": None if is_onnx else contents.version or f"{header.MAJOR}.{header.MINOR}",
-        "file_bytes": os.path.getsize(path),
+        "file_bytes": source.size,
         "compressed": contents.compressed,
         "name": graph.name or "",
         "author": model.author or "",

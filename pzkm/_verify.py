@@ -11,8 +11,8 @@ import numpy as np
 
 from pzkm._core import arrays, elements, progress
 from pzkm._core.blobs import Span
-from pzkm._core.errors import PzkmError, PzkmWarning, StrPath, printable
-from pzkm._core.source import FileSource
+from pzkm._core.errors import PzkmError, PzkmWarning, printable
+from pzkm._core.source import ModelLike, Source, open_source
 from pzkm._format import header, reader, segments, values
 from pzkm._format.contents import Contents, constants, dims_of, main_graph, name_order, runtime_ids
 from pzkm._format.generation2021 import NoLoweringError
@@ -33,7 +33,7 @@ class Finding:
         return f"{self.severity}: {self.message}"
 
 
-def _layout_faults(source: FileSource, head: header.Header, model: records.PModel) -> Iterator[str]:
+def _layout_faults(source: Source, head: header.Header, model: records.PModel) -> Iterator[str]:
     """Check the parts of a sound PzkM file that no other reader depends on, so that no byte goes unchecked."""
     if list(model.name_index) not in ([], name_order(model.tensor_buffer)):
         yield "the name index is not in the order of the names"
@@ -104,7 +104,7 @@ def _graph_findings(opened: ModelFile) -> Iterator[Finding]:
         yield Finding("error" if is_fault else "note", message)
 
 
-def _findings(source: FileSource) -> Iterator[Finding | PzkmError]:
+def _findings(source: Source) -> Iterator[Finding | PzkmError]:
     faults, unreadable = [], set()
     if source_format(source) == "pzkm":
         head = reader.read_header(source)
@@ -118,7 +118,7 @@ def _findings(source: FileSource) -> Iterator[Finding | PzkmError]:
             yield Finding("note", "a 2021 file has no checksums, so damaged weights cannot be noticed")
         yield from map(PzkmError, faults or (_layout_faults(source, head, model) if head.major else ()))
     else:
-        opened = open_any(source.path)
+        opened = open_any(source)
         contents = opened.contents(read_weights=False)
     with opened:
         yield from _weight_findings(contents, unreadable)
@@ -126,19 +126,19 @@ def _findings(source: FileSource) -> Iterator[Finding | PzkmError]:
             yield from _graph_findings(opened)
 
 
-def verify(path: StrPath) -> list[Finding]:
+def verify(path: ModelLike) -> list[Finding]:
     """Check a model file's structure, checksums, weights and graph, and return all that is found.
 
     The file is sound if no finding is an error. Only a file that cannot be opened raises.
     """
     found: list[Finding | PzkmError] = []
-    source = FileSource(path)
+    source = open_source(path)
     try:
         found.extend(_findings(source))
     except PzkmError as error:
         found.append(Finding("note", str(error)) if isinstance(error, NoLoweringError) else error)
     finally:
         source.close()
-    prefix = f"{printable(source.path)}: "
+    prefix = f"{printable(source.path or '')}: "
     findings = (item if isinstance(item, Finding) else Finding("error", str(item)) for item in found)
     return list(dict.fromkeys(Finding(item.severity, item.message.removeprefix(prefix)) for item in findings))

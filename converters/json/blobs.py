@@ -12,6 +12,7 @@ from pzkm._core.blobs import Blob, in_memory, whole_units
 from pzkm._core.errors import PzkmError
 from pzkm._core.source import Source
 from pzkm._core.spool import Spool
+from pzkm._core.text import decoded
 from pzkm.converters.json import text as json_text
 
 # Inside a string every quote is escaped, so this matches only a key and the start of its value.
@@ -36,7 +37,7 @@ class Lifted:
         self.spool = Spool()
         self._blobs: dict[str, Blob | None] = {}
         self._token = os.urandom(8).hex()
-        self._pieces = json_text.decoded(source)
+        self._pieces = decoded(source)
         self._text, self._at = "", 0
         self.value = json_text.parse("".join(self._without_blobs()))
 

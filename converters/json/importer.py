@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pzkm._core import elements
 from pzkm._core.blobs import in_memory
-from pzkm._core.errors import PzkmError, printable, quoted, suggest, warn
+from pzkm._core.errors import PzkmError, printable, quoted, suggest, warn_of_file
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import Source
 from pzkm._format import attributes2021, header
@@ -35,6 +35,7 @@ from pzkm.schema.records import DataLayout, DataType, Encoding, TensorType
 R = TypeVar("R")
 Reader = Callable[[Any], Any]
 
+_DUMP_KEYS = {"format_version", "tensor_buffer", "layer_buffer"}
 _DERIVED = {kind: {field.name for field in all if field.derived} for kind, all in records.FIELDS.items()}
 
 
@@ -223,11 +224,7 @@ class _Importer:
         return graph
 
     def model(self, value: Any) -> records.PModel:
-        if not isinstance(value, dict) or not value.keys() & {
-            "format_version",
-            "tensor_buffer",
-            "layer_buffer",
-        }:
+        if not isinstance(value, dict) or not value.keys() & _DUMP_KEYS:
             raise PzkmError("this JSON is not a dump of a model; make one with `pzkm dump --weights`")
         values = members(value)
         version = within("format_version", fields.integer, values.get("format_version", header.MAJOR), "H")
@@ -263,9 +260,12 @@ def _check_listed(graph: records.Graph) -> None:
                 raise Mistake(cause, "tensor_buffer", position)
 
 
-def read(source: Source) -> Contents:
+def read(source: Source) -> Contents | None:
+    """Return the model in a dump, or None if the JSON is ONNX's own form."""
     with collector_paused():
         lifted = Lifted(source)
+        if isinstance(lifted.value, dict) and "graph" in lifted.value and not lifted.value.keys() & _DUMP_KEYS:
+            return None
         importer = _Importer(lifted, source.path)
         contents = importer.contents
         try:
@@ -277,7 +277,7 @@ def read(source: Source) -> Contents:
     for fault in reference_faults(contents.model, len(contents.blobs)):
         raise PzkmError(fault)
     for label, name in list(importer.stale.items())[:5]:
-        warn(f"{printable(source.path or '')}: uses labelled {quoted(label)} follow their tensor_id to {quoted(name)}")
+        warn_of_file(source, f"uses labelled {quoted(label)} follow their tensor_id to {quoted(name)}")
     contents.version = "2021" if contents.is_2021 else None
     contents.files += source, lifted.spool
     return contents

@@ -1,31 +1,17 @@
-"""Reading JSON as editors and shells save it: with any BOM, line ends or Unicode encoding."""
+"""Parsing JSON strictly, with errors that give the place."""
 
 from __future__ import annotations
 
-import codecs
 import json
 import re
-from collections.abc import Iterator
 from typing import Any
 
-from pzkm._core.blobs import Span
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted
 from pzkm._core.source import FileSource, Source
+from pzkm._core.text import decoded
 
 # jq rewrites -0.0 so, and as an integer it would lose its sign.
 _NEGATIVE_ZERO = re.compile(r"-0[\s,\]}]")
-
-
-def decoded(source: Source) -> Iterator[str]:
-    """Yield the text of a file in pieces."""
-    encoding = json.detect_encoding(source.read(0, min(source.size, 4)))
-    decoder = codecs.getincrementaldecoder(encoding)()
-    try:
-        for chunk in Span(source, 0, source.size).chunks():
-            yield decoder.decode(chunk)
-        yield decoder.decode(b"", final=True)
-    except UnicodeError:
-        raise PzkmError(f"the text is not valid {encoding.upper().removesuffix('-SIG')}; save it as UTF-8") from None
 
 
 def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

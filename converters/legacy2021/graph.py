@@ -13,10 +13,10 @@ from pzkm._core.errors import PzkmError, printable, quoted, warn
 from pzkm._format import values
 from pzkm._format.contents import Contents
 from pzkm._format.generation2021 import NoLoweringError
-from pzkm._graph.document import Document
 from pzkm.converters.legacy2021.attempt import OPSET, Attempt, Misfit, Value, unpadded
 from pzkm.converters.legacy2021.layers import RULES
-from pzkm.converters.onnx.skeleton import Skeleton
+from pzkm.converters.onnx import protos
+from pzkm.converters.onnx.skeleton import Skeleton, Store
 from pzkm.schema import records
 
 _MAX_RANK = 32
@@ -172,13 +172,13 @@ def lower(contents: Contents) -> Skeleton:
     lowering.constants |= {value.name: value for value in outputs if value.array is not None}
     lowering.restore_names()
 
-    document = Document(onnx.ModelProto())
+    store = Store()
     ports = ([helper.make_tensor_value_info(*value[:3]) for value in side] for side in (inputs.values(), outputs))
     graph = helper.make_graph(lowering.nodes, _valid(model.model_name) or "model", *ports)  # type: ignore[arg-type]
-    graph.initializer.extend(document.tensor(name, value.array) for name, value in lowering.constants.items())
-    document.proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
+    graph.initializer.extend(protos.new_tensor(store, name, value.array) for name, value in lowering.constants.items())
+    proto = helper.make_model(graph, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=10)
     header = {"author": model.author, "version": model.version}
-    helper.set_model_props(document.proto, {key: _valid(text) for key, text in header.items() if text})
-    skeleton = document.skeleton()
+    helper.set_model_props(proto, {key: _valid(text) for key, text in header.items() if text})
+    skeleton = protos.to_skeleton(proto, store)
     skeleton.store.files += contents.files
     return skeleton._replace(path=contents.path)

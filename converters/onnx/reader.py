@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import os
-
 from pzkm._core import elements
 from pzkm._core.blobs import Blob, Span
 from pzkm._core.errors import PzkmError, errors_in_file, printable, quoted, warn
 from pzkm._core.source import Source
 from pzkm.converters.onnx import varints
-from pzkm.converters.onnx.external import DataFiles, External
+from pzkm.converters.onnx.external import DataFiles, External, data_files_beside
 from pzkm.converters.onnx.messages import ENTRY, MESSAGES, TENSOR, to_text
 from pzkm.converters.onnx.protobuf import FIXED_WIDTHS, MAX_MESSAGE, Part, Values, damaged, signed, size_of, varint
 from pzkm.converters.onnx.skeleton import PREFIX, Skeleton, Store
@@ -77,27 +75,28 @@ class _Lifter:
         return True
 
 
-def scan(source: Source, store: Store, folder: str | None) -> Skeleton:
-    """Return the skeleton of a serialized model whose external data, if any, is in `folder`."""
-    files = DataFiles(folder, source.path)
+def scan(source: Source, store: Store, files: DataFiles) -> Skeleton:
+    """Return the skeleton of a serialized model whose external data, if any, is in `files`."""
     lifter = _Lifter(store, files)
     parts = rewrite_tensors(source, lifter)
-    if source.path is not None or files.locations:
-        store.files += source, files
+    if files.locations:
+        store.files.append(files)
+        files.pin()
     if size_of(parts) > MAX_MESSAGE:
         raise PzkmError("the graph is larger than 2 GiB even without its weights")
-    return Skeleton(b"".join(parts), store, source.path, lifter.rearranged)  # type: ignore[arg-type]
+    return Skeleton(b"".join(parts), store, None, lifter.rearranged)  # type: ignore[arg-type]
 
 
-def read(source: Source) -> Skeleton:
-    """Return the skeleton of an ONNX file."""
-    assert source.path is not None
-    with errors_in_file(source.path):
-        skeleton = scan(source, Store(), os.path.dirname(source.path))
+def read(source: Source, binary: Source | None = None) -> Skeleton:
+    """Return the skeleton of an ONNX file. If that is text, `binary` is what it was parsed into."""
+    with errors_in_file(source):
+        store = Store()
+        store.files.append(source)
+        skeleton = scan(binary or source, store, data_files_beside(source))._replace(path=source.path)
         fields = MESSAGES[records.PModel].read(skeleton.data)
         if "graph" not in fields:
             raise damaged("it has no graph, so it is truncated or another kind of file")
         # Protobuf does not mark its end, and the operator sets come just after the graph.
         if "opset_import" not in fields and fields.get("ir_version", 0) >= 3:
-            warn(f"{printable(source.path)} names no operator set, so it may be truncated")
+            warn(f"{printable(source.path or 'the model')} names no operator set, so it may be truncated")
         return skeleton

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import itertools
 import os
-from typing import NamedTuple
+from functools import cached_property
+from typing import TYPE_CHECKING, NamedTuple
 
 from pzkm._core.blobs import Blob
 from pzkm._core.errors import PzkmError
@@ -12,6 +13,9 @@ from pzkm._format.contents import Closable
 from pzkm.converters.onnx.messages import ENTRY
 from pzkm.converters.onnx.protobuf import Values
 from pzkm.schema.records import DataLocation
+
+if TYPE_CHECKING:
+    from pzkm._core.spool import Spool
 
 # onnx's checker takes a location that starts with "#" for data in memory. The random part keeps a file
 # from passing its own locations off as references.
@@ -40,6 +44,14 @@ class Store:
     def __init__(self) -> None:
         self._references: dict[bytes, Reference] = {}
         self.files: list[Closable] = []
+
+    @cached_property
+    def spool(self) -> Spool:
+        """A temporary file for weights that are made in memory."""
+        from pzkm._core.spool import Spool
+
+        self.files.append(spool := Spool())
+        return spool
 
     def add(self, reference: Reference) -> bytes:
         location = b"%s%d" % (PREFIX, next(_numbers))

@@ -26,7 +26,7 @@ from pzkm.converters.onnx.protobuf import (
 
 # A run of whole fields, or the key and the place of one large field.
 Piece = bytes | tuple[int, Span]
-# Takes a tensor, and whether onnx's own loader would find external data there; returns the new tensor.
+# Takes a tensor, and whether both onnx and ONNX Runtime would find external data there; returns the new tensor.
 Visitor = Callable[[list[Piece], bool], list[Part]]
 
 _CHILDREN = {
@@ -38,9 +38,13 @@ _CHILDREN = {
     "training": {1: "graph", 2: "graph"},
     "function": {7: "node", 11: "attribute"},
 }
+# Before 1.28, ONNX Runtime loads external data in an attribute only if that is a Constant's.
+_CHILDREN["operator attribute"] = _CHILDREN["attribute"]
 # Protobuf merges repeats of these, so all their occurrences are one tensor.
-_SINGULAR = {"attribute": (5, 22), "sparse": (1, 2)}
+_SINGULAR = {"attribute": (5, 22), "operator attribute": (5, 22), "sparse": (1, 2)}
 _LOADER_SKIPS = {("model", 20), ("graph", 15), ("attribute", 22), ("attribute", 23), ("function", 11)}
+_LOADER_SKIPS |= {("operator attribute", number) for number in (5, 10, 22, 23)}
+_CONSTANT = b"\x22\x08Constant"  # the field op_type of a Constant node
 
 _WINDOW = 2**14
 _MARGIN = SMALL + 20  # room for a small field with its key and length
@@ -122,6 +126,9 @@ def _rewrite(kind: str, spans: list[Span], visit: Visitor, depth: int, loadable:
                 items.append((piece[0], occurrences := [piece[1]]))
                 if piece[0] >> 3 in singular:
                     merged[piece[0]] = occurrences
+    children = _CHILDREN[kind]
+    if kind == "node" and not any(isinstance(item, bytes) and _CONSTANT in item for item in items):
+        children = {5: "operator attribute"}
     parts: list[Part] = []
     for item in items:
         if isinstance(item, bytes):
@@ -129,7 +136,7 @@ def _rewrite(kind: str, spans: list[Span], visit: Visitor, depth: int, loadable:
         else:
             number = item[0] >> 3
             reached = loadable and (kind, number) not in _LOADER_SKIPS
-            child = _rewrite(_CHILDREN[kind][number], item[1], visit, depth + 1, reached)
+            child = _rewrite(children[number], item[1], visit, depth + 1, reached)
             parts += varint(item[0]) + varint(size_of(child)), *child
     return parts
 

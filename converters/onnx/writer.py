@@ -9,12 +9,13 @@ from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from pzkm._core import elements, progress
-from pzkm._core.atomic import Draft, replacing, writing
-from pzkm._core.blobs import CHUNK, Blob, first_equal
+from pzkm._core.atomic import Draft, mode_of, replacing, writing
+from pzkm._core.blobs import CHUNK, SMALL, Blob, first_equal
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, warn
+from pzkm._core.locks import publishing
 from pzkm._core.source import Source
 from pzkm.converters.onnx import varints
-from pzkm.converters.onnx.external import entry, holds_weights, source_data_error
+from pzkm.converters.onnx.external import LocalDataFiles, entry, holds_weights, source_data_error
 from pzkm.converters.onnx.messages import ENTRY, TENSOR
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Part, Values, size_of
 from pzkm.converters.onnx.skeleton import Reference, Skeleton
@@ -23,10 +24,27 @@ from pzkm.schema.records import DataLocation, Encoding
 
 # ONNX asks for offsets at page boundaries, so that weights can be mapped.
 _PAGE = 4096
+_SIZE_TYPES = elements.BY_NAME["int32"].onnx, elements.BY_NAME["int64"].onnx
+_LONGEST_SIZES = 2**24
 
-# Takes a reference, its tensor, and whether onnx's own loader would find external data there. Gives the
+# Takes a reference, its tensor, and whether every loader would find external data there. Gives the
 # external_data entries that place the values, or None to have them in the tensor.
 Placer = Callable[[Reference, Values, bool], dict[str, bytes] | None]
+
+
+def may_be_external(reference: Reference, tensor: Values, loadable: bool) -> bool:
+    """Whether ONNX Runtime, from the oldest that we allow, can take this tensor from a data file.
+
+    Its shape inference cannot read external data, so what may be a list of sizes or axes stays in the graph.
+    """
+    blob = reference.blob
+    may_be_sizes = tensor.get("onnx_data_type") in _SIZE_TYPES and len(tensor.get("dims", ())) < 2
+    smallest = _LONGEST_SIZES if may_be_sizes else SMALL
+    return loadable and blob.size >= smallest and getattr(blob, "is_lossless", True)
+
+
+def place_in(location: str, offset: int, size: int) -> dict[str, bytes]:
+    return {"location": os.fsencode(location), "offset": b"%d" % offset, "length": b"%d" % size}
 
 
 def embed(tensor: Values, reference: Reference) -> None:
@@ -51,8 +69,9 @@ def _point(tensor: Values, place: dict[str, bytes], was_external: bool) -> None:
         key = item.get("key", b"").decode("latin-1")
         if key in place:
             item["value"] = place[key]
-    stale = {b"checksum", b"basepath"} - {key.encode() for key in place}
-    tensor["external_data"] = [ENTRY.write(item) for item in entries if item.get("key") not in stale]
+    # These describe the old data file. ONNX Runtime's prepacked_N are offsets of copies that it can make again.
+    stale = (b"basepath", b"prepacked") if "checksum" in place else (b"basepath", b"prepacked", b"checksum")
+    tensor["external_data"] = [ENTRY.write(item) for item in entries if not item.get("key", b"").startswith(stale)]
     tensor["data_location"] = DataLocation.EXTERNAL
 
 
@@ -102,13 +121,11 @@ class _DataFile:
     def placer(self, name: str) -> Placer:
         def place(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
             blob = reference.blob
-            if reference.encoding == Encoding.EXTERNAL:
-                self.has_checksums |= any(b"checksum" in item for item in reference.external_data)
-            elif not (self._everything and loadable) or not getattr(blob, "is_lossless", True):
+            was_external = reference.encoding == Encoding.EXTERNAL
+            if not (may_be_external(reference, tensor, loadable) if self._everything else was_external):
                 return None
-            offset = self.blobs.setdefault(blob, 0)
-            numbers = {"offset": b"%d" % offset, "length": b"%d" % blob.size}
-            return {"location": os.fsencode(name), **numbers, "checksum": self.sha1}
+            self.has_checksums |= was_external and any(b"checksum" in item for item in reference.external_data)
+            return place_in(name, self.blobs.setdefault(blob, 0), blob.size) | {"checksum": self.sha1}
 
         return place
 
@@ -140,6 +157,16 @@ def _rewrites_own_data(skeleton: Skeleton, path: str, data_path: str) -> bool:
     raise source_data_error(data_path)
 
 
+def _data_mode(skeleton: Skeleton, model: Draft) -> int | None:
+    """Return the permissions for a new data file: no wider than its model's, or than those of the data it succeeds."""
+    mode = model.mode
+    if mode is not None and skeleton.path is not None and entry(skeleton.path) == entry(model.path):
+        for files in skeleton.store.files:
+            for path in files.paths() if isinstance(files, LocalDataFiles) else ():
+                mode &= mode_of(path) or mode
+    return mode
+
+
 def _write_pair(skeleton: Skeleton, path: str, data: _DataFile) -> None:
     """Write the model and its data file so that, at every moment, the model at `path` is whole.
 
@@ -150,7 +177,8 @@ def _write_pair(skeleton: Skeleton, path: str, data: _DataFile) -> None:
     data_path = f"{path}.data"
     interim_path = os.path.join(os.path.dirname(path), f"pzkm-{os.urandom(8).hex()}.data")
     with ExitStack() as stack, writing(path):
-        model, weights = stack.enter_context(Draft(path)), stack.enter_context(Draft(data_path))
+        model = stack.enter_context(Draft(path))
+        weights = stack.enter_context(Draft(data_path, _data_mode(skeleton, model)))
         for blob in data.blobs:
             blob.check()
         data.lay_out(os.path.getsize(data_path) if _rewrites_own_data(skeleton, path, data_path) else None)
@@ -167,14 +195,16 @@ def _write_pair(skeleton: Skeleton, path: str, data: _DataFile) -> None:
 
         write_model(model, data_path)
         steps = [weights, model]
-        if model.replaces:
-            interim_weights = stack.enter_context(Draft(interim_path))
+        # Without the lock, two writers could leave the graph of one with the weights of the other.
+        stack.enter_context(publishing(path))
+        if replaces := os.path.exists(path):
+            interim_weights = stack.enter_context(Draft(interim_path, weights.mode))
             interim_model = stack.enter_context(Draft(path))
             weights.file.seek(0)
             shutil.copyfileobj(weights.file, interim_weights.file, CHUNK)
             write_model(interim_model, interim_path)
             steps = [interim_weights, interim_model, *steps]
-        _publish_in_order(steps, sync=model.replaces)
+        _publish_in_order(steps, sync=replaces)
     with suppress(OSError):
         os.unlink(interim_path)
 

@@ -10,7 +10,7 @@ from pzkm._core import arrays, elements, progress
 from pzkm._core.atomic import replacing
 from pzkm._core.blobs import SMALL, Blob
 from pzkm._core.elements import Element
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, printable, quoted, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn, warn_of_file
 from pzkm._format import values
 from pzkm._format.contents import Contents, constants, dims_of, expected_bytes, main_graph
 from pzkm.converters.weights import npz
@@ -24,7 +24,10 @@ _SAFETENSORS = {
     "complex64": "C64",
     "float8_e4m3fn": "F8_E4M3",
     "float8_e5m2": "F8_E5M2",
+    "float8_e4m3fnuz": "F8_E4M3FNUZ",
+    "float8_e5m2fnuz": "F8_E5M2FNUZ",
     "float8_e8m0fnu": "F8_E8M0",
+    "float4_e2m1fn": "F4",
 }
 
 
@@ -69,7 +72,11 @@ def _weights(contents: Contents) -> list[_Weight]:
 def _substitute(weight: _Weight, format: str) -> Element:
     """Return the weight's type, or if the format lacks it, a wider one that holds its values exactly."""
     element = weight.element
-    if element.name in _SAFETENSORS if format == "safetensors" else element.in_numpy or not element.bits:
+    if format == "npz":
+        if element.in_numpy or not element.bits:
+            return element
+    # Readers of safetensors take four-bit values in pairs, along the last axis.
+    elif element.name in _SAFETENSORS and (element.bits >= 8 or (weight.shape or (1,))[-1] % 2 == 0):
         return element
     if element.name in ("string", "complex128"):
         raise PzkmError(f"{weight.what} is of type {element.name}, which safetensors lacks; write .npz instead")
@@ -79,7 +86,7 @@ def _substitute(weight: _Weight, format: str) -> Element:
 def _chunks(contents: Contents, weight: _Weight, element: Element, advance: progress.Advance) -> Iterator[bytes]:
     if weight.blob is None:
         array = values.array_of(weight.tensor, values.reader_of(contents), weight.what)
-        yield array.astype(element.dtype()).tobytes()
+        yield arrays.to_bytes(array.astype(element.dtype()))
     elif element == weight.element:
         for chunk in weight.blob.chunks():
             yield chunk
@@ -110,7 +117,7 @@ def write(contents: Contents, path: StrPath, format: str) -> None:
     with errors_in_file(contents.path):
         weights = [(weight, _substitute(weight, format)) for weight in _weights(contents)]
         for old, new in dict.fromkeys((w.element.name, e.name) for w, e in weights if w.element != e):
-            warn(f"{printable(str(path))}: {format} has no {old}, so those weights are written as {new}, exactly")
+            warn_of_file(path, f"{format} cannot hold some {old} weights, so they are written as {new}, exactly")
         with progress.task("Writing", sum(w.blob.size for w, _ in weights if w.blob)) as advance:
             if format == "npz":
                 members = (

@@ -32,15 +32,26 @@ def member(name: str, array: Array) -> Member:
     return Member(name, array.dtype, array.shape, [array.tobytes()])
 
 
+def _file_name(name: str, names: set[str]) -> str:
+    """Asked for the array "w.npy", numpy gives the file of that name if there is one, so "w" must not have it."""
+    if f"{name}.npy" not in names:
+        return f"{name}.npy"
+    if name.endswith(".npy"):
+        raise PzkmError(f"numpy cannot tell {quoted(name)} from {quoted(name + '.npy')} in an .npz archive; rename one")
+    return name
+
+
 def write(path: StrPath, members: Iterable[Member]) -> None:
     """Stream arrays into an archive. numpy's own writer needs them whole, and refuses the name "file"."""
+    members = list(members)
+    names = {member.name for member in members}
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         for name, dtype, shape, chunks in members:
             # An unzip tool takes these names for paths.
             parts = name.replace("\\", "/").split("/")
             if printable(name) != name or ".." in parts or len(name.encode()) > 2**16 - 5:
                 raise PzkmError(f"{quoted(name)} cannot be a name in an .npz archive; rename the tensor")
-            with archive.open(zipfile.ZipInfo(f"{name}.npy"), "w", force_zip64=True) as entry:
+            with archive.open(zipfile.ZipInfo(_file_name(name, names)), "w", force_zip64=True) as entry:
                 header = {"descr": dtype.str, "fortran_order": False, "shape": shape}
                 np.lib.format.write_array_header_1_0(entry, header)
                 for chunk in chunks:

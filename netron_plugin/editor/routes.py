@@ -13,6 +13,7 @@ from typing import Any
 import flask
 
 from pzkm._core.errors import PzkmError, printable, quoted
+from pzkm._core.source import ModelLike
 from pzkm._edits.operations import Operation
 from pzkm._format.writer import VirtualFile
 from pzkm.netron_plugin.editor import details
@@ -38,7 +39,7 @@ def _allowed(entry: Json) -> Json:
 
 
 class _Editor:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: ModelLike) -> None:
         self.session, self._saver = Session(path), Saver(path)
         self._token = secrets.token_urlsafe(32)
         self._serials = itertools.count()
@@ -125,7 +126,7 @@ class _Editor:
         )
 
 
-def install(app: flask.Flask, path: str) -> Callable[[], VirtualFile]:
+def install(app: flask.Flask, path: ModelLike) -> Callable[[], VirtualFile]:
     """Open the model, add the editor's routes, and return a function that gives the model as it is shown."""
     editor = _Editor(path)
     routes = flask.Blueprint("editor", __name__, url_prefix="/session")

@@ -8,15 +8,17 @@ import tempfile
 import zipfile
 
 from pzkm._core.atomic import writing
-from pzkm._core.errors import PzkmError
+from pzkm._core.errors import PzkmError, is_url, name_of
 from pzkm._graph.document import Document
 
 FORMATS = ("pzkm", "onnx")
 
 
 class Saver:
-    def __init__(self, source: str) -> None:
-        self._folder, name = os.path.split(os.path.abspath(source))
+    def __init__(self, source: object) -> None:
+        path = name_of(source) or "model"
+        # A model from a URL or from memory has no folder, so it is saved in the working folder.
+        self._folder, name = os.path.split(os.path.abspath(os.path.basename(path) if is_url(path) else path))
         self.stem = os.path.splitext(name)[0]
         self._last: dict[str, str] = {}
         self._downloads: tempfile.TemporaryDirectory[str] | None = None

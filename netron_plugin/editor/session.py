@@ -11,6 +11,7 @@ from typing import Any
 
 from pzkm._core.errors import PzkmError
 from pzkm._core.parallel import collector_paused
+from pzkm._core.source import ModelLike
 from pzkm._edits.edit import faults
 from pzkm._edits.operations import Operation
 from pzkm._edits.session import EditSession
@@ -55,7 +56,7 @@ def _listed(edit_session: EditSession, problem: Problem) -> dict[str, Any]:
 class Session:
     """Hold `lock` around every use but `check`."""
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: ModelLike) -> None:
         self.lock = threading.RLock()
         self.history = History(load(path))
         #: Counts changes of the edit list. A page has to quote it, so it cannot act on what it has not seen.

@@ -2,7 +2,7 @@
 
 import pzkm
 from pzkm._cli import options
-from pzkm._core.errors import printable
+from pzkm._core.errors import file_error, name_of, printable
 
 
 def verify(model: options.Model) -> None:
@@ -14,5 +14,5 @@ def verify(model: options.Model) -> None:
     for finding in findings:
         print(finding)
     if errors := sum(finding.severity == "error" for finding in findings):
-        raise pzkm.PzkmError(f"{printable(model)}: {errors} {'fault' if errors == 1 else 'faults'} found")
-    print(f"{printable(model)}: OK")
+        raise file_error(model, f"{errors} {'fault' if errors == 1 else 'faults'} found")
+    print(f"{printable(name_of(model) or '')}: OK")

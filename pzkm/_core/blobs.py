@@ -5,14 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
+from pzkm._core.source import CHUNK as CHUNK
 from pzkm._core.source import FileSource, Source
 
-CHUNK = 2**20
 # Tensors with fewer bytes than this stay inside the graph.
 SMALL = 1024
-_SAMPLE = 128
 
 
 class Blob(ABC):
@@ -69,23 +68,23 @@ class Span(Blob):
         self.source, self.offset, self.size = source, offset, size
 
     def chunks(self) -> Iterator[bytes]:
-        for start in range(0, self.size, CHUNK):
-            yield self.source.read(self.offset + start, min(CHUNK, self.size - start))
+        return self.source.chunks(self.offset, self.size)
 
     def read_range(self, offset: int, length: int) -> bytes:
-        return self.source.read(self.offset + offset, length)
+        length = min(length, self.size - offset)
+        return self.source.read(self.offset + offset, length) if length > 0 else b""
 
     @property
     def identity(self) -> Hashable:
         return self.source, self.offset, self.size
 
-    def file_range(self) -> AbstractContextManager[tuple[FileSource, int] | None]:
-        return nullcontext((self.source, self.offset) if isinstance(self.source, FileSource) else None)
+    @contextmanager
+    def file_range(self) -> Iterator[tuple[FileSource, int] | None]:
+        yield (self.source, self.offset) if isinstance(self.source, FileSource) else None
+        self.source.check_readable()
 
     def sample(self) -> Hashable:
-        length = min(_SAMPLE, self.size)
-        last = self.size - length
-        return b"".join(self.source.read(self.offset + start, length) for start in (0, last // 2, last))
+        return self.source.sample(self.offset, self.size)
 
 
 def in_memory(data: bytes) -> Span:

@@ -7,10 +7,11 @@ import re
 import warnings
 from collections.abc import Iterable
 from importlib import import_module
-from typing import Any
+from typing import Any, TypeGuard
 
 StrPath = str | os.PathLike[str]
 
+_URL = re.compile("[a-z][a-z0-9+.-]+(::[a-z0-9+.-]+)*://", re.IGNORECASE)
 # Control characters, line separators, bidirectional overrides and undecodable bytes.
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -26,6 +27,19 @@ class PzkmWarning(UserWarning):
     """The work was done, but on an assumption or with a consequence worth knowing."""
 
     __module__ = "pzkm"
+
+
+class SourceChangedError(PzkmError):
+    """A model's file, or one of its data files, is no longer what it was when the model was opened."""
+
+    located = True
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self.path = path
+
+    def __str__(self) -> str:
+        return f"{printable(self.path)}: the file has changed since it was opened; open it again"
 
 
 class UnknownNameError(PzkmError, KeyError):
@@ -68,28 +82,52 @@ def warn(message: str) -> None:
     warnings.warn(message, PzkmWarning, stacklevel=3)
 
 
-def file_error(path: StrPath, cause: str | OSError) -> PzkmError:
-    """Return an error that names `path`, and that `errors_in_file` will leave as it is."""
+def is_url(model: object) -> TypeGuard[str]:
+    return isinstance(model, str) and _URL.match(model) is not None
+
+
+def name_of(model: object) -> str | None:
+    """Return what to call a path, a URL or an open model in a message, or None for a model in memory.
+
+    A URL loses its credentials and its query, which may be a signature.
+    """
+    if is_url(model):
+        return re.sub("(?<=://)[^/]*@", "", re.split("[?#]", model)[0])
+    path = os.fspath(model) if isinstance(model, os.PathLike) else getattr(model, "path", model)
+    return path if isinstance(path, str) and path else None
+
+
+def _in_file(file: object, message: object) -> str:
+    name = name_of(file)
+    return f"{printable(name)}: {message}" if name else str(message)
+
+
+def file_error(file: object, cause: str | OSError) -> PzkmError:
+    """Return an error that names a path or model, and that `errors_in_file` will leave as it is."""
     if isinstance(cause, OSError):
         reason = cause.strerror or str(cause)
         cause = reason[:1].lower() + reason[1:]
-    error = PzkmError(f"{printable(os.fspath(path))}: {cause}")
+    error = PzkmError(_in_file(file, cause))
     error.located = True
     return error
 
 
-class errors_in_file:
-    """Name `path` in every error from the `with` block that does not name a file yet."""
+def warn_of_file(file: object, message: str) -> None:
+    warnings.warn(_in_file(file, message), PzkmWarning, stacklevel=3)
 
-    def __init__(self, path: StrPath | None) -> None:
-        self._path = path
+
+class errors_in_file:
+    """Name a path or model in every error from the `with` block that does not name a file yet."""
+
+    def __init__(self, file: object) -> None:
+        self._file = file
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        if isinstance(error, PzkmError) and self._path is not None and not error.located:
-            error.args = (f"{printable(os.fspath(self._path))}: {error}",)
+        if isinstance(error, PzkmError) and not error.located and name_of(self._file):
+            error.args = (_in_file(self._file, error),)
             error.located = True
 
 

@@ -1,16 +1,27 @@
-"""Files that are read by position."""
+"""What a model is read from: a file, bytes in memory or a URL, all read by position."""
 
 from __future__ import annotations
 
 import os
 import stat
+import sys
 import threading
 import weakref
+from collections.abc import Callable, Hashable, Iterator
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, Union
 
-from pzkm._core.errors import StrPath, file_error
+from pzkm._core.errors import PzkmError, SourceChangedError, StrPath, file_error
 
-#: What a function takes for a model to read.
-ModelLike = StrPath
+if TYPE_CHECKING:
+    import onnx
+
+    from pzkm._model.model import Model
+
+#: What a function takes for a model to read. A string may be a URL.
+ModelLike: TypeAlias = Union[StrPath, bytes, bytearray, memoryview, "onnx.ModelProto", "Model", "Source"]
+
+CHUNK = 2**20
+_SAMPLE = 128
 
 _open_files: weakref.WeakSet[FileSource] = weakref.WeakSet()
 
@@ -21,20 +32,76 @@ class Source:
     def __init__(self, data: bytes) -> None:
         self._data = data
         self.size = len(data)
+        #: The name for messages. That of a URL lacks its credentials and query.
         self.path: str | None = None
 
     def read(self, offset: int, length: int) -> bytes:
-        """Return exactly `length` bytes. Safe to call from several threads."""
+        """Return exactly `length` bytes, as they were when it was opened. Safe to call from several threads."""
         return self._data[offset : offset + length]
+
+    def chunks(self, offset: int, length: int) -> Iterator[bytes]:
+        for start in range(0, length, CHUNK):
+            yield self.read(offset + start, min(CHUNK, length - start))
+
+    def sample(self, offset: int, length: int) -> Hashable:
+        """Return something cheap that tells most unequal ranges of one length apart."""
+        count = min(_SAMPLE, length)
+        last = length - count
+        return b"".join(self.read(offset + start, count) for start in (0, last // 2, last))
+
+    def check_readable(self) -> None:
+        """Raise `SourceChangedError` if the bytes that were opened have been overwritten."""
+
+    def changed_file(self) -> str | None:
+        """Return the path if it no longer gives the bytes that were opened: overwritten, replaced or removed."""
+        return None
+
+    def duplicate(self) -> Source:
+        """Return a source of the same bytes, which is closed separately."""
+        return Source(self._data)
 
     def close(self) -> None:
         pass
 
 
+class Stamp(NamedTuple):
+    """What tells one state of a file from another."""
+
+    file: tuple[int, int]
+    content: tuple[int, int]
+    changed_at: int
+    attributes: tuple[int, ...]
+
+    @classmethod
+    def of(cls, status: os.stat_result) -> Stamp:
+        attributes = status.st_nlink, status.st_mode, status.st_uid, status.st_gid
+        # On Windows this time is the file's creation, or not, depending on the call.
+        changed_at = 0 if os.name == "nt" else status.st_ctime_ns
+        return cls((status.st_dev, status.st_ino), (status.st_size, status.st_mtime_ns), changed_at, attributes)
+
+    @classmethod
+    def at(cls, path: str) -> Stamp | None:
+        try:
+            return cls.of(os.stat(path))
+        except (OSError, ValueError):
+            return None
+
+    def matches(self, later: Stamp | None) -> bool:
+        """Whether `later` is the same file with the same bytes.
+
+        `cp -p` restores the modification time, but cannot restore the inode's change time. A new mode or
+        link moves that time as well, and is harmless.
+        """
+        if later is None or (later.file, later.content) != (self.file, self.content):
+            return False
+        return later.changed_at == self.changed_at or later.attributes != self.attributes
+
+
 class FileSource(Source):
     """A file, held open so that it can still be read after its name is given to another.
 
-    It is read rather than mapped, because pages of a mapping count as the process's memory.
+    It is read rather than mapped, because pages of a mapping count as the process's memory. Each read
+    checks afterwards that nobody has written to the file, so no byte of a later state is ever returned.
     """
 
     path: str
@@ -42,23 +109,29 @@ class FileSource(Source):
     def __init__(self, path: StrPath) -> None:
         self.descriptor = -1
         self.path = os.fspath(path)
-        self.descriptor, self.size = open_regular(self.path)
+        self.descriptor, status = open_regular(self.path)
+        self.size, self.stamp = status.st_size, Stamp.of(status)
+        self.absolute_path = self.path if os.path.isabs(self.path) else os.path.join(os.getcwd(), self.path)
         self._lock = threading.Lock()
         if os.name == "nt":
             _open_files.add(self)
 
     def read(self, offset: int, length: int) -> bytes:
-        if self.descriptor < 0:
-            raise file_error(self.path, "the model is closed")
+        self._check_open()
         try:
             data = self._read_some(offset, length)
             while len(data) < length and (more := self._read_some(offset + len(data), length - len(data))):
                 data += more
         except OSError as error:
             raise file_error(self.path, error) from error
+        self.check_readable()
         if len(data) < length:
-            raise file_error(self.path, "the file became shorter while it was being read")
+            raise file_error(self.path, "the file is truncated")
         return data
+
+    def _check_open(self) -> None:
+        if self.descriptor < 0:
+            raise file_error(self.path, "the model is closed")
 
     def _read_some(self, offset: int, length: int) -> bytes:
         if hasattr(os, "pread"):
@@ -66,6 +139,38 @@ class FileSource(Source):
         with self._lock:
             os.lseek(self.descriptor, offset, os.SEEK_SET)
             return os.read(self.descriptor, length)
+
+    def _is_overwritten(self) -> bool:
+        if self.descriptor < 0:
+            return False
+        try:
+            now = Stamp.of(os.fstat(self.descriptor))
+        except OSError:  # a network file system has lost the file
+            return True
+        if now == self.stamp:
+            return False
+        if not self.stamp.matches(now):
+            named = Stamp.at(self.absolute_path)
+            # Renaming a file moves its change time too.
+            if now.content != self.stamp.content or (named is not None and named.file == now.file):
+                return True
+        self.stamp = now
+        return False
+
+    def check_readable(self) -> None:
+        if self._is_overwritten():
+            raise SourceChangedError(self.path)
+
+    def changed_file(self) -> str | None:
+        return self.path if self._is_overwritten() or not self.stamp.matches(Stamp.at(self.absolute_path)) else None
+
+    def duplicate(self) -> FileSource:
+        self._check_open()
+        other = object.__new__(FileSource)
+        vars(other).update(vars(self), descriptor=os.dup(self.descriptor))
+        if os.name == "nt":
+            _open_files.add(other)
+        return other
 
     def close(self) -> None:
         descriptor, self.descriptor = self.descriptor, -1
@@ -76,8 +181,41 @@ class FileSource(Source):
         self.close()
 
 
-def open_regular(path: str) -> tuple[int, int]:
-    """Open a regular file for reading; return its descriptor and size."""
+def is_model_proto(model: object) -> TypeGuard[onnx.ModelProto]:
+    module = sys.modules.get("onnx")  # whoever has a ModelProto has imported it
+    return module is not None and isinstance(model, module.ModelProto)
+
+
+def open_source(model: ModelLike) -> Source:
+    """Return the bytes of whatever stands for a model. The caller closes the result, and `model` stays open."""
+    if isinstance(model, str | os.PathLike):
+        return FileSource(model)
+    if isinstance(model, bytes | bytearray | memoryview):
+        return Source(bytes(model))
+    if is_model_proto(model):
+        return Source(_serialized(model))
+    if isinstance(model, Source):
+        return model.duplicate()
+    duplicate: Callable[[], Source] | None = getattr(model, "_duplicate_source", None)  # of a pzkm.Model
+    if duplicate is None:
+        raise PzkmError(
+            "expected a model as a path, a URL, an onnx.ModelProto, bytes or an open pzkm.Model, "
+            f"not {type(model).__name__}"
+        )
+    return duplicate()
+
+
+def _serialized(proto: Any) -> bytes:
+    from google.protobuf.message import EncodeError
+
+    try:
+        return bytes(proto.SerializeToString())
+    except (EncodeError, ValueError):
+        raise PzkmError("protobuf cannot serialize more than 2 GiB; save the model with pzkm.convert first") from None
+
+
+def open_regular(path: str) -> tuple[int, os.stat_result]:
+    """Open a regular file for reading; return its descriptor and status."""
     try:
         # Without O_NONBLOCK, opening a pipe would wait for a writer.
         descriptor = os.open(path, os.O_RDONLY | getattr(os, "O_BINARY", 0) | getattr(os, "O_NONBLOCK", 0))
@@ -92,7 +230,7 @@ def open_regular(path: str) -> tuple[int, int]:
         os.close(descriptor)
         folder = stat.S_ISDIR(status.st_mode)
         raise file_error(path, "this is a folder, not a file" if folder else "this is not a regular file")
-    return descriptor, status.st_size
+    return descriptor, status
 
 
 def release_for_replacement(path: str) -> None:

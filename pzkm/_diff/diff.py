@@ -9,8 +9,8 @@ import numpy as np
 from google.protobuf.message import Message
 from onnx import AttributeProto, TensorProto, ValueInfoProto
 
-from pzkm._core.errors import StrPath
 from pzkm._core.parallel import collector_paused
+from pzkm._core.source import ModelLike
 from pzkm._diff.difference import Difference, plain
 from pzkm._diff.match import Matching
 from pzkm._diff.tensors import compare
@@ -233,7 +233,7 @@ class _Comparison:
 _SECTIONS = ("metadata", "inputs", "outputs", "functions", "nodes", "weights", "tensors")
 
 
-def diff(a: StrPath, b: StrPath) -> list[Difference]:
+def diff(a: ModelLike, b: ModelLike) -> list[Difference]:
     """Return how the model `b` differs from `a`: nothing, if they are the same.
 
     The format, the creation time, the order of nodes and how weights are stored make no difference.

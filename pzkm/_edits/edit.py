@@ -10,6 +10,7 @@ from typing import Any
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
 from pzkm._core.parallel import collector_paused
+from pzkm._core.source import ModelLike
 from pzkm._edits.fields import shown
 from pzkm._edits.operations import OPERATIONS, Operation
 from pzkm._edits.resolve import is_typed
@@ -113,7 +114,7 @@ def edited(doc: Document, entries: object, folder: str = "") -> Document:
 
 
 def edit(
-    src: StrPath, dst: StrPath, edits: StrPath | Sequence[Mapping[str, Any]] = (), *, batch: int | str | None = None
+    src: ModelLike, dst: StrPath, edits: StrPath | Sequence[Mapping[str, Any]] = (), *, batch: int | str | None = None
 ) -> None:
     """Apply an edit list, or the JSON file that holds one, to `src` and write the result to `dst`.
 

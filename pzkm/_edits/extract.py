@@ -9,6 +9,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, ValueInfoProt
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
 from pzkm._core.parallel import collector_paused
+from pzkm._core.source import ModelLike
 from pzkm._edits.locate import Locator, Place, listed
 from pzkm._edits.resolve import Resolver, has_rank, is_typed
 from pzkm._graph.document import Document, load
@@ -207,7 +208,7 @@ def names_of(names: Sequence[str] | None) -> list[str]:
 
 
 def extract(
-    src: StrPath,
+    src: ModelLike,
     dst: StrPath,
     inputs: Sequence[str] | None = None,
     outputs: Sequence[str] | None = None,

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import json
 import os
-import shutil
-import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
 from onnx import ModelProto, ValueInfoProto
 
-from pzkm._core.atomic import writing
+from pzkm._core.atomic import check_local, publish_set, writing
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, warn
+from pzkm._core.locks import publishing, scratch_folder
 from pzkm._core.parallel import collector_paused
+from pzkm._core.source import ModelLike
 from pzkm._edits.extract import Cutter, names_of
 from pzkm._edits.split_plan import Plan
 from pzkm._graph.document import Document, all_tensors, load
@@ -75,32 +75,32 @@ def _write(doc: Document, models: dict[str, ModelProto], manifest: dict[str, Any
     """Write everything aside first, so that a failure leaves the folder as it was."""
     if os.path.lexists(folder) and not os.path.isdir(folder):
         raise file_error(folder, "cannot write here: it is not a folder")
-    is_new, earlier = not os.path.isdir(folder), _earlier_parts(folder)
-    for name in (*earlier, *models):
-        if os.path.exists(path := os.path.join(folder, name)) and os.path.samefile(path, doc.path or ""):
-            raise file_error(path, "refusing to replace the source with a part of it; choose another folder")
+    check_local(folder)
+    is_new = not os.path.isdir(folder)
     with writing(folder):
         os.makedirs(folder, exist_ok=True)
-        aside = tempfile.mkdtemp(prefix=".pzkm-", dir=folder)
         try:
-            for name, model in models.items():
-                doc.with_proto(model).save(os.path.join(aside, name))
-            written = sorted(os.listdir(aside), reverse=True)  # a data file before the model that uses it
-            with open(os.path.join(aside, MANIFEST), "w", encoding="ascii") as file:
-                file.write(json.dumps(manifest, indent=2) + "\n")
-            for name in (*written, MANIFEST):
-                os.replace(os.path.join(aside, name), os.path.join(folder, name))
-            for name in earlier.difference(written):
-                os.unlink(os.path.join(folder, name))
+            with publishing(os.path.join(folder, MANIFEST)), scratch_folder(folder) as aside:
+                earlier = _earlier_parts(folder)
+                for name in (*earlier, *models, *(f"{name}.data" for name in models)):
+                    if doc.is_read_from(path := os.path.join(folder, name)):
+                        raise file_error(
+                            path, "refusing to replace the source with a part of it; choose another folder"
+                        )
+                for name, model in models.items():
+                    doc.with_proto(model).save(os.path.join(aside, name))
+                written = sorted(os.listdir(aside), reverse=True)  # a data file before the model that uses it
+                with open(os.path.join(aside, MANIFEST), "w", encoding="ascii") as file:
+                    file.write(json.dumps(manifest, indent=2) + "\n")
+                publish_set(aside, folder, [MANIFEST, *written], sorted(earlier))
         finally:
-            shutil.rmtree(aside, ignore_errors=True)
             if is_new:
                 with suppress(OSError):  # it is empty only after a failure
                     os.rmdir(folder)
 
 
 def split(
-    src: StrPath, folder: StrPath, *, at: Sequence[str] | None = None, parts: int | None = None
+    src: ModelLike, folder: StrPath, *, at: Sequence[str] | None = None, parts: int | None = None
 ) -> dict[str, Any]:
     """Cut `src` at the tensors `at`, or into `parts` of about equal weight size, and return the manifest.
 

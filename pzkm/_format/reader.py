@@ -7,14 +7,14 @@ from functools import cached_property
 
 from pzkm._core.errors import PzkmError, errors_in_file, quoted
 from pzkm._core.parallel import collector_paused
-from pzkm._core.source import FileSource
+from pzkm._core.source import Source
 from pzkm._format import generation2021, header, segments
 from pzkm._format.contents import Contents, constants, reference_faults
 from pzkm.schema import records
 from pzkm.schema.unpacker import Unpacker
 
 
-def read_header(source: FileSource) -> header.Header:
+def read_header(source: Source) -> header.Header:
     return header.parse(source.read(0, min(source.size, header.MAX_HEADER_LENGTH)), source.size)
 
 
@@ -47,7 +47,7 @@ class Owners:
         return f"{first} (and so {', '.join(rest[:3])}{', ...' * len(rest[3:])})" if rest else first
 
 
-def decode(source: FileSource, head: header.Header) -> Contents:
+def decode(source: Source, head: header.Header) -> Contents:
     """Decode the graph, checking its checksum but not what its ids and segments refer to."""
     if not head.major:
         generation2021.check_start(source, head)
@@ -78,7 +78,7 @@ def structure_faults(model: records.PModel, head: header.Header, file_size: int)
         yield f"the segment of {owners(segment)} {fault}"
 
 
-def read(source: FileSource) -> Contents:
+def read(source: Source) -> Contents:
     """Return the file's contents with every reference checked. No weight is read."""
     with errors_in_file(source.path):
         head = read_header(source)

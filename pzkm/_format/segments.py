@@ -10,7 +10,7 @@ from zlib_ng.zlib_ng import crc32
 from pzkm._core.blobs import CHUNK, Blob, Span
 from pzkm._core.errors import PzkmError, file_error
 from pzkm._core.parallel import ordered_map
-from pzkm._core.source import FileSource
+from pzkm._core.source import Source
 from pzkm._format.header import ALIGNMENT, Header
 from pzkm.schema.records import Codec, Segment
 
@@ -44,19 +44,17 @@ def table_faults(segments: Sequence[Segment], header: Header, file_size: int) ->
             yield other, "overlaps another segment"
 
 
-def open_segment(source: FileSource, segment: Segment, name: Namer) -> Blob:
+def open_segment(source: Source, segment: Segment, name: Namer) -> Blob:
     """Return a segment's raw bytes; `name` says whose they are, should they prove damaged."""
     return (_Stored if segment.codec == Codec.STORED else _Compressed)(source, segment, name)
 
 
-def _damaged(source: FileSource, owner: str, cause: object = "its checksum does not match") -> PzkmError:
+def _damaged(source: Source, owner: str, cause: object = "its checksum does not match") -> PzkmError:
     return file_error(source.path, f"{owner} is damaged: {cause}")
 
 
 class _Stored(Span):
-    source: FileSource
-
-    def __init__(self, source: FileSource, segment: Segment, name: Namer) -> None:
+    def __init__(self, source: Source, segment: Segment, name: Namer) -> None:
         super().__init__(source, segment.offset, segment.raw_length)
         self._segment, self._name = segment, name
 
@@ -70,7 +68,7 @@ class _Stored(Span):
 
 
 class _Compressed(Blob):
-    def __init__(self, source: FileSource, segment: Segment, name: Namer) -> None:
+    def __init__(self, source: Source, segment: Segment, name: Namer) -> None:
         self._source, self._segment, self._name = source, segment, name
         self.size = segment.raw_length
 

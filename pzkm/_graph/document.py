@@ -7,48 +7,25 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-import numpy as np
 import onnx
-from google.protobuf.message import DecodeError, EncodeError, Message
+from google.protobuf.message import DecodeError
 
 from pzkm._core import arrays, elements
 from pzkm._core.arrays import Array
-from pzkm._core.blobs import SMALL, Blob, in_memory
+from pzkm._core.blobs import Blob, in_memory
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted
-from pzkm._core.source import Source
-from pzkm._core.spool import Spool
+from pzkm._core.source import ModelLike
 from pzkm._graph import text
-from pzkm.converters.formats import Header, ModelFile, open_any
-from pzkm.converters.onnx import reader as onnx_read
+from pzkm.converters.formats import Header, ModelFile, changed_file, check_target, is_read_from, open_any
+from pzkm.converters.onnx import protos
 from pzkm.converters.onnx import writer as onnx_write
-from pzkm.converters.onnx.messages import TENSOR, to_bytes, to_text
+from pzkm.converters.onnx.messages import TENSOR, to_text
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, damaged
+from pzkm.converters.onnx.protos import all_tensors as all_tensors
+from pzkm.converters.onnx.protos import parse as parse
 from pzkm.converters.onnx.skeleton import PREFIX, Reference, Skeleton, Store
-from pzkm.converters.sniff import output_format
-from pzkm.schema.records import Encoding
 
 _PREFIX = PREFIX.decode()
-
-
-def parse(data: bytes) -> onnx.ModelProto:
-    try:
-        return onnx.ModelProto.FromString(data)
-    except DecodeError as error:
-        raise damaged(str(error)) from None
-
-
-def all_tensors(message: Message, *, sparse_only: bool = False) -> Iterator[onnx.TensorProto]:
-    """Yield every `TensorProto` in a message, however deep, or only the parts of sparse tensors."""
-    pending = [message]
-    while pending:
-        holder = pending.pop()
-        for field, value in holder.ListFields():
-            if field.message_type is not None and field.message_type.name != "ValueInfoProto":
-                for item in [value] if isinstance(value, Message) else value:
-                    if not isinstance(item, onnx.TensorProto):
-                        pending.append(item)
-                    elif not sparse_only or isinstance(holder, onnx.SparseTensorProto):
-                        yield item
 
 
 class Document:
@@ -63,8 +40,6 @@ class Document:
         #: The bytes that each escaped name or note stands for.
         self.escapes: dict[bytes, bytes] = {}
         self._store = store or Store()
-        self._spool = Spool()
-        self._store.files.append(self._spool)
 
     @classmethod
     def from_proto(cls, proto: onnx.ModelProto, base_dir: StrPath | None = None) -> Document:
@@ -159,56 +134,32 @@ class Document:
 
     def refer(self, tensor: onnx.TensorProto, blob: Blob) -> None:
         """Make `tensor`, which has no values, a reference to `blob`."""
-        displaced = tensor.data_location if tensor.HasField("data_location") else None
-        entries = tuple(entry.SerializeToString() for entry in tensor.external_data)
-        location = self._store.add(Reference(blob, Encoding.RAW_DATA, displaced, entries))
-        del tensor.external_data[:]
-        tensor.external_data.add(key="location", value=location.decode())
-        tensor.data_location = onnx.TensorProto.EXTERNAL
+        protos.refer(self._store, tensor, blob)
 
     def tensor(self, name: str, array: Any) -> onnx.TensorProto:
         """Return a new constant. A large one is a reference to a temporary file."""
-        array = np.asarray(array)
-        element = arrays.element_of(array)
-        tensor = onnx.TensorProto(name=name, data_type=element.onnx, dims=array.shape)
-        if not element.bits:
-            if not all(isinstance(item, str | bytes) for item in array.flat):
-                raise PzkmError(f"tensor {quoted(name)} must hold numbers alone, or strings alone")
-            tensor.string_data.extend(to_bytes(item) if isinstance(item, str) else item for item in array.flat)
-        elif element.nbytes(array.size) < SMALL:
-            tensor.raw_data = arrays.to_bytes(array)
-        else:
-            flat, step = array.reshape(-1), 2**20
-            pieces = (arrays.to_bytes(flat[at : at + step]) for at in range(0, flat.size, step))
-            self.refer(tensor, self._spool.add(pieces))
-        return tensor
-
-    def _serialized(self) -> bytes:
-        try:
-            return self.proto.SerializeToString()
-        except (EncodeError, ValueError):  # above 2 GiB, so move the weights out first
-            smaller = copy.deepcopy(self.proto)
-            for tensor in all_tensors(smaller):
-                if len(data := tensor.raw_data) >= SMALL:
-                    tensor.ClearField("raw_data")
-                    self.refer(tensor, self._spool.add([data]))
-        try:
-            return smaller.SerializeToString()
-        except (EncodeError, ValueError) as error:
-            raise PzkmError(f"protobuf cannot write the graph: {error}") from None
+        return protos.new_tensor(self._store, name, array)
 
     def skeleton(self, folder: str | None = None) -> Skeleton:
         """Return the graph serialized, with any large tensors that it holds made references too."""
         with errors_in_file(self.path):
-            return onnx_read.scan(Source(self._serialized()), self._store, folder)._replace(path=self.path)
+            return protos.to_skeleton(self.proto, self._store, folder)._replace(path=self.path)
 
     def save(self, dst: StrPath, compress: bool | None = None, external_data: bool = False) -> None:
         """Write the model in the format that the extension names, compressed by default if its source was."""
         if compress is None:
-            compress = self.compressed and output_format(dst) == "pzkm"
+            compress = self.compressed and check_target(dst) == "pzkm"
         skeleton = self.skeleton()
         skeleton = skeleton._replace(data=text.restored(skeleton.data, self.escapes))
         ModelFile(skeleton, self.format, self.header).save(dst, compress=compress, external_data=external_data)
+
+    def changed_file(self) -> str | None:
+        """Return a file of the model that has been overwritten, replaced or removed since it was opened."""
+        return changed_file(self._store.files)
+
+    def is_read_from(self, path: StrPath) -> bool:
+        """Whether `path` is the model's file, or one of its data files."""
+        return is_read_from(self._store.files, path)
 
     def close(self) -> None:
         for file in self._store.files:
@@ -221,9 +172,9 @@ class Document:
         self.close()
 
 
-def load(path: StrPath) -> Document:
-    """Open a PzkM, ONNX or JSON file, told apart by content. No weight is read."""
-    return from_model_file(open_any(path))
+def load(model: ModelLike) -> Document:
+    """Open a model of any format, told apart by content. No weight is read."""
+    return from_model_file(open_any(model))
 
 
 def from_model_file(opened: ModelFile) -> Document:

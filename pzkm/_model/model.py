@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from datetime import datetime
 
-from pzkm._core.errors import StrPath, quoted
+from pzkm._core.errors import quoted
+from pzkm._core.source import ModelLike, Source
 from pzkm._format import describe
 from pzkm._model.graph import Graph, entries
 from pzkm._model.storage import open_storage
@@ -17,7 +18,11 @@ class Model(Graph):
 
     @property
     def path(self) -> str:
+        """Empty for a model that was opened from memory."""
         return self._path
+
+    def _duplicate_source(self) -> Source:
+        return self._storage.duplicate_source()
 
     @property
     def author(self) -> str:
@@ -62,7 +67,7 @@ class Model(Graph):
         return f"<pzkm.Model {quoted(self.name)} from {quoted(self.path)}: {counts}>"
 
 
-def open(path: StrPath, verify: bool = False) -> Model:
+def open(path: ModelLike, verify: bool = False) -> Model:
     """Map a model file, and decode only what is then asked for. ONNX, JSON and 2021 graphs are read in full.
 
     Bounds are checked as parts are read, but checksums would mean reading everything: pass `verify=True`

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import mmap
-import os
 from abc import ABC, abstractmethod
 from bisect import bisect_left
 from collections.abc import Sequence
 from typing import Any, TypeVar, cast
 
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error
-from pzkm._core.source import FileSource
+from pzkm._core.errors import PzkmError, SourceChangedError, errors_in_file, file_error
+from pzkm._core.source import FileSource, ModelLike, Source, open_source
 from pzkm._format import header, reader, segments, values
 from pzkm._format.contents import Contents
 from pzkm.schema import records
@@ -31,6 +30,7 @@ def _map(source: FileSource) -> memoryview:
 class Storage(ABC):
     path: str
     model: records.PModel
+    _source: Source
     closed = False
     is_2021 = False
 
@@ -39,6 +39,16 @@ class Storage(ABC):
 
     @abstractmethod
     def close(self) -> None: ...
+
+    def changed_data_file(self) -> str | None:
+        return None
+
+    def duplicate_source(self) -> Source:
+        """Return the bytes that the model was opened from, for a function that reads it anew."""
+        self._check_open()
+        if path := self.changed_data_file():
+            raise SourceChangedError(path)
+        return self._source.duplicate()
 
     def search(self, name: str) -> list[int] | None:
         """Return the ids of the main graph's tensors of that name, or None if there is no index."""
@@ -55,6 +65,7 @@ class Storage(ABC):
 
     def array(self, constant: records.Tensor | records.SparseTensor, what: str) -> Array:
         self._check_open()
+        self._source.check_readable()
         with errors_in_file(self.path):
             return values.array_of(constant, self._bytes, what)
 
@@ -111,11 +122,11 @@ class Mapped(Storage):
 
 
 class Loaded(Storage):
-    """An ONNX, JSON or 2021 file. Weights that lie in a file as they are, are still mapped."""
+    """A model whose graph was read in full. Weights that lie in a file as they are, are still mapped."""
 
-    def __init__(self, contents: Contents) -> None:
+    def __init__(self, contents: Contents, source: Source) -> None:
         self.path, self.model, self.is_2021 = contents.path or "", contents.model, contents.is_2021
-        self._contents = contents
+        self._contents, self._source = contents, source
         self._mappings: dict[str, memoryview] = {}
 
     def _bytes(self, weights: records.Weights, what: str) -> Any:
@@ -130,6 +141,11 @@ class Loaded(Storage):
                 self._mappings[source.path] = _map(source)
         return self._mappings[source.path][offset : offset + blob.size]
 
+    def changed_data_file(self) -> str | None:
+        from pzkm.converters.formats import changed_file
+
+        return changed_file(file for file in self._contents.files if file is not self._source)
+
     def close(self) -> None:
         self.closed = True
         self._mappings.clear()
@@ -141,26 +157,24 @@ def _check_all(contents: Contents) -> None:
         blob.verify()
 
 
-def open_storage(path: StrPath, verify: bool) -> Storage:
-    source = FileSource(os.fspath(path))
+def open_storage(model: ModelLike, verify: bool) -> Storage:
+    source = open_source(model)
     try:
-        with errors_in_file(path):
+        with errors_in_file(source):
             start = source.read(0, min(source.size, header.MAX_HEADER_LENGTH))
-            if start[4:12] == header.IDENTIFIER + header.MAGIC:
+            if isinstance(source, FileSource) and start[4:12] == header.IDENTIFIER + header.MAGIC:
                 if verify:
                     _check_all(reader.read(source))
                 return Mapped(source, header.parse(start, source.size))
+            from pzkm.converters.formats import read_source
+
+            opened = read_source(source)
+            contents = opened.contents(read_weights=False)
+            if opened.format == "onnx":
+                contents.model.create_time = None
+            if verify:
+                _check_all(contents)
+            return Loaded(contents, source)
     except BaseException:
         source.close()
         raise
-    source.close()
-    from pzkm.converters.formats import open_any
-
-    opened = open_any(path)
-    contents = opened.contents(read_weights=False)
-    if opened.format == "onnx":
-        contents.model.create_time = None
-    if verify:
-        with errors_in_file(path):
-            _check_all(contents)
-    return Loaded(contents)

@@ -11,6 +11,8 @@ import numpy as np
 from pzkm._core import elements
 from pzkm._core.arrays import Array
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, quoted, suggest, warn
+from pzkm._core.source import ModelLike
+from pzkm.converters.formats import open_any
 from pzkm.converters.weights import npz
 
 #: Arrays by tensor name. A sequence is a list, a map a dict, and an empty optional `None`.
@@ -170,11 +172,13 @@ def typed(result: Any, port: Port) -> Any:
     return result.view(elements.BY_NAME[name].dtype()) if name.startswith("float8") else result
 
 
-def check_output(output: StrPath, model: StrPath) -> None:
+def check_output(output: StrPath, model: ModelLike) -> None:
     if not os.fspath(output).lower().endswith(".npz"):
         raise file_error(output, "the outputs are written as a numpy archive; end the name in .npz")
-    if os.path.exists(output) and os.path.exists(model) and os.path.samefile(output, model):
-        raise file_error(output, "refusing to replace the model with its outputs")
+    if os.path.exists(output):
+        with open_any(model) as opened:
+            if opened.is_read_from(output):
+                raise file_error(output, "refusing to replace the model with its outputs")
 
 
 def flattened(results: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Array]]:

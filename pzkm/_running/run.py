@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from pzkm._core.arrays import Array
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, import_extra, warn
+from pzkm._core.source import ModelLike
 from pzkm._running import feeds
 from pzkm._running.feeds import Inputs, Values
 from pzkm._running.session import Providers, runtime_errors, session
@@ -24,7 +25,7 @@ class Run(NamedTuple):
 
 
 def run(
-    path: StrPath,
+    path: ModelLike,
     inputs: Inputs | None = None,
     output: StrPath | None = None,
     *,
@@ -42,7 +43,7 @@ def run(
 
 
 def timed_run(
-    path: StrPath,
+    path: ModelLike,
     inputs: Inputs | None,
     output: StrPath | None,
     shapes: Mapping[str, Sequence[int | str]] | None = None,
@@ -76,7 +77,7 @@ def run_session(started: InferenceSession, inputs: Values) -> Run:
 
 
 def _on_made_up_inputs(
-    path: StrPath, started: InferenceSession, shapes: Mapping[str, Sequence[int | str]] | None
+    path: ModelLike, started: InferenceSession, shapes: Mapping[str, Sequence[int | str]] | None
 ) -> Run:
     # These import onnx, which a run on given inputs does without.
     from pzkm._graph.document import load

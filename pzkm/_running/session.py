@@ -10,8 +10,10 @@ from contextlib import ExitStack, contextmanager, suppress
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pzkm._core.atomic import writing
-from pzkm._core.blobs import SMALL, Blob
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, import_extra, printable
+from pzkm._core.blobs import Blob
+from pzkm._core.errors import PzkmError, errors_in_file, file_error, import_extra, printable
+from pzkm._core.locks import scratch_folder
+from pzkm._core.source import ModelLike, Stamp
 from pzkm._format.header import ALIGNMENT
 from pzkm.converters.formats import open_any
 from pzkm.converters.onnx import writer as onnx_write
@@ -26,8 +28,6 @@ if TYPE_CHECKING:
 Providers = Sequence[str | tuple[str, dict[Any, Any]]]
 
 _FOLDER_KEY = "session.model_external_initializers_file_folder_path"
-# ONNX Runtime's shape inference cannot read external data, so vectors of int32 and int64 stay in the graph.
-_SIZE_TYPES, _LONGEST_SIZES = (6, 7), 2**24
 
 
 @contextmanager
@@ -42,30 +42,16 @@ def runtime_errors(doing: str) -> Iterator[None]:
         raise PzkmError(f"ONNX Runtime cannot {doing}: {printable(cause[:1000])}") from error
 
 
-def _place(path: str, offset: int, size: int) -> dict[str, bytes]:
-    return {"location": os.fsencode(path), "offset": b"%d" % offset, "length": b"%d" % size}
-
-
-def _may_be_external(reference: Reference, tensor: Values, loadable: bool) -> bool:
-    blob = reference.blob
-    sizes = tensor.get("onnx_data_type") in _SIZE_TYPES and len(tensor.get("dims", ())) < 2
-    return loadable and blob.size >= (_LONGEST_SIZES if sizes else SMALL) and getattr(blob, "is_lossless", True)
-
-
-def _stamp(status: os.stat_result) -> object:
-    return status.st_dev, status.st_ino, status.st_size, status.st_mtime_ns
-
-
 class _Plan(NamedTuple):
     """A model for ONNX Runtime, the folder of its weights, and the files there as they were when read."""
 
     model: bytes
     folder: str | None
-    stamps: dict[str, object]
+    stamps: dict[str, Stamp]
 
     def check_files(self) -> None:
         for path, stamp in self.stamps.items():
-            if not os.path.exists(path) or _stamp(os.stat(path)) != stamp:
+            if not stamp.matches(Stamp.at(path)):
                 raise file_error(path, "the file has changed since the session was started; start a new one")
 
 
@@ -73,21 +59,23 @@ def _mapped(skeleton: Skeleton, verify: bool) -> _Plan | None:
     """Return a model that points into the files where its weights lie, if it can be had."""
     folder = None if skeleton.path is None else os.path.dirname(os.path.realpath(skeleton.path))
     pointed: dict[object, Blob] = {}
-    stamps: dict[str, object] = {}
+    stamps: dict[str, Stamp] = {}
 
     def point(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
         blob = reference.blob
-        if folder is None or not _may_be_external(reference, tensor, loadable):
+        if folder is None or not onnx_write.may_be_external(reference, tensor, loadable):
             return None
         with blob.file_range() as place:
             # Kernels may assume that elements are aligned, and inside an ONNX file they are not.
             if place is None or place[1] % 16:
                 return None
-            path = os.path.realpath(place[0].path)
+            path = os.path.realpath(place[0].absolute_path)
             if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
                 return None
-            pointed[blob.identity], stamps[path] = blob, _stamp(os.fstat(place[0].descriptor))
-        return _place(os.path.relpath(path, folder), place[1], blob.size)
+            if path not in stamps and place[0].changed_file():  # its name is another file's now
+                return None
+            pointed[blob.identity], stamps[path] = blob, place[0].stamp
+        return onnx_write.place_in(os.path.relpath(path, folder), place[1], blob.size)
 
     parts = onnx_write.assemble(skeleton, point)
     if size_of(parts) > MAX_MESSAGE:
@@ -99,14 +87,15 @@ def _mapped(skeleton: Skeleton, verify: bool) -> _Plan | None:
 
 def _unpacked(skeleton: Skeleton, stack: ExitStack) -> _Plan:
     """Write the large weights to a file that lasts as long as `stack`, and return a model that points there."""
-    folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="pzkm-", ignore_cleanup_errors=True))
+    with writing(tempfile.gettempdir()):
+        folder = stack.enter_context(scratch_folder(tempfile.gettempdir()))
     with writing(folder), open(os.path.join(folder, "weights"), "wb") as file:
 
         def copy(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
-            if not _may_be_external(reference, tensor, loadable):
+            if not onnx_write.may_be_external(reference, tensor, loadable):
                 return None
             file.write(bytes(-file.tell() % ALIGNMENT))
-            place = _place("weights", file.tell(), reference.blob.size)
+            place = onnx_write.place_in("weights", file.tell(), reference.blob.size)
             file.writelines(reference.blob.chunks())
             return place
 
@@ -124,6 +113,12 @@ def _name_folder(options: SessionOptions, folder: str | None) -> None:
         options.add_session_config_entry(_FOLDER_KEY, folder)
 
 
+def _release(attributes: dict[str, Any], scratch: ExitStack) -> None:
+    """Unmap the weights and then delete their temporary file, as Windows cannot delete a mapped file."""
+    attributes.clear()
+    scratch.close()
+
+
 def _start(
     skeleton: Skeleton, providers: Providers | None, options: SessionOptions | None, verify: bool = True
 ) -> InferenceSession:
@@ -131,7 +126,8 @@ def _start(
     if options is None:
         options = runtime.SessionOptions()
     with errors_in_file(skeleton.path), ExitStack() as stack:
-        plan = _mapped(skeleton, verify) or _unpacked(skeleton, stack)
+        mapped = _mapped(skeleton, verify)
+        plan = mapped or _unpacked(skeleton, stack)
 
         class Session(runtime.InferenceSession):  # type: ignore[misc, name-defined]
             def set_providers(self, *arguments: Any, **keywords: Any) -> None:
@@ -144,12 +140,13 @@ def _start(
             _name_folder(options, plan.folder)
             started = Session(plan.model, options, providers=providers)
         plan.check_files()
-        weakref.finalize(started, stack.pop_all().close)
+        if mapped is None:
+            weakref.finalize(started, _release, started.__dict__, stack.pop_all())
     return started
 
 
 def session(
-    path: StrPath,
+    path: ModelLike,
     providers: Providers | None = None,
     *,
     sess_options: SessionOptions | None = None,

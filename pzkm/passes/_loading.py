@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from pzkm._core.errors import StrPath, file_error, quoted
+from pzkm._core.text import encoding_of
 from pzkm.passes._blame import blamed, definition, failure
 from pzkm.passes._custom import custom_step
 from pzkm.passes._registry import REGISTERED, Pass, collecting
@@ -56,7 +57,8 @@ def load_file(path: StrPath) -> PassFile:
 
 def _text(source: bytes) -> bytes | str:
     """Python reads every encoding of a source file itself, except the UTF-16 of PowerShell's `>`."""
-    return source.decode("utf-16") if source[:2] in (b"\xff\xfe", b"\xfe\xff") else source
+    encoding = encoding_of(source)
+    return source if encoding.startswith("utf-8") else source.decode(encoding)
 
 
 @contextmanager

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from pzkm._core.errors import StrPath, errors_in_file, import_extra
+from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document, load
 from pzkm._running.check import check_outputs, check_tolerance
 from pzkm._running.feeds import Inputs, sources
@@ -20,7 +21,7 @@ from pzkm.schema.records import Encoding
 
 
 def optimize(
-    src: StrPath,
+    src: ModelLike,
     dst: StrPath,
     passes: str | Pass | Iterable[str | Pass] | None = None,
     *,

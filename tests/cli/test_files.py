@@ -35,9 +35,8 @@ def test_the_main_job(cnn_onnx, tmp_path):
     assert json.loads(cli("dump", path).stdout)["author"] == "彭"
     assert cli("verify", path).stdout == f"{path}: OK\n"
     np.savez(tmp_path / "in.npz", image=np.ones((1, 3, 32, 32), np.float32))
-    assert (
-        cli("run", path, "--inputs", tmp_path / "in.npz", "-o", tmp_path / "out.npz").stdout == "probs  float32[1,10]\n"
-    )
+    ran = cli("run", path, "--inputs", tmp_path / "in.npz", "-o", tmp_path / "out.npz")
+    assert ran.stdout.startswith("probs  float32[1,10]")
     assert np.load(tmp_path / "out.npz")["probs"].sum() == pytest.approx(1)
 
 

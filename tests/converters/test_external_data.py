@@ -165,3 +165,35 @@ def test_a_data_file_is_found_in_a_locale_that_cannot_spell_its_name(tmp_path):
     ascii_only = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
     result = cli("convert", source, tmp_path / "m.pzkm", env=os.environ | ascii_only)
     assert (result.returncode, result.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("shared", [["m.onnx", "m.onnx_data"], ["m.onnx_data"], ["m.onnx"]])
+def test_a_hugging_face_cache_with_its_shared_store_works(tmp_path, shared):
+    hub = pytest.importorskip("huggingface_hub.utils._shared_blobs")
+    repository = tmp_path / "hub" / "models--org--name"
+    blobs, snapshot = repository / "blobs", repository / "snapshots" / "abc" / "onnx"
+    blobs.mkdir(parents=True), snapshot.mkdir(parents=True)
+    onnx.save(small_cnn(), tmp_path / "m.onnx", save_as_external_data=True, location="m.onnx_data")
+    for name, digit in (("m.onnx", "1"), ("m.onnx_data", "2")):
+        blob = (tmp_path / name).rename(blobs / (digit * 40))
+        (snapshot / name).symlink_to(f"../../../blobs/{blob.name}")
+        if name in shared:
+            entry = {"blob_path": str(blob), "xet_hash": digit * 64, "expected_size": blob.stat().st_size}
+            assert hub.publish_blob_to_shared_store(cache_dir=tmp_path / "hub", **entry) and blob.is_symlink()
+    assert pzkm.diff(snapshot / "m.onnx", small_cnn()) == []
+    assert pzkm.run(snapshot / "m.onnx", {"image": np.ones((1, 3, 32, 32), np.float32)})["probs"].sum() > 0.99
+
+    (tmp_path / "outside").write_bytes(blob.read_bytes())
+    blob.unlink(), blob.symlink_to(tmp_path / "outside")
+    with pytest.raises(pzkm.PzkmError, match="is refused"):
+        pzkm.to_onnx(snapshot / "m.onnx")
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs permissions")
+@pytest.mark.parametrize(("model", "data", "expected"), [(0o600, 0o644, 0o600), (0o644, 0o600, 0o600), (0o444,) * 3])
+def test_a_new_data_file_is_as_private_as_what_it_succeeds(tmp_path, model, data, expected):
+    source = tmp_path / "m.onnx"
+    onnx.save(small_cnn(), source, save_as_external_data=True, location="weights.bin")
+    source.chmod(model), (tmp_path / "weights.bin").chmod(data)
+    pzkm.convert(source, source)
+    assert [path.stat().st_mode & 0o777 for path in (source, tmp_path / "m.onnx.data")] == [model, expected]

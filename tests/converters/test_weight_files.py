@@ -6,6 +6,7 @@ from onnx import helper, numpy_helper
 from safetensors.numpy import load_file
 
 import pzkm
+from pzkm.converters.weights import npz
 
 
 @pytest.mark.parametrize(("suffix", "load"), [(".safetensors", load_file), (".NPZ", np.load)])
@@ -42,6 +43,30 @@ def test_safetensors_keeps_bfloat16_and_refuses_strings(tmp_path):
     ]
     with pytest.raises(pzkm.PzkmError, match=r"'words' is of type string.*\.npz"):
         through(saved(weights_only(words=arrays["string"]), tmp_path / "m.onnx"), ".safetensors")
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"), [("float8_e4m3fnuz", "F8_E4M3FNUZ"), ("float8_e5m2fnuz", "F8_E5M2FNUZ"), ("float4_e2m1fn", "F4")]
+)
+def test_safetensors_keeps_narrow_floats(tmp_path, name, dtype):
+    model = weights_only(w=every_type(6)[name].reshape(3, 2))
+    path = through(saved(model, tmp_path / "m.onnx"), ".safetensors")
+    data = model.graph.initializer[0].raw_data
+    assert safetensors.deserialize(path.read_bytes()) == [("w", {"dtype": dtype, "shape": [3, 2], "data": data})]
+
+
+def test_four_bit_floats_that_do_not_pair_up_are_widened(tmp_path):
+    with pytest.warns(pzkm.PzkmWarning, match="written as float32"):
+        path = through(saved(weights_only(w=every_type(3)["float4_e2m1fn"]), tmp_path / "m.onnx"), ".safetensors")
+    assert load_file(path)["w"].tolist() == [1, 2, 4]
+
+
+def test_a_name_that_ends_in_npy_is_its_own_array(tmp_path):
+    path = through(saved(weights_only(**{"w": [1], "w.npy": [2]}), tmp_path / "m.onnx"), ".npz")
+    for loaded in (np.load(path), npz.read(path)):
+        assert {name: loaded[name].tolist() for name in loaded} == {"w": [1], "w.npy": [2]}
+    with pytest.raises(pzkm.PzkmError, match="rename one"):
+        through(saved(weights_only(**{"w.npy": [1], "w.npy.npy": [2]}), tmp_path / "m.onnx"), ".npz")
 
 
 def test_a_name_that_would_leave_the_archive_is_refused(tmp_path):

@@ -1,6 +1,7 @@
 """Whatever stops a write, what was at the target stays whole."""
 
 import errno
+import json
 import os
 import signal
 import subprocess
@@ -9,11 +10,12 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from models import saved, through, weights_only
+from models import saved, small_cnn, through, weights_only
 from onnx import numpy_helper
 from tools import cli
 
 import pzkm
+from pzkm._core.locks import scratch_folder
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(os.name != "posix", reason="needs signals and resource limits")]
 
@@ -127,3 +129,41 @@ def test_replacing_a_mapped_file_leaves_its_reader_alone(tmp_path):
         held = model.weights["a"]
         assert cli("convert", through(source, ".json"), target).returncode == 0
         np.testing.assert_equal([held, model.weights["b"]], list(OLD.values()))
+
+
+def test_a_killed_split_leaves_no_mix_of_parts_and_the_next_one_tidies_up(tmp_path):
+    source, folder = saved(small_cnn(), tmp_path / "m.onnx"), tmp_path / "parts"
+    pzkm.split(source, folder, parts=3)
+    (folder / "part-1.onnx").chmod(0o600)
+    arguments = [sys.executable, "-c", INTERRUPTED, "3", "9", "split", source, folder, "--parts", "2"]
+    assert subprocess.run(arguments).returncode == -signal.SIGKILL and list(folder.glob(".pzkm-*/"))
+    pzkm.split(source, folder, parts=2)
+    assert sorted(os.listdir(folder)) == ["manifest.json", "part-1.onnx", "part-2.onnx"]
+    assert (folder / "part-1.onnx").stat().st_mode & 0o777 == 0o600
+
+
+def test_the_parts_in_a_folder_belong_to_its_manifest_at_every_step(tmp_path, monkeypatch):
+    source, folder, calls = saved(small_cnn(), tmp_path / "m.onnx"), tmp_path / "parts", []
+    pzkm.split(source, folder, parts=3)
+
+    def checked(name, real):
+        def call(*arguments, **options):
+            real(*arguments, **options)
+            calls.append(name)
+            nodes = {
+                part["file"]: part["nodes"] for part in json.loads((folder / "manifest.json").read_text())["parts"]
+            }
+            assert all(len(onnx.load(path).graph.node) == nodes[path.name] for path in folder.glob("part-*"))
+
+        return call
+
+    for name in ("fsync", "replace", "unlink"):
+        monkeypatch.setattr(os, name, checked(name, getattr(os, name)))
+    pzkm.split(source, folder, parts=2)
+    assert calls[: calls.index("unlink")].count("fsync") == 3  # the new files, before any old one goes
+
+
+def test_a_scratch_folder_in_use_is_left_alone(tmp_path):
+    with scratch_folder(str(tmp_path)) as first, scratch_folder(str(tmp_path)):
+        assert os.path.isdir(first)
+    assert not os.listdir(tmp_path)

@@ -46,10 +46,10 @@ def test_compressed_weights_above_the_limit_of_protobuf_use_a_temporary_file(tmp
     monkeypatch.setattr("pzkm._running.session.MAX_MESSAGE", 2**20)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     session = pzkm.session(path)
-    assert session.run(None, {"x0": np.float32([10])}) == [13] and list(tmp_path.glob("pzkm-*"))
+    assert session.run(None, {"x0": np.float32([10])}) == [13] and list(tmp_path.glob(".pzkm-*"))
     del session
     gc.collect()
-    assert not list(tmp_path.glob("pzkm-*"))
+    assert not list(tmp_path.glob(".pzkm-*"))
 
 
 @pytest.mark.parametrize(

@@ -95,3 +95,17 @@ def test_an_untested_netron_is_warned_of_and_an_unusable_one_refused(other_netro
     other_netron("Content-Security-Policy", "Other")
     with pytest.raises(pzkm.PzkmError, match="its page has no Content-Security-Policy; run `pip install"):
         assets.page(None)
+
+
+def test_if_range_and_a_suffix_longer_than_the_file(cnn_pzkm):
+    http, data = create_app(cnn_pzkm).test_client(), cnn_pzkm.read_bytes()
+    answer = http.get("/model.pzkm", headers={"Range": f"bytes=-{len(data) + 1}"})
+    assert (answer.status_code, answer.data) == (206, data)
+    tag = answer.headers["ETag"]
+    for validator, expected in (
+        (tag, data[:8]),
+        (f"W/{tag}", data),
+        ('"old"', data),
+        ("Fri, 01 Jan 2100 00:00:00 GMT", data),
+    ):
+        assert http.get("/model.pzkm", headers={"Range": "bytes=0-7", "If-Range": validator}).data == expected

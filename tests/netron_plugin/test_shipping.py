@@ -117,3 +117,15 @@ def test_patch_refuses_another_folder(tmp_path):
         patch_netron(tmp_path)
     with pytest.raises(pzkm.PzkmError, match="does not exist"):
         patch_netron(tmp_path / "absent")
+
+
+def test_a_build_replaces_no_model_that_it_did_not_write(cnn_pzkm, cnn_onnx, tmp_path):
+    site = tmp_path / "site"
+    for _ in range(2):
+        build_site(site, cnn_onnx)
+    pzkm.convert(cnn_pzkm, site / "model.pzkm", author="somebody else")
+    theirs = (site / "model.pzkm").read_bytes()
+    build_site(site, site / "model.pzkm")
+    with pytest.raises(pzkm.PzkmError, match=r"model\.pzkm: this file would be overwritten"):
+        build_site(site, cnn_onnx)
+    assert (site / "model.pzkm").read_bytes() == theirs
