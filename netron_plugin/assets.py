@@ -86,6 +86,7 @@ def page(model_name: str | None, *, editor: bool = False) -> str:
         warn(f"pzkm is not tested with Netron {printable(version_of(text))}; if the viewer fails, {_REMEDY}")
     tags = [
         '<link rel="stylesheet" href="overlay/overlay.css">',
+        '<link rel="stylesheet" href="overlay/drawing.css">',
         '<script type="module" src="overlay/main.js"></script>',
     ]
     # Left to itself, the browser would find these one level of imports, and one round trip, at a time.

@@ -7,6 +7,8 @@ from browser import block, by_id, drawn, node, open_model, sidebar_item, with_vi
 from models import model_of
 from onnx import helper, numpy_helper
 
+BOTH = ["encoder/layer.0–11", "decoder/layer.0–8"]
+
 
 def chain(names):
     """Each node adds the same weight of 100 elements to the result of the one before."""
@@ -40,11 +42,12 @@ def find(page, query):
 
 
 def test_blocks_follow_name_scopes_and_open_and_close(page, scoped):
-    assert closed(page) == ["encoder", "decoder"]
-    assert by_id(page, "block-/encoder").locator(".node-argument-list").text_content() == "600 nodes100 parameters"
+    assert closed(page) == BOTH
+    assert by_id(page, "block-/encoder").text_content().count("×12") == 1
+    assert by_id(page, "block-/encoder").locator(".node-argument-list").text_content() == "600 nodes, 100 parameters"
     assert page.locator(".edge-path").count() == 4
     press(page, block(page, "/encoder"))
-    assert closed(page) == [f"layer.{i}" for i in range(12)] + ["decoder"]
+    assert closed(page) == [f"layer.{i}" for i in range(12)] + BOTH[1:]
     block(page, "/decoder").scroll_into_view_if_needed()
     before = block(page, "/encoder/layer.10").bounding_box()
     press(page, block(page, "/encoder/layer.10"))
@@ -53,7 +56,7 @@ def test_blocks_follow_name_scopes_and_open_and_close(page, scoped):
     assert sidebar_item(page, "name").inner_text() == "/encoder/layer.10/Add_1"
     page.locator('[data-block="/encoder"]').press("Enter")
     drawn(page)
-    assert closed(page) == ["encoder", "decoder"]
+    assert closed(page) == BOTH
     page.keyboard.press("Space")
     drawn(page)
     assert node(page, "/encoder/layer.10/Add_1").count() == 1
@@ -66,7 +69,7 @@ def test_find_reaches_nodes_values_and_weights_inside_closed_blocks(page, scoped
     assert 0 < box["y"] < page.viewport_size["height"]
     find(page, '"t123"').dblclick()
     assert "/encoder/layer.2/Add_22" in sidebar_item(page, "from").inner_text()
-    assert "decoder" in closed(page)  # it was opened only for the first search
+    assert BOTH[1] in closed(page)  # it was opened only for the first search
     find(page, '"w"').last.dblclick()
     assert sidebar_item(page, "shape").inner_text() == "100"
     assert by_id(page, "node-name-/decoder/layer.8/Add_49").locator(".node-argument.select").count() == 1
@@ -80,29 +83,41 @@ def test_an_edge_between_blocks_lists_the_nodes_that_it_really_joins(page, scope
     by_id(page, "node-name-/decoder/layer.0/Add_0").wait_for()
 
 
-@pytest.mark.slow
-def test_up_to_1000_nodes_start_flat_and_the_toggle_switches_either_way(page, serve, convert):
-    open_model(page, serve(convert(chain(layers("net", 20)))))
+def test_a_small_graph_starts_flat_and_the_toggle_switches_either_way(page, serve, convert):
+    open_model(page, serve(convert(chain([f"n{i}" for i in range(58)]))))
     toggle = page.get_by_role("button", name="Blocks")
-    assert (page.locator(".graph-node").count(), toggle.get_attribute("aria-pressed")) == (1000, "false")
+    assert (page.locator(".graph-node").count(), toggle.get_attribute("aria-pressed")) == (58, "false")
     press(page, toggle)
-    # The scope that holds everything starts open.
-    assert (len(closed(page)), toggle.get_attribute("aria-pressed")) == (20, "true")
-    open_model(page, serve(convert(chain([*layers("net", 20), "last"]), "larger.pzkm")))
-    assert len(closed(page)) == 20
+    assert (len(closed(page)), toggle.get_attribute("aria-pressed")) == (12, "true")
+    open_model(page, serve(convert(chain([f"n{i}" for i in range(59)]), "larger.pzkm")))
+    assert closed(page)[0] == "nodes 1–4"
     press(page, toggle)
-    assert (closed(page), page.locator(".graph-node").count()) == ([], 1001)
+    assert (closed(page), page.locator(".graph-node").count()) == ([], 59)
 
 
 def test_a_long_run_between_scopes_is_a_block_too(page, serve, convert):
-    open_model(page, serve(convert(chain([*layers("a", 10), *[""] * 30, *layers("b", 10)]))))
-    assert closed(page) == ["a", "Add … Add", "b"]
+    open_model(page, serve(convert(chain([*layers("a", 1), *[""] * 30, *layers("b", 1)]))))
+    assert closed(page) == ["a/layer.0", "Add … Add", "b/layer.0"]
+
+
+@pytest.mark.parametrize("clicks", [{"click_count": 2}, {}])
+def test_a_double_click_opens_a_block_and_leaves_it_open(page, scoped, clicks):
+    box = block(page, "/encoder").bounding_box()
+    page.mouse.move(box["x"] + 20, box["y"] + 10)
+    page.mouse.down()
+    page.mouse.up()
+    if clicks:  # the browser counts the clicks, so the second may come after the block has opened
+        drawn(page)
+    page.mouse.down(**clicks)
+    page.mouse.up(**clicks)
+    drawn(page)
+    assert len(closed(page)) == 13
 
 
 @pytest.mark.slow
 def test_50000_nodes_without_scopes_fall_into_runs(page, serve, convert):
     open_model(page, serve(convert(chain([f"n{i}" for i in range(50_000)]))))
-    assert closed(page)[:2] == ["nodes 1–1351", "nodes 1352–2702"]
+    assert closed(page)[:2] == ["nodes 1–4166", "nodes 4167–8333"]
     results = find(page, "")
     assert results.last.inner_text() == "148,001 more. Type to narrow the search."
     page.locator("#search").fill('"n43210"')
@@ -116,27 +131,28 @@ def test_50000_nodes_without_scopes_fall_into_runs(page, serve, convert):
 
 
 @pytest.mark.slow
-def test_a_great_many_inputs_and_outputs_go_inside_their_blocks(page, serve, convert):
-    model = chain([*layers("a", 11), *layers("b", 11)])
+def test_a_great_many_inputs_and_outputs_open_a_run_at_a_time(page, serve, convert):
+    model = chain([*layers("a", 11), *layers("b", 11), "last"])
     for index, layer in enumerate(model.graph.node[:-1]):
         layer.input[1] = f"x{index}"
         model.graph.input.add(name=f"x{index}")
         model.graph.output.add(name=layer.output[0])
     open_model(page, serve(convert(model)))
-    counts = by_id(page, "block-/b").locator(".node-argument-list").text_content()
-    assert counts == "550 nodes100 parameters549 inputs550 outputs"
+    assert closed(page) == ["xN", "a/layer.0–10", "b/layer.0–10", "tN"]
     find(page, '"x700"').dblclick()
     by_id(page, "input-name-x700").wait_for()
-    assert page.locator(".graph-input").count() == 50
+    assert page.locator(".graph-input").count() < 50
 
 
 @pytest.mark.slow
 def test_blocks_that_are_all_joined_keep_their_order_and_every_edge(page, serve, convert):
-    model = chain(layers("net", 40))
-    for index, layer in enumerate(model.graph.node):
+    model = chain([*layers("net", 40), *layers("tail", 10)])
+    for index, layer in enumerate(model.graph.node[:2000]):
+        layer.op_type = f"Op{index // 50}"  # no two layers are alike
         layer.input.extend(f"t{earlier}" for earlier in range(50, index, 50) if index % 50 == 0)
     open_model(page, serve(convert(model)))
-    assert page.locator('.edge-path[d]:not([d*="NaN"])').count() == 40 * 39 // 2 + 2
+    press(page, block(page, "/net"))
+    assert page.locator('.edge-path[d]:not([d*="NaN"])').count() == 40 * 39 // 2 + 3
     tops = [block(page, f"/net/layer.{i}").bounding_box()["y"] for i in (0, 1, 20, 39)]
     assert tops == sorted(set(tops))
 
@@ -152,7 +168,6 @@ def test_open_blocks_enclose_their_contents_and_nothing_overlaps(page, serve, co
         layer.input[1] = rng.choice(["w"] * 5 + [f"t{rng.randint(0, index)}"])
     open_model(page, serve(convert(model)))
     script = f"""viewer.view.options.direction = '{direction}';
-        await viewer.toggleGrouping();
         const drawings = [];
         for (let index = 0; index < 180; index += 23) {{
             await viewer.reveal(viewer.view.activeTarget.nodes[index]);

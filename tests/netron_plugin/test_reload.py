@@ -55,6 +55,7 @@ def test_an_edit_that_keeps_the_wiring_draws_only_what_it_changed(page, show):
 def test_a_new_layout_keeps_zoom_place_and_selection(page, show):
     model = chain(60)
     show(model)
+    with_viewer(page, "await viewer.toggleGrouping()")
     page.locator("#zoom-out-button").click()
     with_viewer(page, "await viewer.reveal(viewer.view.activeTarget.nodes[30])")
     before = node(page, "/part0/n30").bounding_box()
@@ -83,6 +84,7 @@ def test_nodes_are_recognised_after_renames_and_removals(page, show):
 def test_open_blocks_stay_and_a_renamed_node_keeps_its_block(page, show):
     model = chain(1100)
     show(model)
+    block(page, "/part0//repeated").click()
     block(page, "/part1").click()
     drawn(page)
     model.graph.node[60].name = "/part9/moved"
@@ -92,7 +94,7 @@ def test_open_blocks_stay_and_a_renamed_node_keeps_its_block(page, show):
     drawn(page)
     del model.graph.node[0]
     assert show(model) is True
-    assert page.locator(".block-heading").count() == 2
+    assert page.locator(".block-heading").count() == 3
 
 
 def test_the_current_subgraph_stays_until_it_is_gone(page, show):

@@ -1,5 +1,6 @@
 """Playwright fixtures. Import all three into a test module: `from browser import chromium, page, serve`."""
 
+import json
 import re
 from contextlib import ExitStack
 
@@ -113,3 +114,13 @@ def block(page, scope):
 def with_viewer(page, body):
     """Run the body of an async function that has the overlay's `viewer`, and return its result."""
     return evaluate(page, f"import('./overlay/viewer.js').then(async ({{ viewer }}) => {{ {body} }})")
+
+
+def click_edge(page, edge):
+    """Click the middle of an edge's curve, which its bounding box does not tell."""
+    middle = f"""(() => {{
+        const edge = document.getElementById({json.dumps(edge.get_attribute("id"))});
+        const {{ x, y }} = edge.getPointAtLength(edge.getTotalLength() / 2).matrixTransform(edge.getScreenCTM());
+        return [x, y];
+    }})()"""
+    page.mouse.click(*evaluate(page, middle))

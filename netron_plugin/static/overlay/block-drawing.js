@@ -1,16 +1,20 @@
 // Drawing blocks: a closed one as a node, an open one as a frame around its contents.
 
 import { Node } from '../grapher.js';
-import { Block } from './block-tree.js';
+import { Block } from './block.js';
+import { completeEdges } from './block-edges.js';
+import { plural, svg } from './dom.js';
 import { need, wrap } from './hooks.js';
 import { layOutBlocks } from './layout.js';
 import { Outline } from './outline.js';
 import { project } from './projection.js';
 
-const SVG = 'http://www.w3.org/2000/svg';
 const MAX_LABEL = 40;
 // Netron builds a drawing on the page's own thread, where nothing can cancel it.
 const MAX_UNASKED_NODES = 10000;
+const STACK_OFFSETS = [6, 3];
+// For pointers and tools that do not count clicks, in milliseconds and pixels.
+const DOUBLE_CLICK = { delay: 300, distance: 5 };
 const ICON = [[12, 12, 76, 76, 16], [32, 29, 36, 15, 4], [32, 56, 36, 15, 4]]
     .map(([x, y, width, height, rx]) => `<rect x="${x}" y="${y}" width="${width}" height="${height}" rx="${rx}"/>`)
     .join('');
@@ -35,11 +39,24 @@ const makeButton = (element, block, isOpen, press) => {
 const addHeading = (node, block, sign, press) => {
     const header = node.header();
     const tooltip = `${sign === '+' ? 'Open' : 'Close'} ${block.name}`;
-    for (const content of [shortened(block.label), sign]) {
-        const entry = header.add(null, ['node-item-type', 'node-item-type-block']);
-        Object.assign(entry, { content, tooltip }).on('click', press);
+    const style = block.holdsPorts ? ['graph-item-input'] : ['node-item-type', 'node-item-type-block'];
+    const add = (content, ...classes) =>
+        Object.assign(header.add(null, [...style, ...classes]), { content, tooltip }).on('click', press);
+    add(shortened(block.label));
+    if (block.times) {
+        add(`\u00D7${block.times.toLocaleString('en')}`, 'block-times');
     }
+    add(sign);
 };
+
+/** Draw a block that stands for many alike as the top card of a stack. */
+const addStack = (node) => wrap(node, 'update', (update) => {
+    update();
+    const { element, width, height } = node;
+    element.querySelectorAll(':scope > .block-stack').forEach((card) => card.remove());
+    element.prepend(...STACK_OFFSETS.map((offset) =>
+        svg('rect', { class: 'block-stack', x: offset, y: offset, width, height, rx: 5 })));
+});
 
 const dressClosed = (node, block, press) => {
     node.blocks = [];
@@ -47,15 +64,19 @@ const dressClosed = (node, block, press) => {
     node.blockId = block.id;
     node.activate = press;
     addHeading(node, block, '+', press);
-    const list = node.list();
-    for (const [noun, count] of Object.entries(block.counts)) {
-        const text = noun === 'parameter' ? compact.format(count) : count.toLocaleString('en');
-        list.add(list.argument('', `${text} ${noun}${count === 1 ? '' : 's'}`));
+    if (!block.holdsPorts) {
+        const { size, parameters } = block;
+        const weights = parameters > 0 ? `, ${compact.format(parameters)} parameter${parameters === 1 ? '' : 's'}` : '';
+        const list = node.list();
+        list.add(list.argument('', plural(size, 'node') + weights));
+        list.on('click', press);
     }
-    list.on('click', press);
+    if (block.times) {
+        addStack(node);
+    }
     wrap(node, 'build', (build, ...args) => {
         build(...args);
-        node.element.classList.add('block');
+        node.element.classList.add('block', block.holdsPorts ? 'block-ports' : 'block-nodes');
         makeButton(node.element, block, false, press);
     });
 };
@@ -77,6 +98,7 @@ class Frame {
         this.heading.element.classList.add('block-heading');
         makeButton(this.heading.element, this.block, true, this._press);
         this.element.classList.add('block-frame');
+        this.rectangle.setAttribute('rx', 8);
         this.element.addEventListener('dblclick', this._press);
     }
 
@@ -95,23 +117,41 @@ class Frame {
 
 const addGrouped = (drawing, add, outline, signature, viewer) => {
     const { graph } = outline;
-    const { items, frames, inputs, outputs } = project(outline, signature ?? graph);
+    const { nodes, frames, parents, inputs, outputs } = project(outline, signature ?? graph);
     const press = (block) => () => viewer.toggleBlock(outline, block);
     drawing._compound = frames.length > 0;
-    add({ name: graph.name, inputs, outputs, nodes: items.map(({ node }) => node) });
+    add({ name: graph.name, inputs, outputs, nodes });
     drawing.target = graph;
-    for (const { block } of frames) {
+    for (const block of frames) {
         drawing.frames.set(block, new Frame(block, press(block)));
     }
     drawing.frames.forEach((frame) => drawing.setNode(frame));
-    const place = (drawn, parent) => parent && drawing.setParent(drawn.name, drawing.frames.get(parent).name);
-    frames.forEach(({ block, parent }) => place(drawing.frames.get(block), parent));
-    for (const { node, parent } of items) {
-        const drawn = drawing._table.get(node);
-        place(drawn, parent);
-        if (node instanceof Block) {
-            dressClosed(drawn, node, press(node));
+    for (const [item, parent] of parents) {
+        const drawn = drawing.frames.get(item) ?? drawing._table.get(item);
+        if (drawn && parent) {
+            drawing.setParent(drawn.name, drawing.frames.get(parent).name);
         }
+    }
+    for (const block of nodes.filter((node) => node instanceof Block)) {
+        dressClosed(drawing._table.get(block), block, press(block));
+    }
+    completeEdges(drawing);
+};
+
+/** The second click of a double click on a block would land on whatever the first has brought there. */
+const ignoreSecondClicks = () => {
+    let press = null;
+    const isRepeat = (event) => press && (event.detail > 1 || (event.timeStamp - press.timeStamp < DOUBLE_CLICK.delay &&
+        Math.hypot(event.clientX - press.clientX, event.clientY - press.clientY) < DOUBLE_CLICK.distance));
+    const filter = (event) => {
+        if (isRepeat(event)) {
+            event.stopPropagation();
+        } else {
+            press = event.target.closest('[data-block]') && event;
+        }
+    };
+    for (const type of ['click', 'dblclick']) {
+        document.getElementById('target').addEventListener(type, filter, { capture: true });
     }
 };
 
@@ -150,7 +190,7 @@ export const installBlocks = (viewer) => {
     });
     wrap(prototype, 'build', function (build, document, origin) {
         build(document, origin);
-        const headings = document.createElementNS(SVG, 'g');
+        const headings = svg('g', {});
         (origin ?? document.getElementById('origin')).append(headings);
         this.frames.forEach((frame) => frame.build(document, headings));
     });
@@ -166,4 +206,5 @@ export const installBlocks = (viewer) => {
         this.frames.forEach((frame) => frame.update());
     });
     addToggle(viewer);
+    ignoreSecondClicks();
 };

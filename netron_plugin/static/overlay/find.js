@@ -1,6 +1,5 @@
 // Netron's sidebars list the whole graph. This makes their entries reach into closed blocks.
 
-import { Block } from './block-tree.js';
 import { need, wrap } from './hooks.js';
 import { Outline } from './outline.js';
 
@@ -55,17 +54,5 @@ export const installFind = (viewer) => {
             limitMatches(content);
         }
         open(content, ...rest);
-    });
-    // An edge that ends at a closed block really ends at nodes inside it.
-    wrap(view, 'showConnectionProperties', (show, value, from, to, source) => {
-        const inside = (item, candidates) => {
-            const nodes = item instanceof Block && new Set(item.nodes());
-            return nodes ? [...candidates() ?? []].filter((node) => nodes.has(node)) : [item];
-        };
-        const outline = Outline.of(view.activeTarget);
-        const [producer = from] = inside(from, () => [outline.wiring.producers.get(value.name)]);
-        const readers = () => outline.wiring.consumers.get(value.name);
-        const consumers = [...new Set(to)].flatMap((item) => inside(item, readers));
-        return show(value, producer, consumers, source);
     });
 };

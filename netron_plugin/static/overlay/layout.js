@@ -15,6 +15,10 @@ const lineage = (drawing, drawn) => {
 /** The links that an edge follows: out of the frames around its start, across, and into those around its end. */
 const route = (drawing, edge, levelAround) => {
     const [out, into] = [lineage(drawing, edge.from), lineage(drawing, edge.to)];
+    // The edges of a family of ports go through a frame's border together.
+    const familyOf = (drawn) => drawn.find(({ block, value }) => (block ?? value).holdsPorts);
+    const [source, target] = [familyOf(out.toReversed()) ?? edge.from, familyOf(into.toReversed())];
+    const entryOf = (level) => level.entryOf(level.frame.block.holdsPorts ? target : source);
     while (out.length > 1 && out.at(-1) === into.at(-1)) {
         out.pop();
         into.pop();
@@ -22,12 +26,12 @@ const route = (drawing, edge, levelAround) => {
     const [from, to] = [out.pop(), into.pop()];
     const link = (drawn, ends) => levelAround(drawn).link(...ends(levelAround(drawn)));
     const links = [
-        ...out.map((drawn) => link(drawn, (level) => [level.boxOf(drawn), level.exitOf(edge.from)])),
+        ...out.map((drawn) => link(drawn, (level) => [level.boxOf(drawn), level.exitOf(target ?? source)])),
         link(from, (level) => [level.boxOf(from), level.boxOf(to)]),
-        ...into.reverse().map((drawn) => link(drawn, (level) => [level.entryOf(edge.from), level.boxOf(drawn)])),
+        ...into.reverse().map((drawn) => link(drawn, (level) => [entryOf(level), level.boxOf(drawn)])),
     ];
     // The label goes on a link that no edge from another node shares.
-    const labelled = into.length > 0 ? links.at(-1) : links[0];
+    const labelled = into.length > 0 && source === edge.from ? links.at(-1) : links[0];
     labelled.width = Math.max(labelled.width ?? 0, edge.width ?? 0);
     labelled.height = Math.max(labelled.height ?? 0, edge.height ?? 0);
     labelled.minlen = links.length === 1 ? edge.minlen : 1;

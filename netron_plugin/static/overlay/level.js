@@ -1,6 +1,7 @@
 // The layout of what lies directly in one open block, or in the graph itself. An open block inside it is one box.
 
 import { Graph } from '../grapher.js';
+import { layOutColumn } from './column.js';
 import { layOutDense } from './dense.js';
 
 // An edge that crosses a block's border passes through a gate: a tiny box at the start or the end of the level.
@@ -32,8 +33,9 @@ export class Level extends Graph {
         return this._find(this._entries, source, FIRST);
     }
 
-    exitOf(source) {
-        return this._find(this._exits, source, LAST);
+    /** The gate through which edges leave. `end` is the source or the target that they share. */
+    exitOf(end) {
+        return this._find(this._exits, end, LAST);
     }
 
     /** The edge between two boxes, which all the drawing's edges that go that way share. */
@@ -46,6 +48,10 @@ export class Level extends Graph {
     arrange(worker) {
         for (const [{ width, height }, box] of this.boxes) {
             Object.assign(box, { width, height });
+        }
+        if (this.frame?.block.kind === 'repeat' || this.frame?.block.holdsPorts) {
+            layOutColumn(this);
+            return '';
         }
         this._pin(this._entries, 'to', (end, box, weight) => this.link(end, box, weight), FIRST - 1);
         this._pin(this._exits, 'from', (end, box, weight) => this.link(box, end, weight), LAST + 1);

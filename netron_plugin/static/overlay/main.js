@@ -3,6 +3,7 @@
 import { ModelFactoryService, View } from '../view.js';
 import { installBlocks } from './block-drawing.js';
 import { installFind } from './find.js';
+import { installFirstScreen } from './first-screen.js';
 import { need, wrap } from './hooks.js';
 import { installLoading } from './loading.js';
 import { installSidebars } from './sidebars.js';
@@ -21,6 +22,7 @@ const install = async (view) => {
     stayOffline(view.host);
     await viewer.attach(view);
     installBlocks(viewer);
+    installFirstScreen(viewer);
     installFind(viewer);
     installSidebars(view);
     installLoading(viewer);

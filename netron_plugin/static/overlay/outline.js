@@ -1,17 +1,15 @@
-// Which blocks of a graph are open.
+// The blocks of a graph, and which of them are open.
 
-import { Block, buildTree } from './block-tree.js';
-import { Wiring } from './wiring.js';
-
-const MAX_FLAT_NODES = 1000;
-// A block that is this much of its parent would hide everything and tell nothing, so it opens with that.
-const DOMINANT = 0.9;
+import { Block, dominantIn } from './block.js';
+import { buildTree } from './block-tree.js';
+import { Overview } from './overview.js';
+import { groupPorts } from './ports.js';
+import { intoRuns } from './runs.js';
+import { Wiring, valuesIn } from './wiring.js';
 
 const outlines = new WeakMap();
 
-const dominantIds = (block) => block.children
-    .filter((child) => child.size > DOMINANT * block.size)
-    .flatMap((child) => [child.id, ...dominantIds(child)]);
+const idsOf = (blocks) => blocks.map(({ id }) => id);
 
 export class Outline {
 
@@ -27,21 +25,39 @@ export class Outline {
             return;
         }
         const after = Outline.of(graph);
-        after.state = before.state;
+        after._state = before._state;
         // Renaming a node should not move it to another block, which would take a new layout.
-        const inPlace = (node, index) => successor(node) === graph.nodes[index];
+        const moved = new Map(earlier.nodes.map((node, index) => [node, graph.nodes[index]]));
+        const inPlace = (node) => successor(node) === moved.get(node);
         if (before.grouped && graph.nodes.length === earlier.nodes.length && earlier.nodes.every(inPlace)) {
-            after._plant(before.root.map(successor));
+            after._root = before.root.map((node) => moved.get(node));
         }
     }
 
     constructor(graph) {
         this.graph = graph;
-        /**
-         * Replaced on every change. `open` has the ids of the open blocks, once there are blocks, and
-         * `borrowed` those of them that were opened only to show a search result.
-         */
-        this.state = { grouped: graph.nodes.length > MAX_FLAT_NODES, open: null, borrowed: [] };
+        // With signatures, the ports on show are not the graph's own.
+        const grouping = (ports = [], kind) => graph.signatures?.length ? [] : groupPorts(ports, kind);
+        /** The ports, and the blocks of their families. */
+        this.inputs = grouping(graph.inputs, 'input');
+        this.outputs = grouping(graph.outputs, 'output');
+    }
+
+    /**
+     * Replaced on every change. `open` has the ids of the open blocks, and `borrowed` those of them that were
+     * opened only to show a search result.
+     */
+    get state() {
+        if (!this._state) {
+            const { root } = this;
+            const open = this._startsFlat ? [] : this._overview.choose(root);
+            this._state = { grouped: !this._startsFlat, open: new Set(idsOf(open)), borrowed: [] };
+        }
+        return this._state;
+    }
+
+    set state(state) {
+        this._state = state;
     }
 
     get grouped() {
@@ -53,11 +69,11 @@ export class Outline {
     }
 
     isOpen(block) {
-        return this._open.has(block.id);
+        return this.state.open.has(block.id);
     }
 
     setOpen(block, opening) {
-        const open = new Set([...this._open, block.id, ...dominantIds(block)]);
+        const open = new Set([...this.state.open, block.id, ...idsOf(dominantIn(block))]);
         if (!opening) {
             open.delete(block.id);
         }
@@ -65,69 +81,92 @@ export class Outline {
         this.state = { ...this.state, open, borrowed: [] };
     }
 
-    /** Open the blocks around `nodes` until the next call. */
-    borrow(nodes) {
-        const kept = new Set(this._open);
+    /** Open the blocks around `members`, which are nodes or ports, until the next call. */
+    borrow(members) {
+        const kept = new Set(this.state.open);
         this.state.borrowed.forEach((id) => kept.delete(id));
-        const borrowed = nodes.flatMap((node) => this.around(node)).map(({ id }) => id).filter((id) => !kept.has(id));
+        const borrowed = idsOf(members.flatMap((member) => this.around(member))).filter((id) => !kept.has(id));
         this.state = { ...this.state, open: new Set([...kept, ...borrowed]), borrowed };
-    }
-
-    get _open() {
-        return this.state.open ??= new Set(dominantIds(this.root));
     }
 
     get wiring() {
         return this._wiring ??= new Wiring(this.graph);
     }
 
+    get _overview() {
+        return new Overview(this.wiring, this.inputs.length + this.outputs.length);
+    }
+
+    /** The block that holds all the nodes. */
     get root() {
         if (!this._root) {
-            this._plant(buildTree(this.wiring));
+            const root = this._root = buildTree(this.wiring);
+            const { inputs = [], outputs = [] } = this.graph;
+            this._startsFlat = new Overview(this.wiring, inputs.length + outputs.length).suitsFlat(root);
+            this._overview.shorten(root);
+            // Someone who asks for the blocks of a small graph without scopes should get some.
+            if (this._startsFlat && root.size > 3 && !root.children.some((child) => child instanceof Block)) {
+                root.children = intoRuns('', root.children, Math.floor(Math.sqrt(root.size)));
+            }
         }
         return this._root;
     }
 
-    _plant(root) {
-        this._root = root;
-        this._parents = new Map();
-        const blocks = [root];
-        for (const block of blocks) {
-            for (const child of block.children) {
-                this._parents.set(child, block);
-                if (child instanceof Block) {
-                    blocks.push(child);
+    /** All that is drawn outside any block, in running order. */
+    get items() {
+        return [...this.inputs, ...this.root.children, ...this.outputs];
+    }
+
+    get _parents() {
+        if (!this._parentOf) {
+            this._parentOf = new Map();
+            const blocks = this.items.filter((item) => item instanceof Block);
+            for (const block of blocks) {
+                for (const child of block.children) {
+                    this._parentOf.set(child, block);
+                    if (child instanceof Block) {
+                        blocks.push(child);
+                    }
                 }
             }
         }
+        return this._parentOf;
     }
 
-    /** The blocks around a node, outermost first. */
-    around(node) {
+    /** The blocks around a node or port, outermost first. */
+    around(member) {
         const blocks = [];
-        const { root } = this;
-        for (let block = this._parents.get(node); block && block !== root; block = this._parents.get(block)) {
+        for (let block = this._parents.get(member); block; block = this._parents.get(block)) {
             blocks.unshift(block);
         }
         return blocks;
     }
 
-    /** The closed block that is drawn in place of a node, if there is one. */
-    hiding(node) {
-        return this.grouped ? this.around(node).find((block) => !this.isOpen(block)) : undefined;
+    /** The closed block that is drawn in place of a node or port, if there is one. */
+    hiding(member) {
+        return this.grouped ? this.around(member).find((block) => !this.isOpen(block)) : undefined;
     }
 
-    /** The nodes that must be drawn for a node, a value or a weight's port to be. */
+    /** The node or input that a value comes from, and the nodes and outputs that it goes to. */
+    endsOf({ name }) {
+        const { producers, consumers } = this.wiring;
+        const carrying = (ports = []) => ports.filter((port) => valuesIn([port]).some((value) => value.name === name));
+        return {
+            from: producers.get(name) ?? carrying(this.graph.inputs)[0],
+            to: [...consumers.get(name) ?? [], ...carrying(this.graph.outputs)],
+        };
+    }
+
+    /** The nodes and ports that must be drawn for a node, a port, a value or a weight's argument to be. */
     holdersOf(item) {
-        const { reads, producers, consumers } = this.wiring;
-        if (reads.has(item)) {
+        if (this.wiring.reads.has(item) || this._parents.has(item)) {
             return [item];
         }
-        const value = Array.isArray(item.value) ? item.value[0] : item;
-        const readers = [...consumers.get(value?.name) ?? []];
-        if (value !== item) {
-            return readers.filter((node) => node.inputs.includes(item));
+        if (Array.isArray(item.value)) {
+            const readers = this.wiring.consumers.get(item.value[0]?.name) ?? [];
+            return [...readers].filter((node) => node.inputs.includes(item));
         }
-        return [producers.get(value.name), readers[0]].filter((node) => node);
+        const { from, to } = this.endsOf(item);
+        return [from, to[0]].filter((member) => member);
     }
 }

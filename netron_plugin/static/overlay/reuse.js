@@ -1,7 +1,7 @@
 // Taking over the layout, and the SVG elements, of an earlier drawing that is wired the same way.
 // Layout takes seconds on a large graph, and even making its elements anew takes too long for an edit.
 
-import { Block } from './block-tree.js';
+import { Block } from './block.js';
 
 // The fields that decide how a part of a node, or an edge, looks.
 const LOOKS = ['constructor', 'id', 'name', 'class', 'classes', 'content', 'separator', 'tooltip', 'label', '_tunnel'];

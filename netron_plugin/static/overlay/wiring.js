@@ -12,7 +12,11 @@ export const valuesIn = (ports) => {
     return values;
 };
 
-const subgraphsOf = (node) => [...node.attributes ?? [], ...node.blocks ?? []]
+/** The number of elements in a weight; 0 if that is unknown. */
+export const elementCount = ({ type }) =>
+    (type?.shape?.dimensions ?? []).reduce((product, length) => product * Number(length), 1) || 0;
+
+export const subgraphsOf = (node) => [...node.attributes ?? [], ...node.blocks ?? []]
     .filter(({ type, value }) => value && (type === 'graph' || type === 'graph[]'))
     .flatMap(({ value }) => value);
 
@@ -43,7 +47,12 @@ export class Wiring {
                 this.producers.set(name, node);
             }
             for (const { name } of this.reads.get(node)) {
-                (this.consumers.get(name) ?? this.consumers.set(name, new Set()).get(name)).add(node);
+                const readers = this.consumers.get(name);
+                if (!readers) {
+                    this.consumers.set(name, [node]);
+                } else if (readers.at(-1) !== node) {
+                    readers.push(node);
+                }
             }
         }
     }
@@ -59,7 +68,7 @@ export class Wiring {
     }
 
     successors(node) {
-        return this.writes.get(node).flatMap(({ name }) => [...this.consumers.get(name) ?? []]);
+        return this.writes.get(node).flatMap(({ name }) => this.consumers.get(name) ?? []);
     }
 
     /** The nodes in running order. A graph that is in that order keeps it, and a cycle is cut anywhere. */

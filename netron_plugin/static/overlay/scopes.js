@@ -1,0 +1,48 @@
+// The module of the original program that each node came from.
+
+const MAX_DEPTH = 12;
+const TORCH_SCOPES = 'pkg.torch.onnx.name_scopes';
+// What torch records for the nodes that it adds outside any module.
+const TORCH_NO_MODULE = '_empty_nn_module_stack_from_metadata_hook';
+
+export const commonStart = (one, other) => {
+    const length = one.findIndex((part, i) => part !== other[i]);
+    return length < 0 ? one : one.slice(0, length);
+};
+
+/** torch's default exporter writes a Python list: each module around the node by its whole path, then the node. */
+const parseTorchScopes = (text) => {
+    const paths = Array.from(text.matchAll(/'([^']*)'|"([^"]*)"/g), (match) => match[1] ?? match[2])
+        .slice(0, -1)
+        .filter((path) => path && path !== TORCH_NO_MODULE);
+    const relative = (path, i) =>
+        i > 0 && path.startsWith(`${paths[i - 1]}.`) ? path.slice(paths[i - 1].length + 1) : path;
+    return paths.slice(0, MAX_DEPTH).map(relative);
+};
+
+const statedScope = (node, wiring) => {
+    const recorded = node.metadata?.find?.(({ name }) => name === TORCH_SCOPES);
+    if (recorded) {
+        return parseTorchScopes(String(recorded.value));
+    }
+    const name = String(node.name || wiring.writes.get(node)[0]?.name || '');
+    return name.split('/', MAX_DEPTH + 2).slice(0, -1).filter((part) => part);
+};
+
+/** Each node's scope as a list of names. `order` has the nodes in running order. */
+export const findScopes = (order, wiring) => {
+    const scopes = new Map(order.map((node) => [node, statedScope(node, wiring)]));
+    // Exporters give no scope to the nodes that they add themselves. One that feeds or lies within a scope joins it.
+    const named = new Map([...scopes].filter(([, scope]) => scope.length > 0));
+    const upstream = new Map();
+    for (const node of order.filter((node) => !named.has(node))) {
+        const around = wiring.predecessors(node).map((other) => named.get(other) ?? upstream.get(other));
+        const known = wiring.readsInput(node) ? [[]] : around.filter((scope) => scope);
+        upstream.set(node, known.length > 0 ? known.reduce(commonStart) : null);
+    }
+    for (const [node, before] of [...upstream].reverse()) {
+        const after = wiring.successors(node).map((other) => scopes.get(other));
+        scopes.set(node, after.length > 0 ? [...after, before ?? after[0]].reduce(commonStart) : []);
+    }
+    return scopes;
+};
