@@ -140,6 +140,7 @@ def test_a_great_many_inputs_and_outputs_open_a_run_at_a_time(page, serve, conve
     open_model(page, serve(convert(model)))
     assert closed(page) == ["xN", "a/layer.0–10", "b/layer.0–10", "tN"]
     find(page, '"x700"').dblclick()
+    sidebar_item(page, "from").get_by_text("name:").click()
     by_id(page, "input-name-x700").wait_for()
     assert page.locator(".graph-input").count() < 50
 

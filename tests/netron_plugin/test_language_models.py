@@ -47,8 +47,8 @@ def test_the_first_screen_has_the_whole_model_and_each_part_opens(page, serve, c
     assert page.locator(".tensor-list p").inner_text() == "30 tensors from past_key_values.N.key to layers.0–29"
     page.locator(".tensor-list button").nth(7).click()
     assert "node_present.7.key" in sidebar_item(page, "to").inner_text()
+    sidebar_item(page, "from").get_by_text("name:").click()
     by_id(page, "input-name-past_key_values.7.key").wait_for()
-    page.keyboard.press("Escape")
 
     page.reload()
     for scope in ("/model/layers.0//repeated", "/model/layers.2", "/model/layers.2/self_attn", "outputs:present.N.key"):
