@@ -8,7 +8,7 @@ from pathlib import Path
 import jinja2
 
 from pzkm._core import elements
-from pzkm._format import attributes2021, header
+from pzkm._format import attributes2021, codecs, header
 from pzkm.netron_plugin.assets import EXTENSIONS, STATIC, TEMPLATES
 from pzkm.schema import limits
 from pzkm.schema.reflect import load_schema
@@ -26,6 +26,7 @@ def generate(folder: Path = STATIC) -> None:
     facts = {
         "schema": load_schema(),
         "attributes2021": attributes2021,
+        "codecs": codecs,
         "elements": elements.BY_PZKM,
         "extensions": EXTENSIONS,
         "header": header,

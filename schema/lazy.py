@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import struct
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, overload
@@ -16,19 +15,6 @@ T = TypeVar("T")
 
 _FIELDS = {kind: {field.name: field for field in fields} for kind, fields in records.FIELDS.items()}
 _u32 = struct.Struct("<I").unpack_from
-
-
-class PlacingUnpacker(Unpacker):
-    """Notes where each vector of bytes lies, so that an array can be a view of the buffer."""
-
-    def __init__(self, buffer: memoryview) -> None:
-        super().__init__(buffer)
-        self.places: dict[int, int] = {}  # by the `id` of the bytes, which the unpacker keeps alive
-
-    def bytes(self, at: int, width: int) -> builtins.bytes:
-        data = super().bytes(at, width)
-        self.places[id(data)] = at + 4
-        return data
 
 
 class LazyVector(Sequence[T]):
@@ -113,8 +99,8 @@ class LazyTable:
                 lambda index: unpacker.checked(read, unpacker.follow(at + 4 + 4 * index), 1),
                 self._path,
             )
-        layout = struct.Struct(records.SEGMENT_FORMAT if field.type == "struct" else f"<{field.code}")
-        make = records.Segment if field.type == "struct" else int
+        make, format = records.STRUCTS.get(field.target, (int, f"<{field.code}"))
+        layout = struct.Struct(format)
         return LazyVector(
             unpacker.count(at, layout.size),
             lambda index: make(*unpacker.checked(layout.unpack_from, buffer, at + 4 + layout.size * index)),

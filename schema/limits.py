@@ -12,6 +12,11 @@ def max_expanded(length: int) -> int:
     return 32 * 2**20 + 64 * length
 
 
+def least_length(expanded: int) -> int:
+    """Return the length from which a FlatBuffer may expand to `expanded` bytes."""
+    return -((max_expanded(0) - expanded) // (max_expanded(1) - max_expanded(0)))
+
+
 def max_decoded(length: int) -> int:
     """Return how many bytes a reader may decode. More than `length` means that objects overlap."""
     return 2**16 + 2 * length

@@ -4,7 +4,7 @@
 from pzkm.schema import records
 from pzkm.schema.packing import Layouts, Packing
 
-_AttrMeta = Layouts((0, ""), (4, ""), (8, ""), (9, ""), (10, ""), (11, ""), (12, ""), (13, ""), (14, ""), (15, ""), (16, ""), (17, ""), (18, ""), (19, ""), (20, ""), (21, ""), (22, ""), (7, "q"), (3, "I"), (6, "4s"), (1, "?"), (2, "b"), (5, "b"), )
+_AttrMeta = Layouts((0, ""), (4, ""), (8, ""), (9, ""), (10, ""), (11, ""), (12, ""), (13, ""), (14, ""), (15, ""), (16, ""), (17, ""), (18, ""), (19, ""), (20, ""), (21, ""), (22, ""), (23, ""), (7, "q"), (3, "I"), (6, "4s"), (1, "?"), (2, "b"), (5, "b"), )
 _Attributes = Layouts((0, ""), (3, ""), (1, "I"), (2, "I"), )
 _Connect = Layouts((0, ""), (2, "I"), (1, "?"), )
 _ContainerOf = Layouts((0, ""), (1, ""), )
@@ -19,7 +19,8 @@ _LayerDevices = Layouts((0, ""), (1, ""), (3, ""), (2, "i"), )
 _MapOf = Layouts((1, ""), (2, ""), (0, "i"), )
 _Opaque = Layouts((0, ""), (1, ""), (2, ""), )
 _OperatorSet = Layouts((0, ""), (2, ""), (1, "q"), )
-_PModel = Layouts((14, ""), (0, ""), (1, ""), (2, ""), (3, ""), (6, ""), (7, ""), (9, ""), (11, ""), (13, ""), (15, ""), (16, ""), (18, ""), (19, ""), (20, ""), (21, ""), (23, ""), (24, ""), (25, ""), (26, ""), (27, ""), (28, ""), (17, "q"), (22, "q"), (4, "I"), (5, "I"), (8, "I"), (10, "I"), (12, "H"), )
+_PModel = Layouts((14, ""), (29, ""), (0, ""), (1, ""), (2, ""), (3, ""), (6, ""), (7, ""), (9, ""), (11, ""), (13, ""), (15, ""), (16, ""), (18, ""), (19, ""), (20, ""), (21, ""), (23, ""), (24, ""), (25, ""), (26, ""), (27, ""), (28, ""), (17, "q"), (22, "q"), (4, "I"), (5, "I"), (8, "I"), (10, "I"), (12, "H"), )
+_Packed = Layouts((0, ""), (1, ""), (2, ""), )
 _Quantization = Layouts((0, ""), (1, ""), (2, ""), )
 _ShardedDim = Layouts((1, ""), (2, ""), (0, "q"), )
 _ShardingSpec = Layouts((0, ""), (1, ""), (2, ""), (3, ""), (4, ""), )
@@ -32,7 +33,7 @@ _TensorShape = Layouts((1, ""), (2, ""), (3, ""), (0, "B"), )
 _TrainingInfo = Layouts((0, ""), (1, ""), (2, ""), (3, ""), (4, ""), )
 _Type = Layouts((0, ""), (1, ""), (2, ""), (3, ""), (4, ""), (5, ""), (6, ""), (7, ""), )
 _ValueInfo = Layouts((1, ""), (3, ""), (4, ""), (5, ""), (0, "I"), (2, "?"), )
-_Weights = Layouts((2, ""), (6, ""), (7, ""), (8, ""), (9, ""), (10, ""), (11, ""), (12, ""), (1, "Q"), (3, "I"), (0, "B"), (4, "b"), (5, "b"), )
+_Weights = Layouts((2, ""), (6, ""), (7, ""), (8, ""), (9, ""), (10, ""), (11, ""), (12, ""), (13, ""), (1, "Q"), (3, "I"), (0, "B"), (4, "b"), (5, "b"), )
 _time = Layouts((0, "I"), (1, "B"), (2, "B"), (3, "B"), (4, "B"), (5, "B"), )
 
 
@@ -75,7 +76,7 @@ class Packer(Packing):
             children.append(self.numbers(r.ints, "q"))
         if r.strings:
             mask |= 512
-            children.append(self.offsets(list(map(self.string, r.strings))))
+            children.append(self.strings(r.strings))
         if r.tensors:
             mask |= 1024
             children.append(self.offsets(list(map(self.Tensor, r.tensors))))
@@ -97,23 +98,26 @@ class Packer(Packing):
         if r.unknown:
             mask |= 65536
             children.append(self.bytes(r.unknown, 1))
-        if r.i is not None:
+        if r.packed is not None:
             mask |= 131072
+            children.append(self.Packed(r.packed))
+        if r.i is not None:
+            mask |= 262144
             scalars.append(r.i)
         if r.buffer_ele_num:
-            mask |= 262144
+            mask |= 524288
             scalars.append(r.buffer_ele_num)
         if r.f is not None:
-            mask |= 524288
+            mask |= 1048576
             scalars.append(r.f)
         if r.require:
-            mask |= 1048576
+            mask |= 2097152
             scalars.append(r.require)
         if r.buffer_data:
-            mask |= 2097152
+            mask |= 4194304
             scalars.append(r.buffer_data)
         if r.type is not None:
-            mask |= 4194304
+            mask |= 8388608
             scalars.append(r.type)
         return self.shared_table(r, before, _AttrMeta[mask], children, scalars)
 
@@ -186,7 +190,7 @@ class Packer(Packing):
             children.append(self.string(r.name))
         if r.device:
             mask |= 2
-            children.append(self.offsets(list(map(self.string, r.device))))
+            children.append(self.strings(r.device))
         if r.unknown:
             mask |= 4
             children.append(self.bytes(r.unknown, 1))
@@ -271,7 +275,7 @@ class Packer(Packing):
             children.append(self.Graph(r.body))
         if r.attribute:
             mask |= 16
-            children.append(self.offsets(list(map(self.string, r.attribute))))
+            children.append(self.strings(r.attribute))
         if r.attribute_proto:
             mask |= 32
             children.append(self.offsets(list(map(self.AttrMeta, r.attribute_proto))))
@@ -465,87 +469,105 @@ class Packer(Packing):
         if r.segments:
             mask |= 1
             children.append(self.structs(r.segments, records.SEGMENT_FORMAT))
-        if r.author is not None:
+        if r.transposes:
             mask |= 2
+            children.append(self.structs(r.transposes, records.TRANSPOSE_FORMAT))
+        if r.author is not None:
+            mask |= 4
             children.append(self.string(r.author))
         if r.create_time is not None:
-            mask |= 4
+            mask |= 8
             children.append(self.time(r.create_time))
         if r.version is not None:
-            mask |= 8
+            mask |= 16
             children.append(self.string(r.version))
         if r.model_name is not None:
-            mask |= 16
+            mask |= 32
             children.append(self.string(r.model_name))
-        mask |= 32
-        children.append(self.numbers(r.model_runtime_input_id, "I"))
         mask |= 64
-        children.append(self.numbers(r.model_runtime_output_id, "I"))
+        children.append(self.numbers(r.model_runtime_input_id, "I"))
         mask |= 128
-        children.append(self.offsets(list(map(self.Tensor, r.tensor_buffer))))
+        children.append(self.numbers(r.model_runtime_output_id, "I"))
         mask |= 256
+        children.append(self.offsets(list(map(self.Tensor, r.tensor_buffer))))
+        mask |= 512
         children.append(self.offsets(list(map(self.Layer, r.layer_buffer))))
         if r.required_features:
-            mask |= 512
-            children.append(self.offsets(list(map(self.string, r.required_features))))
-        if r.name_index:
             mask |= 1024
+            children.append(self.strings(r.required_features))
+        if r.name_index:
+            mask |= 2048
             children.append(self.numbers(r.name_index, "I"))
         if r.graph is not None:
-            mask |= 2048
+            mask |= 4096
             children.append(self.Graph(r.graph))
         if r.opset_import:
-            mask |= 4096
+            mask |= 8192
             children.append(self.offsets(list(map(self.OperatorSet, r.opset_import))))
         if r.producer_name is not None:
-            mask |= 8192
+            mask |= 16384
             children.append(self.string(r.producer_name))
         if r.producer_version is not None:
-            mask |= 16384
+            mask |= 32768
             children.append(self.string(r.producer_version))
         if r.domain is not None:
-            mask |= 32768
+            mask |= 65536
             children.append(self.string(r.domain))
         if r.doc_string is not None:
-            mask |= 65536
+            mask |= 131072
             children.append(self.string(r.doc_string))
         if r.metadata_props:
-            mask |= 131072
+            mask |= 262144
             children.append(self.offsets(list(map(self.Entry, r.metadata_props))))
         if r.training_info:
-            mask |= 262144
+            mask |= 524288
             children.append(self.offsets(list(map(self.TrainingInfo, r.training_info))))
         if r.functions:
-            mask |= 524288
+            mask |= 1048576
             children.append(self.offsets(list(map(self.Function, r.functions))))
         if r.configuration:
-            mask |= 1048576
+            mask |= 2097152
             children.append(self.offsets(list(map(self.DeviceConfiguration, r.configuration))))
         if r.unknown:
-            mask |= 2097152
+            mask |= 4194304
             children.append(self.bytes(r.unknown, 1))
         if r.ir_version is not None:
-            mask |= 4194304
+            mask |= 8388608
             scalars.append(r.ir_version)
         if r.model_version is not None:
-            mask |= 8388608
+            mask |= 16777216
             scalars.append(r.model_version)
         if r.model_runtime_input_id:
-            mask |= 16777216
+            mask |= 33554432
             scalars.append(len(r.model_runtime_input_id))
         if r.model_runtime_output_id:
-            mask |= 33554432
+            mask |= 67108864
             scalars.append(len(r.model_runtime_output_id))
         if r.tensor_buffer:
-            mask |= 67108864
+            mask |= 134217728
             scalars.append(len(r.tensor_buffer))
         if r.layer_buffer:
-            mask |= 134217728
+            mask |= 268435456
             scalars.append(len(r.layer_buffer))
         if r.format_version:
-            mask |= 268435456
+            mask |= 536870912
             scalars.append(r.format_version)
         return self.table(_PModel[mask], children, scalars)
+
+    def Packed(self, r: records.Packed) -> int:
+        mask = 0
+        children: list[int] = []
+        scalars: list[int | bytes] = []
+        if r.values:
+            mask |= 1
+            children.append(self.bytes(r.values, 1))
+        if r.lengths:
+            mask |= 2
+            children.append(self.bytes(r.lengths, 1))
+        if r.indices:
+            mask |= 4
+            children.append(self.bytes(r.indices, 1))
+        return self.table(_Packed[mask], children, scalars)
 
     def Quantization(self, r: records.Quantization) -> int:
         mask = 0
@@ -833,7 +855,7 @@ class Packer(Packing):
             children.append(self.offsets(list(map(self.Entry, r.external_data))))
         if r.string_data:
             mask |= 4
-            children.append(self.offsets(list(map(self.string, r.string_data))))
+            children.append(self.strings(r.string_data))
         if r.float_data:
             mask |= 8
             children.append(self.bytes(r.float_data, 4))
@@ -849,20 +871,23 @@ class Packer(Packing):
         if r.uint64_data:
             mask |= 128
             children.append(self.bytes(r.uint64_data, 8))
-        if r.ele_num:
+        if r.packed is not None:
             mask |= 256
+            children.append(self.Packed(r.packed))
+        if r.ele_num:
+            mask |= 512
             scalars.append(r.ele_num)
         if r.segment is not None:
-            mask |= 512
+            mask |= 1024
             scalars.append(r.segment)
         if r.ele_bytes:
-            mask |= 1024
+            mask |= 2048
             scalars.append(r.ele_bytes)
         if r.encoding:
-            mask |= 2048
+            mask |= 4096
             scalars.append(r.encoding)
         if r.data_location is not None:
-            mask |= 4096
+            mask |= 8192
             scalars.append(r.data_location)
         return self.shared_table(r, before, _Weights[mask], children, scalars)
 

@@ -8,7 +8,9 @@ from __future__ import annotations
 
 import builtins
 import struct
+from array import array
 from collections.abc import Sequence
+from operator import sub
 
 from pzkm.schema.limits import TABLE_SIZE
 
@@ -57,6 +59,7 @@ class _Forgetful(dict):  # type: ignore[type-arg]
 class Packing:
     def __init__(self, *, share: bool = True) -> None:
         memo = dict if share else _Forgetful
+        self._shares = share
         self.size = 0
         self.expanded = 0  # as the reader will count it
         self.records: dict[object, tuple[int, int]] = memo()
@@ -69,6 +72,11 @@ class Packing:
         """Return all that was packed. It must be placed at a multiple of eight."""
         self._add(_PADDING[self.size % 8])
         return b"".join(reversed(self._parts))
+
+    def pad(self, size: int) -> None:
+        """Put zeros in front until there are at least `size` bytes."""
+        missing = max(size - self.size, 0)
+        self._add(builtins.bytes(missing + -missing % 4))
 
     def _add(self, part: builtins.bytes) -> int:
         self._parts.append(part)
@@ -100,8 +108,15 @@ class Packing:
         return position
 
     def numbers(self, values: Sequence[int], code: str) -> int:
-        width = struct.calcsize(f"<{code}")
-        return self.bytes(struct.pack(f"<{len(values)}{code}", *values), width, width)
+        numbers = array(code, values)
+        return self.bytes(numbers.tobytes(), numbers.itemsize, numbers.itemsize)
+
+    def strings(self, texts: Sequence[str]) -> int:
+        if not self._shares:
+            return self.offsets(list(map(self.string, texts)))
+        positions = {text: self.string(text) for text in dict.fromkeys(texts)}
+        self.expanded += sum(map(len, texts)) - sum(map(len, positions))
+        return self.offsets(list(map(positions.__getitem__, texts)))
 
     def structs(self, values: Sequence[tuple[int, ...]], layout: str) -> int:
         data = b"".join([struct.pack(layout, *value) for value in values])
@@ -115,8 +130,8 @@ class Packing:
         if count == 1:
             self._parts.append(_one_offset(1, position - 4 - children[0]))
         else:
-            at = position
-            self._parts.append(struct.pack(f"<{count + 1}I", count, *[(at := at - 4) - c for c in children]))
+            distances = map(sub, range(position - 4, 0, -4), children)
+            self._parts.append(struct.pack(f"<{count + 1}I", count, *distances))
         return position
 
     def table(self, layout: Layout, children: list[int], scalars: list[int | builtins.bytes]) -> int:

@@ -45,6 +45,7 @@ class AttributeType:
 class Codec:
     STORED = 0
     PLANES = 1
+    INTEGERS = 2
 
 
 class DataLayout:
@@ -119,8 +120,18 @@ class Segment(NamedTuple):
 SEGMENT_FORMAT = "<QQQII"
 
 
+class Transpose(NamedTuple):
+    rows: int
+    columns: int
+    width: int
+    segment: int
+
+
+TRANSPOSE_FORMAT = "<QQII"
+
+
 class AttrMeta:
-    __slots__ = ("key", "require", "buffer_data", "buffer_ele_num", "buffer", "type", "f", "i", "s", "t", "g", "sparse_tensor", "tp", "floats", "ints", "strings", "tensors", "graphs", "sparse_tensors", "type_protos", "ref_attr_name", "doc_string", "unknown", )
+    __slots__ = ("key", "require", "buffer_data", "buffer_ele_num", "buffer", "type", "f", "i", "s", "t", "g", "sparse_tensor", "tp", "floats", "ints", "strings", "tensors", "graphs", "sparse_tensors", "type_protos", "ref_attr_name", "doc_string", "unknown", "packed", )
 
     def __init__(
         self,
@@ -147,6 +158,7 @@ class AttrMeta:
         ref_attr_name: str | None = None,
         doc_string: str | None = None,
         unknown: bytes = b"",
+        packed: Packed | None = None,
     ) -> None:
         self.key = key
         self.require = require
@@ -171,6 +183,7 @@ class AttrMeta:
         self.ref_attr_name = ref_attr_name
         self.doc_string = doc_string
         self.unknown = unknown
+        self.packed = packed
 
 
 class Attributes:
@@ -424,7 +437,7 @@ class OperatorSet:
 
 
 class PModel:
-    __slots__ = ("author", "create_time", "version", "model_name", "model_runtime_input_id", "model_runtime_output_id", "tensor_buffer", "layer_buffer", "format_version", "required_features", "segments", "name_index", "graph", "ir_version", "opset_import", "producer_name", "producer_version", "domain", "model_version", "doc_string", "metadata_props", "training_info", "functions", "configuration", "unknown", )
+    __slots__ = ("author", "create_time", "version", "model_name", "model_runtime_input_id", "model_runtime_output_id", "tensor_buffer", "layer_buffer", "format_version", "required_features", "segments", "name_index", "graph", "ir_version", "opset_import", "producer_name", "producer_version", "domain", "model_version", "doc_string", "metadata_props", "training_info", "functions", "configuration", "unknown", "transposes", )
 
     def __init__(
         self,
@@ -453,6 +466,7 @@ class PModel:
         functions: Sequence[Function] = (),
         configuration: Sequence[DeviceConfiguration] = (),
         unknown: bytes = b"",
+        transposes: Sequence[Transpose] = (),
     ) -> None:
         self.author = author
         self.create_time = create_time
@@ -479,6 +493,21 @@ class PModel:
         self.functions = functions
         self.configuration = configuration
         self.unknown = unknown
+        self.transposes = transposes
+
+
+class Packed:
+    __slots__ = ("values", "lengths", "indices", )
+
+    def __init__(
+        self,
+        values: bytes = b"",
+        lengths: bytes = b"",
+        indices: bytes = b"",
+    ) -> None:
+        self.values = values
+        self.lengths = lengths
+        self.indices = indices
 
 
 class Quantization:
@@ -698,7 +727,7 @@ class ValueInfo:
 
 
 class Weights:
-    __slots__ = ("ele_bytes", "ele_num", "buffer", "segment", "encoding", "data_location", "external_data", "string_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data", )
+    __slots__ = ("ele_bytes", "ele_num", "buffer", "segment", "encoding", "data_location", "external_data", "string_data", "float_data", "int32_data", "int64_data", "double_data", "uint64_data", "packed", )
 
     def __init__(
         self,
@@ -715,6 +744,7 @@ class Weights:
         int64_data: bytes = b"",
         double_data: bytes = b"",
         uint64_data: bytes = b"",
+        packed: Packed | None = None,
     ) -> None:
         self.ele_bytes = ele_bytes
         self.ele_num = ele_num
@@ -729,6 +759,7 @@ class Weights:
         self.int64_data = int64_data
         self.double_data = double_data
         self.uint64_data = uint64_data
+        self.packed = packed
 
 
 class time:
@@ -753,12 +784,17 @@ class time:
 
 ENUMS: dict[str, tuple[str, ...]] = {
     "AttributeType": ("UNDEFINED", "FLOAT", "INT", "STRING", "TENSOR", "GRAPH", "FLOATS", "INTS", "STRINGS", "TENSORS", "GRAPHS", "SPARSE_TENSOR", "SPARSE_TENSORS", "TYPE_PROTO", "TYPE_PROTOS", ),
-    "Codec": ("STORED", "PLANES", ),
+    "Codec": ("STORED", "PLANES", "INTEGERS", ),
     "DataLayout": ("NCHW", "NHWC", "ND", "NCD", ),
     "DataLocation": ("DEFAULT", "EXTERNAL", ),
     "DataType": ("INT32", "BOOL", "INT4", "UINT4", "INT8", "UINT8", "INT16", "UINT16", "FP16", "FP32", "QSYMMEINT4", "QSYMMEINT8", "QASYMMEUINT4", "QASYMMEUINT8", "UINT32", "CHAR", "UNDEFINED", "INT64", "UINT64", "FP64", "BF16", "STRING", "COMPLEX64", "COMPLEX128", "FP8E4M3FN", "FP8E4M3FNUZ", "FP8E5M2", "FP8E5M2FNUZ", "FP8E8M0", "FP4E2M1", "UINT2", "INT2", "FP6E2M3", "FP6E3M2", ),
     "Encoding": ("RAW_DATA", "TYPED", "EXTERNAL", "NONE", ),
     "TensorType": ("CONST", "DYNAMIC", ),
+}
+
+STRUCTS: dict[str, tuple[type[Any], str]] = {
+    "Segment": (Segment, SEGMENT_FORMAT),
+    "Transpose": (Transpose, TRANSPOSE_FORMAT),
 }
 
 TABLES: dict[str, type[Any]] = {
@@ -778,6 +814,7 @@ TABLES: dict[str, type[Any]] = {
     "Opaque": Opaque,
     "OperatorSet": OperatorSet,
     "PModel": PModel,
+    "Packed": Packed,
     "Quantization": Quantization,
     "ShardedDim": ShardedDim,
     "ShardingSpec": ShardingSpec,
@@ -819,6 +856,7 @@ FIELDS: dict[type[Any], tuple[Field, ...]] = {
         Field("ref_attr_name", 20, "string", "", False, "", None, 21, False, ""),
         Field("doc_string", 21, "string", "", False, "", None, 13, False, ""),
         Field("unknown", 22, "ubyte", "B", True, "", b"", 0, False, ""),
+        Field("packed", 23, "table", "", False, "Packed", None, 0, False, ""),
     ),
     Attributes: (
         Field("type", 0, "string", "", False, "", None, 0, False, ""),
@@ -951,6 +989,12 @@ FIELDS: dict[type[Any], tuple[Field, ...]] = {
         Field("functions", 26, "table", "", True, "Function", (), 25, False, ""),
         Field("configuration", 27, "table", "", True, "DeviceConfiguration", (), 26, False, ""),
         Field("unknown", 28, "ubyte", "B", True, "", b"", 0, False, ""),
+        Field("transposes", 29, "struct", "", True, "Transpose", (), 0, False, ""),
+    ),
+    Packed: (
+        Field("values", 0, "ubyte", "B", True, "", b"", 0, False, ""),
+        Field("lengths", 1, "ubyte", "B", True, "", b"", 0, False, ""),
+        Field("indices", 2, "ubyte", "B", True, "", b"", 0, False, ""),
     ),
     Quantization: (
         Field("tensor_name", 0, "string", "", False, "", None, 1, False, ""),
@@ -1051,6 +1095,7 @@ FIELDS: dict[type[Any], tuple[Field, ...]] = {
         Field("int64_data", 10, "long", "q", True, "", b"", 7, False, ""),
         Field("double_data", 11, "double", "d", True, "", b"", 10, False, ""),
         Field("uint64_data", 12, "ulong", "Q", True, "", b"", 11, False, ""),
+        Field("packed", 13, "table", "", False, "Packed", None, 0, False, ""),
     ),
     time: (
         Field("year", 0, "uint", "I", False, "", 1998, 0, False, ""),

@@ -46,6 +46,7 @@ class Unpacker(Unpacking):
             self.string(at + o[20] + _uint(b, at + o[20])[0]) if o[20] else None,
             self.string(at + o[21] + _uint(b, at + o[21])[0]) if o[21] else None,
             self.bytes(at + o[22] + _uint(b, at + o[22])[0], 1) if o[22] else b"",
+            self.Packed(at + o[23] + _uint(b, at + o[23])[0], depth + 1) if o[23] else None,
         )
 
     @shared
@@ -238,6 +239,16 @@ class Unpacker(Unpacking):
             self.tables(at + o[26] + _uint(b, at + o[26])[0], self.Function, depth + 1) if o[26] else (),
             self.tables(at + o[27] + _uint(b, at + o[27])[0], self.DeviceConfiguration, depth + 1) if o[27] else (),
             self.bytes(at + o[28] + _uint(b, at + o[28])[0], 1) if o[28] else b"",
+            self.structs(at + o[29] + _uint(b, at + o[29])[0], records.Transpose, records.TRANSPOSE_FORMAT) if o[29] else (),
+        )
+
+    def Packed(self, at: int, depth: int) -> records.Packed:
+        b = self.buffer
+        o = self.enter(at, depth)
+        return records.Packed(
+            self.bytes(at + o[0] + _uint(b, at + o[0])[0], 1) if o[0] else b"",
+            self.bytes(at + o[1] + _uint(b, at + o[1])[0], 1) if o[1] else b"",
+            self.bytes(at + o[2] + _uint(b, at + o[2])[0], 1) if o[2] else b"",
         )
 
     def Quantization(self, at: int, depth: int) -> records.Quantization:
@@ -393,6 +404,7 @@ class Unpacker(Unpacking):
             self.bytes(at + o[10] + _uint(b, at + o[10])[0], 8) if o[10] else b"",
             self.bytes(at + o[11] + _uint(b, at + o[11])[0], 8) if o[11] else b"",
             self.bytes(at + o[12] + _uint(b, at + o[12])[0], 8) if o[12] else b"",
+            self.Packed(at + o[13] + _uint(b, at + o[13])[0], depth + 1) if o[13] else None,
         )
 
     def time(self, at: int, depth: int) -> records.time:

@@ -8,7 +8,10 @@ from __future__ import annotations
 
 import builtins
 import struct
-from collections.abc import Callable
+from array import array
+from collections.abc import Callable, Sequence
+from functools import wraps
+from operator import add
 from typing import Any, TypeVar
 
 from pzkm._core.errors import PzkmError
@@ -22,11 +25,17 @@ _u32 = struct.Struct("<I").unpack_from
 _i32 = struct.Struct("<i").unpack_from
 _u16 = struct.Struct("<H").unpack_from
 _MAX_SLOTS = max(map(len, FIELDS.values()))
+_LONG = 256
 _MAX_DEPTH, _TABLE_SIZE = limits.MAX_DEPTH, limits.TABLE_SIZE
 
 OUT_OF_RANGE = "the graph is damaged: an offset points outside it"
 _TOO_DEEP = f"the graph is nested more than {_MAX_DEPTH} tables deep"
+_EXPANDS = "the graph is refused: its shared tables or packed lists expand to far more than its size"
 _OVERLAP = "the graph is damaged: its tables or strings overlap"
+
+
+class ExpansionError(PzkmError):
+    pass
 
 
 class Unpacking:
@@ -48,9 +57,14 @@ class Unpacking:
             raise PzkmError(OUT_OF_RANGE) from None
         except ValueError:  # the buffer is a view that was released
             raise PzkmError("the model is closed") from None
-        if self.expanded > limits.max_expanded(len(self.buffer)):
-            raise PzkmError("the graph is refused: its shared tables expand to far more than its size")
+        self.expand(0)
         return result
+
+    def expand(self, size: int) -> None:
+        """Count `size` more bytes against the limit on expansion."""
+        self.expanded += size
+        if self.expanded > limits.max_expanded(len(self.buffer)):
+            raise ExpansionError(_EXPANDS)
 
     def slots(self, at: int) -> tuple[int, ...]:
         """Return each field's offset in the table at `at`, or 0 where it is absent."""
@@ -116,11 +130,15 @@ class Unpacking:
         self.expanded += len(data)
         return data
 
-    def numbers(self, at: int, code: str) -> tuple[int, ...]:
+    def numbers(self, at: int, code: str) -> Sequence[int]:
+        """Return a tuple, or for a long vector an array, which is not to be changed."""
         width = struct.calcsize(f"<{code}")
-        values: tuple[int, ...] | None = self._vectors.get((at, code))
+        values: Sequence[int] | None = self._vectors.get((at, code))
         if values is None:
-            values = struct.unpack_from(f"<{self._take(at, width)}{code}", self.buffer, at + 4)
+            if (count := self._take(at, width)) < _LONG:
+                values = struct.unpack_from(f"<{count}{code}", self.buffer, at + 4)
+            else:
+                values = array(code, builtins.bytes(self.buffer[at + 4 : at + 4 + count * width]))
             self._vectors[at, code] = values
         self.expanded += len(values) * width
         return values
@@ -128,22 +146,28 @@ class Unpacking:
     def structs(self, at: int, kind: Callable[..., T], layout: str) -> list[T]:
         return [kind(*values) for values in struct.iter_unpack(layout, self.bytes(at, struct.calcsize(layout)))]
 
-    def strings(self, at: int) -> list[str]:
-        return self.tables(at, lambda place, depth: self.string(place), 0)
-
-    def tables(self, at: int, read: Callable[[int, int], T], depth: int) -> list[T]:
+    def targets(self, at: int) -> list[int]:
+        """Return the positions that the vector of offsets at `at` points to."""
         count = self._take(at, 4)
         self.expanded += 4 * count
-        buffer = self.buffer
-        items = []
-        for place in range(at + 4, at + 4 + 4 * count, 4):
-            items.append(read(place + _u32(buffer, place)[0], depth))
-        return items
+        offsets = struct.unpack_from(f"<{count}I", self.buffer, at + 4)
+        return list(map(add, range(at + 4, at + 4 + 4 * count, 4), offsets))
+
+    def strings(self, at: int) -> list[str]:
+        places = self.targets(at)
+        distinct = {place: self.string(place) for place in set(places)}
+        texts = list(map(distinct.__getitem__, places))
+        self.expanded += sum(map(len, texts)) - sum(map(len, distinct.values()))
+        return texts
+
+    def tables(self, at: int, read: Callable[[int, int], T], depth: int) -> list[T]:
+        return [read(place, depth) for place in self.targets(at)]
 
 
 def shared(read: Callable[[U, int, int], T]) -> Callable[[U, int, int], T]:
     """Decode a table once, but count its size and depth each time that it is referred to."""
 
+    @wraps(read)
     def read_once(self: U, at: int, depth: int) -> T:
         records = self.records.get(read)
         if records is None:

@@ -34,7 +34,7 @@ NUMBER_FIELDS = {
 }
 #: For each table, the fields that a dump holds. The others follow from them, or belong to the file's layout.
 DUMPED = {
-    kind: {f.name: f for f in fields if not f.derived and f.name not in ("segment", "segments")}
+    kind: {f.name: f for f in fields if not f.derived and f.name not in ("segment", "segments", "packed", "transposes")}
     for kind, fields in records.FIELDS.items()
 }
 _ALWAYS = {"id", "tensor_id", "tesor_type", "data_type", "data_layout", "encoding", *records.time.__slots__}

@@ -11,7 +11,7 @@ from pzkm._core.parallel import collector_paused
 from pzkm._format.contents import Contents, dims_of, main_graph
 from pzkm.converters.onnx import varints
 from pzkm.converters.onnx.messages import MESSAGES, MIRRORED, TENSOR, to_bytes
-from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Values, varint
+from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Values, varint, write_floats, write_integers, write_strings
 from pzkm.converters.onnx.skeleton import Reference, Skeleton, Store
 from pzkm.converters.onnx.writer import embed, joined
 from pzkm.schema import limits, records
@@ -72,7 +72,11 @@ class _Exporter:
             if name in varints.FIELD_CODES:
                 value = varints.encoded(value, field.code)
             elif name == "floats":
-                value = [value[at : at + 4] for at in range(0, len(value), 4)]
+                value = write_floats(field.onnx, value)
+            elif name == "ints":
+                value = write_integers(field.onnx, value)
+            elif name in ("strings", "string_data"):
+                value = write_strings(field.onnx, value)
             elif field.type in ("string", "table"):
                 convert = to_bytes if field.type == "string" else self.message
                 value = [convert(item) for item in value] if field.vector else convert(value)

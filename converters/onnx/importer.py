@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from array import array
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -112,7 +113,7 @@ class Importer:
             elif field.type in ("float", "double"):
                 value = b"".join(value) if isinstance(value, list) else value
             elif field.vector and field.type == "long":
-                value = value if max(value, default=0) < 2**63 else list(map(signed, value))
+                value = array("q", value.tobytes()) if isinstance(value, array) else list(map(signed, value))
             elif field.vector and field.type == "string":
                 value = list(map({item: to_text(item) for item in set(value)}.__getitem__, value))
             elif field.vector:

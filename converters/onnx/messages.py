@@ -37,6 +37,7 @@ def _rules(kind: type[Any]) -> list[Rule]:
             repeated=field.vector,
             packed=kind is records.Weights and field.vector and bool(field.code),
             message=field.type == "table",
+            plain=kind is records.AttrMeta and field.vector and field.type != "table",
             limit=len(records.ENUMS.get(field.target, ())),
             rivals=tuple(name for name in oneof if name != field.name) if field.name in oneof else (),
         )

@@ -6,7 +6,9 @@ are not UTF-8, and its ONNX classes cannot be had without importing onnx.
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
+from itertools import takewhile
 from typing import Any, NamedTuple
 
 from pzkm._core.blobs import Blob
@@ -23,6 +25,8 @@ Values = dict[str, Any]
 
 _ONE_BYTE = [bytes([value]) for value in range(128)]
 _MASK = 2**64 - 1
+# From about this many bytes on, a list is worth importing numpy for.
+_LONG = 2**14
 
 
 def damaged(cause: str) -> PzkmError:
@@ -108,6 +112,38 @@ class Rule(NamedTuple):
     message: bool = False
     limit: int = 0  # an enum's number of values; protobuf takes any other for an unknown field
     rivals: tuple[str, ...] = ()  # the other members of its oneof
+    plain: bool = False  # a list of numbers or strings that may be long
+
+
+class Written(bytes):
+    """All the items of a repeated field, already in the wire format, with their keys."""
+
+
+def _write_numbers(key: bytes, values: bytes, width: int | None) -> Written:
+    from pzkm.converters.onnx import bulk
+
+    return Written(bulk.write_fields(values, key, width))
+
+
+def write_integers(number: int, values: Sequence[int]) -> Written:
+    key = varint(number << 3 | VARINT)
+    if len(values) > _LONG // 4:
+        return _write_numbers(key, array("q", values).tobytes(), None)
+    return Written(b"".join([key + varint(value) for value in values]))
+
+
+def write_floats(number: int, data: bytes) -> Written:
+    key = varint(number << 3 | FIXED32)
+    if len(data) > _LONG:
+        return _write_numbers(key, data, 4)
+    return Written(b"".join([key + data[at : at + 4] for at in range(0, len(data), 4)]))
+
+
+def write_strings(number: int, texts: Sequence[str]) -> Written:
+    key = varint(number << 3 | LENGTH)
+    distinct = {text: text.encode("utf-8", "surrogateescape") for text in set(texts)}
+    fields = {text: key + varint(len(data)) + data for text, data in distinct.items()}
+    return Written(b"".join(map(fields.__getitem__, texts)))
 
 
 _LAST, _APPEND, _IRREGULAR = range(3)
@@ -117,7 +153,8 @@ class Message:
     """Reads a message into a dictionary of wire values, and writes one in protobuf's canonical form.
 
     A varint is an unsigned int; every other value is bytes. A repeated field is a list of those, but a
-    packed one is its bytes. Fields without a rule are kept, as bytes, under "unknown". The key
+    packed one is its bytes. A long list of varints comes as an array, and an item of a list of fixed-width
+    numbers may hold several. Fields without a rule are kept, as bytes, under "unknown". The key
     "rearranged" is set if writing would not give back what was read.
     """
 
@@ -170,6 +207,8 @@ class Message:
                 if action == _APPEND:
                     if name in found:
                         found[name].append(value)
+                    elif end - at > _LONG and rule.plain and key < 128:
+                        found[name], at = _read_run(data, at, key, value)
                     else:
                         found[name] = [value]
                 elif action == _LAST and name not in found:
@@ -196,6 +235,9 @@ class Message:
         parts: list[Part] = []
         for name, tag, wire, repeated in self._writing:
             if name in values:
+                if type(values[name]) is Written:
+                    parts.append(values[name])
+                    continue
                 for value in values[name] if repeated else (values[name],):
                     if wire == LENGTH:
                         parts += tag + varint(len(value) if isinstance(value, bytes) else value.size), value
@@ -207,6 +249,23 @@ class Message:
 
     def write(self, values: Values) -> bytes:
         return b"".join(self.parts(values))  # type: ignore[arg-type]
+
+
+def _read_run(data: bytes, at: int, key: int, first: Any) -> tuple[Any, int]:
+    """Read on from a list's `first` item, over as many more as can be had at once. Return the list, and its end."""
+    if key & 7 == LENGTH:
+        # Cutting at the key gives each string after its length, up to the first string that holds that byte.
+        pieces = data[at:].split(bytes([key]))
+        if pieces.pop(0):
+            return [first], at
+        strings = {piece: piece[1:] for piece in set(pieces) if piece and piece[0] == len(piece) - 1 < 128}
+        items = list(map(strings.__getitem__, takewhile(strings.__contains__, pieces)))
+        return [first, *items], at + 2 * len(items) + sum(map(len, items))
+    from pzkm.converters.onnx import bulk
+
+    width = FIXED_WIDTHS.get(key & 7)
+    values, at = bulk.read_fields(data, at, key, width)
+    return [first, values] if width else array("Q", first.to_bytes(8, "little") + values), at
 
 
 def _add_irregular(found: Values, rule: Rule, wire: int, value: Any) -> bool:

@@ -25,6 +25,8 @@ _STEP = 2**17
 def _decode(chunks: Iterator[bytes], code: str) -> Iterator[Array]:
     import numpy as np
 
+    from pzkm.converters.onnx.bulk import gather_varints
+
     rest = b""
     for chunk in chunks:
         for at in range(0, len(chunk), _STEP):
@@ -34,11 +36,7 @@ def _decode(chunks: Iterator[bytes], code: str) -> Iterator[Array]:
             lengths = np.diff(ends, prepend=0)
             if len(rest) > 9 or lengths.max(initial=0) > 10:
                 raise damaged("a number is longer than ten bytes")
-            values = np.zeros(len(ends), np.uint64)
-            for k in range(lengths.max(initial=0)):
-                group = np.where(lengths > k, data.take(ends - lengths + k, mode="clip") & 127, 0)
-                values |= group.astype(np.uint64) << np.uint64(7 * k)
-            yield values.astype(f"<{code}")
+            yield gather_varints(data, ends - lengths, lengths).astype(f"<{code}")
     if rest:
         raise damaged("a list of numbers is cut off")
 
@@ -46,16 +44,11 @@ def _decode(chunks: Iterator[bytes], code: str) -> Iterator[Array]:
 def _encode(chunks: Iterator[bytes], code: str) -> Iterator[bytes]:
     import numpy as np
 
+    from pzkm.converters.onnx.bulk import encode_varints
+
     for chunk in whole_units(chunks, struct.calcsize(code)):
         for at in range(0, len(chunk), _STEP):
-            values = np.frombuffer(chunk[at : at + _STEP], f"<{code}").astype(np.uint64)
-            width = max(1, -(-int(values.max()).bit_length() // 7))
-            shifted = values[:, None] >> np.arange(0, 7 * width, 7, dtype=np.uint64)
-            groups = shifted.astype(np.uint8) & 127
-            groups[shifted > 127] |= 128
-            used = shifted > 0
-            used[:, 0] = True
-            yield groups[used].tobytes()
+            yield encode_varints(np.frombuffer(chunk[at : at + _STEP], f"<{code}").astype(np.uint64))
 
 
 def narrowed(wire: bytes, field: str, code: str) -> bytes | None:

@@ -46,6 +46,9 @@ _LOADER_SKIPS = {("model", 20), ("graph", 15), ("attribute", 22), ("attribute", 
 _LOADER_SKIPS |= {("operator attribute", number) for number in (5, 10, 22, 23)}
 _CONSTANT = b"\x22\x08Constant"  # the field op_type of a Constant node
 
+# An attribute's last field, if its type is FLOATS, INTS or STRINGS.
+_LIST_TYPES = (b"\xa0\x01\x06", b"\xa0\x01\x07", b"\xa0\x01\x08")
+
 _WINDOW = 2**14
 _MARGIN = SMALL + 20  # room for a small field with its key and length
 # A run of varint and 32-bit fields. The attributes of a tree ensemble have millions.
@@ -109,10 +112,20 @@ def inline(piece: Piece) -> bytes:
     return varint(key) + varint(span.size) + span.source.read(span.offset, span.size)
 
 
+def _plain_list(attribute: Span) -> bytes | None:
+    """Return an attribute whole if it is a list of numbers or strings, which would take long to search for tensors."""
+    if attribute.size < SMALL or attribute.read_range(attribute.size - 3, 3) not in _LIST_TYPES:
+        return None
+    data = attribute.read_range(0, attribute.size)
+    return None if b"location" in data else data
+
+
 def _rewrite(kind: str, spans: list[Span], visit: Visitor, depth: int, loadable: bool) -> list[Part]:
     check_depth(depth)
     if kind == "tensor":
         return visit([piece for span in spans for piece in _pieces(span, (), None)], loadable)
+    if kind == "attribute" and (data := _plain_list(spans[0])) is not None:
+        return [data]
     singular = _SINGULAR.get(kind, ())
     items: list[bytes | tuple[int, list[Span]]] = []
     merged: dict[int, list[Span]] = {}

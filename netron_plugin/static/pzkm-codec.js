@@ -1,6 +1,7 @@
-// CRC-32 and the PLANES codec, as docs/format.md defines them.
+// CRC-32 and compressed chunks, as docs/format.md defines them.
 
 import { PzkmError } from './pzkm-error.js';
+import { Filter } from './pzkm-schema.js';
 
 const MAX_CHUNK = 1 << 20;
 // No deflate stream inflates to more than this many times its length.
@@ -61,8 +62,8 @@ const inflate = async (stored, length) => {
     return plane;
 };
 
-/** The chunks that lie whole in `stored`, up to the one that brings the raw length to `wanted`. */
-const readChunks = (stored, wanted) => {
+/** The chunks of `stored`, up to the one that brings the raw length to `wanted`; all if that is null. */
+export const readChunks = (stored, wanted, lastFilter) => {
     const view = new DataView(stored.buffer, stored.byteOffset, stored.length);
     const chunks = [];
     let at = 0;
@@ -73,10 +74,11 @@ const readChunks = (stored, wanted) => {
         }
         return (at += count) - count;
     };
-    while (total < wanted) {
+    while (wanted === null ? at < stored.length : total < wanted) {
         const start = take(8);
-        const [length, width, rotated] = [view.getUint32(start, true), stored[start + 4], stored[start + 5]];
-        if (![1, 2, 4, 8].includes(width) || rotated > 1 || length === 0 || length > MAX_CHUNK || length % width) {
+        const [length, width, filter] = [view.getUint32(start, true), stored[start + 4], stored[start + 5]];
+        const fits = length > 0 && length <= MAX_CHUNK && length % width === 0;
+        if (![1, 2, 4, 8].includes(width) || filter > lastFilter || !fits) {
             throw malformed('has an invalid header');
         }
         const table = take(4 * width);
@@ -87,35 +89,78 @@ const readChunks = (stored, wanted) => {
             }
             return stored.subarray(take(size), at);
         });
-        chunks.push({ offset: total, length, rotated, planes });
+        chunks.push({ offset: total, length, filter, planes });
         total += length;
     }
     return { chunks, total, rest: stored.length - at };
 };
 
-const decodeChunk = async ({ offset, length, rotated, planes: stored }, output) => {
+/** Undo the ZIGZAG or DELTA filter in place. Storing into a typed array wraps round, as the filters do. */
+const restoreIntegers = (bytes, width, filter) => {
+    const words = new { 1: Uint8Array, 2: Uint16Array, 4: Uint32Array, 8: BigUint64Array }[width](bytes.buffer);
+    const [zero, one, two] = [0, 1, 2].map(width === 8 ? BigInt : Number);
+    const unzigzag = (code) => code % two === zero ? code / two : -(code + one) / two;
+    let previous = zero;
+    for (let i = 0; i < words.length; i++) {
+        if (filter === Filter.ZIGZAG) {
+            words[i] = unzigzag(words[i]);
+        } else if (words[i] !== zero) {
+            words[i] = previous + unzigzag(words[i] - one);
+            previous = words[i];
+        }
+    }
+};
+
+const decodeChunk = async ({ length, filter, planes: stored }) => {
     const width = stored.length;
     const count = length / width;
     const planes = await Promise.all(stored.map((plane) => plane.length === count ? plane : inflate(plane, count)));
+    const bytes = new Uint8Array(length);
     planes.forEach((plane, k) => {
         // Rotating right moves the lowest bit of each byte to the top of the byte below it.
         const above = planes[(k + 1) % width];
-        for (let i = 0, at = offset + k; i < count; i++, at += width) {
-            output[at] = rotated ? (plane[i] >>> 1) | (above[i] << 7) : plane[i];
+        for (let i = 0, at = k; i < count; i++, at += width) {
+            bytes[at] = filter === Filter.ROTATE ? (plane[i] >>> 1) | (above[i] << 7) : plane[i];
         }
     });
+    if (filter === Filter.ZIGZAG || filter === Filter.DELTA) {
+        restoreIntegers(bytes, width, filter);
+    }
+    return bytes;
+};
+
+/** The raw bytes of what `readChunks` gave. */
+export const decodeChunks = async ({ chunks, total }) => {
+    const output = new Uint8Array(total);
+    for (const chunk of chunks) {
+        output.set(await decodeChunk(chunk), chunk.offset);
+    }
+    return output;
 };
 
 /** Decode a segment to `length` bytes. With `partial`, `stored` is its start, and at least `length` are returned. */
-export const decodePlanes = async (stored, length, partial = false) => {
+export const decodeSegment = async (stored, length, lastFilter, partial) => {
     // All headers are checked first, so that a false length allocates nothing.
-    const { chunks, total, rest } = readChunks(stored, length);
-    if (!partial && (total !== length || rest > 0)) {
+    const found = readChunks(stored, length, lastFilter);
+    if (!partial && (found.total !== length || found.rest > 0)) {
         throw malformed('does not fit the length of its segment');
     }
-    const output = new Uint8Array(total);
-    for (const chunk of chunks) {
-        await decodeChunk(chunk, output);
+    return await decodeChunks(found);
+};
+
+/** The transpose of a matrix whose elements have `width` bytes. */
+export const transpose = (bytes, { rows, columns, width }) => {
+    const output = new Uint8Array(bytes.length);
+    // Bands of rows keep both sides in the cache.
+    for (let top = 0; top < rows; top += 32) {
+        const bottom = Math.min(top + 32, rows);
+        for (let column = 0; column < columns; column++) {
+            for (let row = top, to = (column * rows + top) * width; row < bottom; row++) {
+                for (let from = (row * columns + column) * width, end = from + width; from < end;) {
+                    output[to++] = bytes[from++];
+                }
+            }
+        }
     }
     return output;
 };

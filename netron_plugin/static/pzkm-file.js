@@ -5,10 +5,11 @@
 //   size                  the file's length, or null; valid after the first read
 //   unchecked             true if the segments carry no checksums, because the server made them up from another file
 
-import { crc32, decodePlanes } from './pzkm-codec.js';
+import { crc32, decodeSegment, transpose } from './pzkm-codec.js';
 import { PzkmError, damaged, quoted } from './pzkm-error.js';
 import { decode } from './pzkm-flatbuffer.js';
-import { Codec, FIRST_GENERATION_SLOTS, HEADER, IDENTIFIER, LIMITS, PModel } from './pzkm-schema.js';
+import { restoreLists } from './pzkm-packed.js';
+import { CODECS, Codec, FEATURES, FIRST_GENERATION_SLOTS, HEADER, IDENTIFIER, LIMITS, PModel } from './pzkm-schema.js';
 
 const text = (bytes, start, end) => String.fromCharCode(...bytes.subarray(start, end));
 const notPzkm = () => new PzkmError('This is not a PzkM file.');
@@ -60,7 +61,7 @@ const checkFirstGeneration = (start, size) => {
 const openFirstGeneration = async (source, start) => {
     checkFirstGeneration(start, source.size);
     const bytes = await source.read(0, source.size ?? LIMITS.length);
-    const model = decode(bytes, PModel);
+    const model = decode(bytes, PModel).root;
     const view = viewOf(bytes);
     const root = view.getUint32(0, true);
     const slots = view.getUint16(root - view.getInt32(root, true), true) / 2 - 2;
@@ -107,10 +108,12 @@ const openCurrent = async (source, start) => {
     if (crc32(bytes.subarray(headerLength)) !== view.getUint32(40, true)) {
         throw damaged('the checksum of its graph does not match');
     }
-    const model = decode(bytes, PModel);
-    if (model.required_features.length > 0) {
-        throw tooNew(`the feature ${quoted(model.required_features[0])}`);
+    const { root: model, packedHolders, expand } = decode(bytes, PModel);
+    const lacking = model.required_features.find((name) => !FEATURES.includes(name));
+    if (lacking !== undefined) {
+        throw tooNew(`the feature ${quoted(lacking)}`);
     }
+    await restoreLists(packedHolders, expand);
     return { model, version: `${major}.${minor}`, graphLength, length };
 };
 
@@ -125,6 +128,20 @@ const checkSegments = (segments, graphLength, length) => {
             throw damaged('two weights overlap');
         }
         previous = segment;
+    }
+};
+
+/** Give each segment that holds a transpose the `matrix` that is stored. */
+const markTransposes = (segments, transposes) => {
+    for (const { rows, columns, width, segment: index } of transposes) {
+        const [segment, matrix] = [segments[index], { rows: Number(rows), columns: Number(columns), width }];
+        if (!segment || segment.matrix) {
+            throw damaged(`segment ${index} is transposed twice, or does not exist`);
+        }
+        if (![1, 2, 4, 8, 16].includes(width) || !segment.raw || matrix.rows * matrix.columns * width !== segment.raw) {
+            throw damaged(`segment ${index} is transposed by a shape that does not fit it`);
+        }
+        segment.matrix = matrix;
     }
 };
 
@@ -146,6 +163,7 @@ export class PzkmFile {
         this._segments = model.segments.map(({ offset, stored_length, raw_length, codec, crc32 }) =>
             ({ offset: Number(offset), stored: Number(stored_length), raw: Number(raw_length), codec, crc32 }));
         checkSegments(this._segments, graphLength, length);
+        markTransposes(this._segments, model.transposes);
     }
 
     /** The segment's place and its `raw` length. */
@@ -166,20 +184,25 @@ export class PzkmFile {
         if (!this._source.unchecked && crc32(stored) !== segment.crc32) {
             throw new PzkmError('its checksum does not match, so the file is damaged');
         }
-        return this._decode(segment, stored, raw, false);
+        const bytes = await this._decode(segment, stored, raw, false);
+        return segment.matrix ? transpose(bytes, segment.matrix) : bytes;
     }
 
     /** At least the first `length` raw bytes of a much longer segment. The checksum cannot cover them. */
     async readStart(segment, length) {
+        if (segment.matrix) {
+            throw new PzkmError('it is stored as the transpose of another weight, and is too large to turn here');
+        }
         const needed = segment.codec === Codec.STORED ? length : 2 * length + (1 << 20);
         const stored = await readExactly(this._source, segment.offset, Math.min(segment.stored, needed));
         return this._decode(segment, stored, length, true);
     }
 
     _decode({ codec }, stored, length, partial) {
-        if (codec !== Codec.STORED && codec !== Codec.PLANES) {
+        if (!CODECS.has(codec)) {
             throw new PzkmError(`it uses codec ${codec}, which this viewer lacks`);
         }
-        return codec === Codec.STORED ? stored : decodePlanes(stored, length, partial);
+        const { lastFilter } = CODECS.get(codec);
+        return lastFilter === null ? stored : decodeSegment(stored, length, lastFilter, partial);
     }
 }

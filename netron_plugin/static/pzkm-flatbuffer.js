@@ -9,7 +9,7 @@ const NONE = Object.freeze([]);
 const utf8 = new TextDecoder('utf-8', { fatal: true, ignoreBOM: true });
 
 /** Netron joins edges by name, so bytes that are not UTF-8 become escapes, which keeps different names apart. */
-const decodeText = (bytes) => {
+export const decodeText = (bytes) => {
     try {
         return utf8.decode(bytes);
     } catch {
@@ -28,6 +28,7 @@ class Reader {
         this._expansionLeft = LIMITS.expanded(bytes.length);
         this._depth = 0;
         this._deepest = 0;
+        this.packedHolders = [];
     }
 
     bool(at) { return this._view.getUint8(at) !== 0; }
@@ -62,7 +63,7 @@ class Reader {
             return null;
         }
         const length = this._length(at, 1);
-        this._expand(length);
+        this.expand(length);
         return this._bytes.subarray(at + 4, at + 4 + length);
     }
 
@@ -73,7 +74,7 @@ class Reader {
         }
         return this._once(type, at, () => {
             const values = this._vector(at, WIDTHS[type], (element) => this[type](element));
-            this._expand(values.length * WIDTHS[type]);
+            this.expand(values.length * WIDTHS[type]);
             return values;
         });
     }
@@ -99,10 +100,13 @@ class Reader {
 
     _table(at, type) {
         this._visit(4);
-        this._expand(LIMITS.tableSize);
+        this.expand(LIMITS.tableSize);
         this._reach(++this._depth);
         const value = type.read(this, at);
         this._depth--;
+        if (value.packed) {
+            this.packedHolders.push(value);
+        }
         return value;
     }
 
@@ -149,7 +153,7 @@ class Reader {
             text = decodeText(this._bytes.subarray(at + 4, at + 4 + length));
             decoded.set(at, text);
         }
-        this._expand(text.length);
+        this.expand(text.length);
         return text;
     }
 
@@ -162,7 +166,7 @@ class Reader {
         const decoded = this._decodedAs(type);
         const known = decoded.get(at);
         if (known) {
-            this._expand(known.cost);
+            this.expand(known.cost);
             this._reach(this._depth + known.height);
             return known.value;
         }
@@ -180,9 +184,9 @@ class Reader {
         }
     }
 
-    _expand(count) {
+    expand(count) {
         if ((this._expansionLeft -= count) < 0) {
-            throw new PzkmError('Its shared tables expand to far more than the file holds.');
+            throw new PzkmError('Its shared tables or packed lists expand to far more than the file holds.');
         }
     }
 
@@ -197,11 +201,13 @@ class Reader {
 /**
  * Decode a whole FlatBuffer into plain objects, with the field names of `type` from pzkm-schema.js.
  * Absent strings, tables and bytes are null, and absent lists are empty. Shared objects must not be changed.
+ * Returns the `root`, the `packedHolders` whose lists are still compressed, and `expand` to count their sizes.
  */
 export const decode = (bytes, type) => {
     const reader = new Reader(bytes);
     try {
-        return reader.tableAt(reader.uint(0), type);
+        const root = reader.tableAt(reader.uint(0), type);
+        return { root, packedHolders: reader.packedHolders, expand: (count) => reader.expand(count) };
     } catch (error) {
         // DataView does the bounds checks of scalars.
         throw error instanceof RangeError ? damaged('an offset points outside the graph') : error;

@@ -9,6 +9,23 @@ export const HEADER = Object.freeze({
     maxLength: 4096,
 });
 
+/** The names that `required_features` may hold. */
+export const FEATURES = Object.freeze(['packed_lists', 'integers_codec', 'transposed_segments']);
+
+/** For each `Codec`: the highest filter that its chunks may name, or null if the bytes are stored as they are. */
+export const CODECS = new Map([
+    [0, { lastFilter: null }],
+    [1, { lastFilter: 1 }],
+    [2, { lastFilter: 3 }],
+]);
+
+export const Filter = Object.freeze({
+    NONE: 0,
+    ROTATE: 1,
+    ZIGZAG: 2,
+    DELTA: 3,
+});
+
 /** What a FlatBuffer of `length` bytes may ask of its reader: see schema/limits.py. */
 export const LIMITS = Object.freeze({
     length: 2147483647,
@@ -76,6 +93,7 @@ export const AttributeType = Object.freeze({
 export const Codec = Object.freeze({
     STORED: 0,
     PLANES: 1,
+    INTEGERS: 2,
 });
 
 export const DataLayout = Object.freeze({
@@ -150,6 +168,16 @@ const Segment = {
     }),
 };
 
+const Transpose = {
+    size: 24,
+    read: (reader, at) => ({
+        rows: reader.ulong(at + 0),
+        columns: reader.ulong(at + 8),
+        width: reader.uint(at + 16),
+        segment: reader.uint(at + 20),
+    }),
+};
+
 export const AttrMeta = {
     shared: true,
     read: (reader, at) => ({
@@ -175,6 +203,7 @@ export const AttrMeta = {
         type_protos: reader.tables(at, 19, Type),
         ref_attr_name: reader.string(at, 20),
         doc_string: reader.string(at, 21),
+        packed: reader.table(at, 23, Packed),
     }),
 };
 
@@ -345,6 +374,16 @@ export const PModel = {
         training_info: reader.tables(at, 25, TrainingInfo),
         functions: reader.tables(at, 26, Function),
         configuration: reader.tables(at, 27, DeviceConfiguration),
+        transposes: reader.structs(at, 29, Transpose),
+    }),
+};
+
+export const Packed = {
+    shared: false,
+    read: (reader, at) => ({
+        values: reader.bytes(at, 0),
+        lengths: reader.bytes(at, 1),
+        indices: reader.bytes(at, 2),
     }),
 };
 
@@ -482,6 +521,7 @@ export const Weights = {
         int64_data: reader.numbers(at, 10, 'long'),
         double_data: reader.numbers(at, 11, 'double'),
         uint64_data: reader.numbers(at, 12, 'ulong'),
+        packed: reader.table(at, 13, Packed),
     }),
 };
 

@@ -164,6 +164,12 @@ def all_graphs(model: records.PModel, each_use: bool = False) -> list[records.Gr
     return found
 
 
+def all_attributes(model: records.PModel) -> list[records.AttrMeta]:
+    """Return the attributes of all layers, and the functions' defaults. One that is shared comes once."""
+    used = [attribute for graph in all_graphs(model) for _, attribute in _attributes(graph)]
+    return list(dict.fromkeys(used + [default for function in model.functions for default in function.attribute_proto]))
+
+
 def _dense(what: str, item: records.Tensor | records.SparseTensor | None) -> Iterator[tuple[str, records.Tensor]]:
     if isinstance(item, records.SparseTensor):
         yield from _dense(what, item.values)

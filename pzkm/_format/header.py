@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from zlib_ng.zlib_ng import crc32
@@ -12,10 +13,13 @@ from pzkm.schema.limits import MAX_LENGTH
 
 IDENTIFIER = b"PZKM"
 MAGIC = b"PZKH"
-MAJOR, MINOR = 1, 0
+MAJOR, MINOR = 1, 0  # of a file that needs no feature
 LENGTH = 64
 MAX_HEADER_LENGTH = 4096
 ALIGNMENT = 64
+PACKED_LISTS, INTEGERS_CODEC, TRANSPOSED_SEGMENTS = "packed_lists", "integers_codec", "transposed_segments"
+#: The names that `required_features` may hold, and the minor version of a file that needs each.
+FEATURES = {PACKED_LISTS: 1, INTEGERS_CODEC: 1, TRANSPOSED_SEGMENTS: 1}
 
 _LAYOUT = struct.Struct("<I4s4sIHHIQQI20x")
 _CRC_AT = 20
@@ -38,9 +42,10 @@ def _checksum(header: bytes) -> int:
     return crc32(header[:_CRC_AT] + bytes(4) + header[_CRC_AT + 4 :])
 
 
-def pack(root: int, graph: bytes | bytearray, file_length: int) -> bytes:
+def pack(root: int, graph: bytes | bytearray, file_length: int, features: Sequence[str] = ()) -> bytes:
     """Return the header for `graph`, the bytes that follow it up to the end of the FlatBuffer."""
-    before = root, IDENTIFIER, MAGIC, LENGTH, MAJOR, MINOR
+    minor = max((FEATURES[name] for name in features), default=MINOR)
+    before = root, IDENTIFIER, MAGIC, LENGTH, MAJOR, minor
     after = LENGTH + len(graph), file_length, crc32(graph)
     return _LAYOUT.pack(*before, _checksum(_LAYOUT.pack(*before, 0, *after)), *after)
 

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import cast
 
 from pzkm._core.errors import PzkmError, errors_in_file, quoted
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import Source
 from pzkm._format import generation2021, header, segments
+from pzkm._format.codecs import CODECS
 from pzkm._format.contents import Contents, constants, reference_faults
+from pzkm._format.unpacker import GraphUnpacker
 from pzkm.schema import records
+from pzkm.schema.lazy import LazyTable
 from pzkm.schema.unpacker import Unpacker
 
 
@@ -22,8 +26,8 @@ def check_generation(head: header.Header, model: records.PModel) -> None:
     """Refuse a model that needs a newer reader, or that does not go with its header."""
     if model.format_version != head.major or (model.graph is None) != (not head.major):
         raise PzkmError("the header is damaged: it does not match the graph's format version")
-    if model.required_features:
-        names = ", ".join(map(quoted, model.required_features[:5]))
+    if lacking := [name for name in model.required_features if name not in header.FEATURES]:
+        names = ", ".join(map(quoted, lacking[:5]))
         raise PzkmError(f"the file needs features that this pzkm lacks ({names}); upgrade pzkm")
 
 
@@ -47,27 +51,46 @@ class Owners:
         return f"{first} (and so {', '.join(rest[:3])}{', ...' * len(rest[3:])})" if rest else first
 
 
+def _features_used(model: records.PModel, has_packed_lists: bool) -> set[str]:
+    codecs = {segment.codec for segment in model.segments}
+    used = {codec.feature for number, codec in CODECS.items() if number in codecs and codec.feature}
+    used |= {header.PACKED_LISTS} if has_packed_lists else set()
+    return used | ({header.TRANSPOSED_SEGMENTS} if model.transposes else set())
+
+
 def decode(source: Source, head: header.Header) -> Contents:
     """Decode the graph, checking its checksum but not what its ids and segments refer to."""
     if not head.major:
         generation2021.check_start(source, head)
     flatbuffer = source.read(0, head.flatbuffer_length)
     header.check_graph(head, flatbuffer)
-    unpacker = Unpacker(flatbuffer)
+    if head.major:  # first, so that a newer file is not taken for a damaged one
+        root = LazyTable(Unpacker(flatbuffer), records.PModel, head.root, source.path)
+        check_generation(head, cast(records.PModel, root))
+    unpacker = GraphUnpacker(flatbuffer)
     try:
         with collector_paused():
             model = unpacker.checked(unpacker.PModel, head.root, 0)
     except PzkmError as error:
         raise error if head.major else PzkmError(f"{error}; the file may be truncated") from None
-    check_generation(head, model)
     if not head.major:
+        check_generation(head, model)
         generation2021.tidy(model)
     contents = Contents(model, source.path)
     contents.files.append(source)
     contents.graph_length, contents.version = head.flatbuffer_length, head.version
     owners = Owners(model)
-    contents.blobs = [segments.open_segment(source, segment, owners) for segment in model.segments]
-    contents.compressed = any(segment.codec != records.Codec.STORED for segment in model.segments)
+    transposes = segments.transposes_by_segment(model.transposes, model.segments)
+    contents.blobs = [
+        segments.open_segment(source, segment, owners, transposes.get(index))
+        for index, segment in enumerate(model.segments)
+    ]
+    features = _features_used(model, unpacker.met_packed)
+    contents.compressed = bool(features) or any(segment.codec != records.Codec.STORED for segment in model.segments)
+    for name in sorted(features.difference(model.required_features)):
+        raise PzkmError(f"the file is damaged: it uses the feature {quoted(name)} without listing it")
+    # These describe the file, and do not pass to one that is written from it.
+    model.required_features = model.transposes = ()
     return contents
 
 

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
+from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import cached_property
 from itertools import pairwise, starmap
+from weakref import WeakKeyDictionary
 
 from zlib_ng.zlib_ng import crc32
 
@@ -11,11 +15,9 @@ from pzkm._core.blobs import CHUNK, Blob, Span
 from pzkm._core.errors import PzkmError, file_error
 from pzkm._core.parallel import ordered_map
 from pzkm._core.source import Source
+from pzkm._format.codecs import CODECS
 from pzkm._format.header import ALIGNMENT, Header
-from pzkm.schema.records import Codec, Segment
-
-# Deflate cannot shrink data by more than this.
-_MAX_RATIO = 1032
+from pzkm.schema.records import Segment, Transpose
 
 Namer = Callable[[Segment], str]
 
@@ -26,10 +28,10 @@ def bounds_fault(segment: Segment, header: Header, file_size: int) -> str | None
         return "lies outside the file's weights"
     if segment.offset % ALIGNMENT:
         return f"is not aligned to {ALIGNMENT} bytes"
-    if segment.codec > Codec.PLANES:
+    if (codec := CODECS.get(segment.codec)) is None:
         return f"uses codec {segment.codec}, which this pzkm lacks; upgrade pzkm"
-    most = segment.stored_length * (1 if segment.codec == Codec.STORED else _MAX_RATIO)
-    if segment.raw_length > most or (segment.codec == Codec.STORED and segment.raw_length != most):
+    most = segment.stored_length * codec.max_ratio
+    if segment.raw_length > most or (codec.last_filter is None and segment.raw_length != most):
         return "claims an impossible length"
     return None
 
@@ -44,9 +46,27 @@ def table_faults(segments: Sequence[Segment], header: Header, file_size: int) ->
             yield other, "overlaps another segment"
 
 
-def open_segment(source: Source, segment: Segment, name: Namer) -> Blob:
+def transposes_by_segment(transposes: Sequence[Transpose], segments: Sequence[Segment]) -> dict[int, Transpose]:
+    found: dict[int, Transpose] = {}
+    for transpose in transposes:
+        rows, columns, width, index = transpose
+        if index >= len(segments) or index in found:
+            raise PzkmError(f"the file is damaged: segment {index} is transposed twice, or does not exist")
+        if width not in (1, 2, 4, 8, 16) or not 0 < rows * columns * width == segments[index].raw_length:
+            raise PzkmError(f"the file is damaged: segment {index} is transposed by a shape that does not fit it")
+        found[index] = transpose
+    return found
+
+
+def open_segment(source: Source, segment: Segment, name: Namer, transpose: Transpose | None = None) -> Blob:
     """Return a segment's raw bytes; `name` says whose they are, should they prove damaged."""
-    return (_Stored if segment.codec == Codec.STORED else _Compressed)(source, segment, name)
+    last_filter = CODECS[segment.codec].last_filter if segment.codec in CODECS else 0
+    blob = _Stored(source, segment, name) if last_filter is None else _Compressed(source, segment, name, last_filter)
+    if transpose is None:
+        return blob
+    from pzkm._format.transposed import Matrix, Transposed
+
+    return Transposed(blob, Matrix(transpose.rows, transpose.columns, transpose.width))
 
 
 def _damaged(source: Source, owner: str, cause: object = "its checksum does not match") -> PzkmError:
@@ -67,38 +87,113 @@ class _Stored(Span):
             yield chunk
 
 
+_PAST_THE_END = "a compressed chunk runs past the end of its segment"
+
+
+class _Cursor:
+    """Reads a segment's stored bytes from `at` on, and no more than is asked for."""
+
+    def __init__(self, source: Source, segment: Segment, at: int) -> None:
+        self._source, self.at, self._end = source, at, segment.offset + segment.stored_length
+
+    def read(self, length: int) -> bytes:
+        if self.at + length > self._end:
+            raise PzkmError(_PAST_THE_END)
+        self.at += length
+        return self._source.read(self.at - length, length)
+
+
+class _Stream:
+    """Reads all of a segment's stored bytes, in the long runs that a remote source can fetch ahead."""
+
+    def __init__(self, source: Source, segment: Segment) -> None:
+        self._pieces = source.chunks(segment.offset, segment.stored_length)
+        self._rest = memoryview(b"")
+        self.left, self.crc = segment.stored_length, 0
+
+    def read(self, length: int) -> bytes:
+        if length > self.left:
+            raise PzkmError(_PAST_THE_END)
+        self.left -= length
+        parts = []
+        while length > len(self._rest):
+            parts.append(self._rest)
+            length -= len(self._rest)
+            self._rest = memoryview(next(self._pieces))
+            self.crc = crc32(self._rest, self.crc)
+        parts.append(self._rest[:length])
+        self._rest = self._rest[length:]
+        return b"".join(parts)
+
+
+# Short ranges often follow one another, so the latest chunk is kept with its number: one, for all blobs together.
+_latest: WeakKeyDictionary[Blob, tuple[int, bytes]] = WeakKeyDictionary()
+
+
 class _Compressed(Blob):
-    def __init__(self, source: Source, segment: Segment, name: Namer) -> None:
-        self._source, self._segment, self._name = source, segment, name
+    def __init__(self, source: Source, segment: Segment, name: Namer, last_filter: int) -> None:
+        self._source, self._segment, self._name, self._last_filter = source, segment, name, last_filter
         self.size = segment.raw_length
 
     @property
     def identity(self) -> Hashable:
         return self._source, self._segment
 
-    def chunks(self) -> Iterator[bytes]:
-        from pzkm._format import planes
-
-        at, end = self._segment.offset, self._segment.offset + self._segment.stored_length
-        crc = 0
-
-        def read(length: int) -> bytes:
-            nonlocal at, crc
-            if at + length > end:
-                raise PzkmError("a compressed chunk runs past the end of its segment")
-            data = self._source.read(at, length)
-            at, crc = at + length, crc32(data, crc)
-            return data
-
-        left = self.size
-        each = ordered_map if self.size > CHUNK else starmap
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
         try:
-            for chunk in each(planes.decode, planes.split(read, self.size)):
-                left -= len(chunk)
-                if not left and (at != end or crc != self._segment.crc32):
-                    raise PzkmError("its checksum does not match")
-                yield chunk
+            yield
         except PzkmError as error:
             if error.located:
                 raise
             raise _damaged(self._source, self._name(self._segment), error) from None
+
+    def chunks(self) -> Iterator[bytes]:
+        from pzkm._format import planes
+
+        stream, left = _Stream(self._source, self._segment), self.size
+        each = ordered_map if self.size > CHUNK else starmap
+        with self._naming_errors():
+            for chunk in each(planes.decode, planes.split(stream.read, self.size, self._last_filter)):
+                left -= len(chunk)
+                if not left and (stream.left or stream.crc != self._segment.crc32):
+                    raise PzkmError("its checksum does not match")
+                yield chunk
+
+    @cached_property
+    def _starts(self) -> tuple[list[int], list[int]]:
+        """Where each chunk starts, in the raw bytes and in the file. Only the chunks' headers are read."""
+        from pzkm._format import planes
+
+        cursor, done = _Cursor(self._source, self._segment, self._segment.offset), 0
+        raw, stored = [], []
+        while done < self.size:
+            raw.append(done)
+            stored.append(cursor.at)
+            chunk = planes.read_header(cursor.read, self.size - done, self._last_filter)
+            done += chunk.raw_length
+            cursor.at += sum(chunk.plane_lengths)
+        return raw, stored
+
+    def _chunk(self, number: int) -> bytes:
+        from pzkm._format import planes
+
+        latest = _latest.get(self)
+        if latest is None or latest[0] != number:
+            cursor = _Cursor(self._source, self._segment, self._starts[1][number])
+            latest = number, planes.decode(*next(planes.split(cursor.read, self.size, self._last_filter)))
+            _latest.clear()
+            _latest[self] = latest
+        return latest[1]
+
+    def read_range(self, offset: int, length: int) -> bytes:
+        """Decode only the chunks that hold the range."""
+        end = min(offset + length, self.size)
+        if offset >= end:
+            return b""
+        if end - offset == self.size:
+            return b"".join(self.chunks())
+        with self._naming_errors():
+            starts = self._starts[0]
+            numbers = range(bisect_right(starts, offset) - 1, bisect_right(starts, end - 1))
+            return b"".join([self._chunk(n)[max(offset - starts[n], 0) : end - starts[n]] for n in numbers])

@@ -4,34 +4,69 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import groupby
-from typing import BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from zlib_ng.zlib_ng import crc32
 
-from pzkm._core import elements, progress
+from pzkm._core import progress
 from pzkm._core.atomic import replacing
 from pzkm._core.blobs import CHUNK, Blob, first_equal, whole_units
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file
 from pzkm._core.parallel import collector_paused, ordered_map
 from pzkm._format import header
-from pzkm._format.contents import Contents, constants, name_order
+from pzkm._format.codecs import CODECS, codec_for
+from pzkm._format.contents import Contents, name_order
 from pzkm.schema import limits, records
 from pzkm.schema.packer import Packer
 from pzkm.schema.records import Codec, Segment
 
+if TYPE_CHECKING:
+    from pzkm._format.compression import Compression, PackedList
+
 _SEGMENT = struct.Struct(records.SEGMENT_FORMAT)
+
+
+class _PackingLists(Packer):
+    """Writes the packed form of each attribute or `Weights` that has one."""
+
+    def __init__(self, lists: Mapping[object, PackedList]) -> None:
+        super().__init__()
+        self._holders: dict[object, Any] = {holder: packed.record for holder, packed in lists.items()}
+        self._sizes = {packed.record.packed: packed.expanded for packed in lists.values()}
+
+    def AttrMeta(self, r: records.AttrMeta) -> int:
+        return super().AttrMeta(self._holders.get(r, r))
+
+    def Weights(self, r: records.Weights) -> int:
+        return super().Weights(self._holders.get(r, r))
+
+    def Packed(self, r: records.Packed) -> int:
+        self.expanded += self._sizes[r]
+        return super().Packed(r)
+
+    def PModel(self, r: records.PModel) -> int:
+        """Lists that shrink so far that readers would refuse them are made up for with zeros."""
+        root = super().PModel(r)
+        self.pad(limits.least_length(self.expanded))
+        return root
 
 
 class _Head:
     """The header and the FlatBuffer, whose last bytes are the segment table."""
 
-    def __init__(self, model: records.PModel, segment_count: int, first: Packer | None = None) -> None:
+    def __init__(
+        self, model: records.PModel, segment_count: int, first: Packer | None = None, plan: Compression | None = None
+    ) -> None:
         complete = records.PModel(*[getattr(model, name) for name in records.PModel.__slots__])
         complete.format_version = header.MAJOR
         complete.name_index = name_order(model.tensor_buffer)
         complete.segments = [Segment(0, 0, 0, 0, 0)] * segment_count
+        complete.required_features = self._features = plan.features() if plan else []
+        complete.transposes = plan.transposes if plan else ()
+        if plan and plan.lists:
+            first = _PackingLists(plan.lists)
         # A graph that shares so much that readers would refuse it is written out in full.
         for packer in (first or Packer(), Packer(share=False)):
             try:
@@ -51,7 +86,7 @@ class _Head:
     def finish(self, segments: Sequence[Segment], file_length: int) -> bytes:
         table = b"".join([_SEGMENT.pack(*segment) for segment in segments])
         self._graph[len(self._graph) - len(table) :] = table
-        return header.pack(self._root, self._graph, file_length) + self._graph
+        return header.pack(self._root, self._graph, file_length, self._features) + self._graph
 
 
 def _aligned(offset: int) -> int:
@@ -74,16 +109,9 @@ def _counted(blob: Blob, advance: progress.Advance) -> Iterator[bytes]:
 
 
 def _write_compressed(
-    file: BinaryIO, contents: Contents, indices: Sequence[int], advance: progress.Advance
+    file: BinaryIO, contents: Contents, plan: Compression, indices: Sequence[int], advance: progress.Advance
 ) -> dict[int, Segment]:
     from pzkm._format import planes
-
-    methods = {}
-    for _, tensor in constants(contents.model):
-        element = elements.BY_PZKM.get(tensor.data_type)
-        if tensor.weights and element and element.bits >= 8:
-            width = element.bits // (16 if "complex" in element.name else 8)
-            methods[tensor.weights.segment] = width, element.is_float and width > 1
 
     def jobs() -> Iterator[tuple[int, bytes]]:
         for index in indices:
@@ -92,13 +120,13 @@ def _write_compressed(
                     yield index, chunk[start : start + planes.MAX_CHUNK]
 
     def encode(index: int, chunk: bytes) -> tuple[int, bytes]:
-        return index, planes.encode(chunk, *methods.get(index, (1, False)))
+        return index, planes.encode(chunk, plan.method(index))
 
     written = {}
     for index, encoded in groupby(ordered_map(encode, jobs()), key=lambda result: result[0]):
-        blob = contents.blobs[index]
-        segment = _write_segment(file, (chunk for _, chunk in encoded), blob.size, Codec.PLANES)
-        if segment.stored_length >= blob.size:
+        blob, codec = contents.blobs[index], codec_for(plan.method(index).filter)
+        segment = _write_segment(file, (chunk for _, chunk in encoded), blob.size, codec)
+        if segment.stored_length >= blob.size and not CODECS[codec].feature:  # a feature is listed by now
             file.seek(segment.offset)
             segment = _write_segment(file, blob.chunks(), blob.size, Codec.STORED)
             file.truncate()
@@ -111,12 +139,17 @@ def write(contents: Contents, path: StrPath, *, compress: bool = False) -> None:
     with errors_in_file(contents.path), replacing(path) as file:
         for blob in blobs:
             blob.check()
-        head = _Head(contents.model, len(blobs))
-        first = first_equal(blobs)
+        first, plan = first_equal(blobs), None
+        if compress:
+            from pzkm._format.compression import Compression
+
+            plan = Compression(contents, first)
+            first = plan.stored
+        head = _Head(contents.model, len(blobs), plan=plan)
         distinct = list(dict.fromkeys(first))
         file.seek(head.length)
         with progress.task("Writing", sum(blobs[index].size for index in distinct)) as advance:
-            written = _write_compressed(file, contents, distinct, advance) if compress else {}
+            written = _write_compressed(file, contents, plan, distinct, advance) if plan else {}
             for index in distinct:
                 if index not in written:
                     chunks = _counted(blobs[index], advance)

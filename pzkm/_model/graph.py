@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from array import array
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -163,7 +164,7 @@ class Layer:
             return numbers if field == "floats" else numbers[0] if numbers else 0.0
         if value is None:  # some writers leave out a value that is protobuf's default
             return {"i": 0, "s": ""}.get(field or "")
-        return [plain(item) for item in value] if isinstance(value, list | tuple) else plain(value)
+        return [plain(item) for item in value] if isinstance(value, list | tuple | array) else plain(value)
 
     def __repr__(self) -> str:
         return f"<pzkm.Layer {quoted(self.name)} {printable(self.type)}>"

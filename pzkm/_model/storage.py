@@ -13,8 +13,9 @@ from pzkm._core.errors import PzkmError, SourceChangedError, errors_in_file, fil
 from pzkm._core.source import FileSource, ModelLike, Source, open_source
 from pzkm._format import header, reader, segments, values
 from pzkm._format.contents import Contents
+from pzkm._format.unpacker import PlacingUnpacker
 from pzkm.schema import records
-from pzkm.schema.lazy import LazyTable, PlacingUnpacker
+from pzkm.schema.lazy import LazyTable
 
 T = TypeVar("T")
 
@@ -81,6 +82,7 @@ class Mapped(Storage):
         self._root = LazyTable(self._unpacker, records.PModel, head.root, self.path)
         self.model = cast(records.PModel, self._root)
         reader.check_generation(head, self.model)
+        self._transposes = segments.transposes_by_segment(self.model.transposes, self.model.segments)
 
     def search(self, name: str) -> list[int] | None:
         index = self.model.name_index
@@ -103,16 +105,17 @@ class Mapped(Storage):
 
     def _bytes(self, weights: records.Weights, what: str) -> Any:
         if weights.segment is None:
-            at = self._unpacker.places.get(id(weights.buffer), 0)
-            return self._view[at : at + len(weights.buffer)]
+            at = self._unpacker.places.get(id(weights.buffer))
+            return weights.buffer if at is None else self._view[at : at + len(weights.buffer)]
         if weights.segment >= len(self.model.segments):
             raise PzkmError(f"the file is damaged: {what} refers to a segment that does not exist")
         segment = self.model.segments[weights.segment]
         if fault := segments.bounds_fault(segment, self._head, self._source.size):
             raise PzkmError(f"the file is damaged: the segment of {what} {fault}")
-        if segment.codec == records.Codec.STORED:
+        transpose = self._transposes.get(weights.segment)
+        if segment.codec == records.Codec.STORED and transpose is None:
             return self._file[segment.offset : segment.offset + segment.raw_length]
-        return memoryview(segments.open_segment(self._source, segment, lambda _: what).read()).toreadonly()
+        return memoryview(segments.open_segment(self._source, segment, lambda _: what, transpose).read()).toreadonly()
 
     def close(self) -> None:
         self.closed = True

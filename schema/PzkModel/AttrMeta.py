@@ -394,8 +394,21 @@ class AttrMeta(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(48))
         return o == 0
 
+    # Stands for the one of `floats`, `ints` and `strings` that `type` names. Needs the feature
+    # "packed_lists".
+    # AttrMeta
+    def Packed(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(50))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            from pzkm.schema.PzkModel.Packed import Packed
+            obj = Packed()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
 def AttrMetaStart(builder):
-    builder.StartObject(23)
+    builder.StartObject(24)
 
 def Start(builder):
     AttrMetaStart(builder)
@@ -591,6 +604,12 @@ def AttrMetaStartUnknownVector(builder, numElems):
 
 def StartUnknownVector(builder, numElems):
     return AttrMetaStartUnknownVector(builder, numElems)
+
+def AttrMetaAddPacked(builder, packed):
+    builder.PrependUOffsetTRelativeSlot(23, flatbuffers.number_types.UOffsetTFlags.py_type(packed), 0)
+
+def AddPacked(builder, packed):
+    AttrMetaAddPacked(builder, packed)
 
 def AttrMetaEnd(builder):
     return builder.EndObject()

@@ -8,3 +8,5 @@ class Codec(object):
     STORED = 0
     # In chunks of deflated byte planes (docs/format.md).
     PLANES = 1
+    # As PLANES, with two more filters that suit integers. Needs the feature "integers_codec".
+    INTEGERS = 2

@@ -213,8 +213,8 @@ class PModel(object):
             return self._tab.Get(flatbuffers.number_types.Uint16Flags, o + self._tab.Pos)
         return 0
 
-    # Features without which the file would be misread. A reader refuses any that it does not know;
-    # 1.0 defines none.
+    # Features without which the file would be misread. A reader refuses any that it does not know.
+    # 1.0 defines none, and 1.1 "packed_lists", "integers_codec" and "transposed_segments".
     # PModel
     def RequiredFeatures(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(30))
@@ -506,8 +506,34 @@ class PModel(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(60))
         return o == 0
 
+    # The segments that are to be transposed once decoded, each at most once. Needs the feature
+    # "transposed_segments".
+    # PModel
+    def Transposes(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(62))
+        if o != 0:
+            x = self._tab.Vector(o)
+            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 24
+            from pzkm.schema.PzkModel.Transpose import Transpose
+            obj = Transpose()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # PModel
+    def TransposesLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(62))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # PModel
+    def TransposesIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(62))
+        return o == 0
+
 def PModelStart(builder):
-    builder.StartObject(29)
+    builder.StartObject(30)
 
 def Start(builder):
     PModelStart(builder)
@@ -763,6 +789,18 @@ def PModelStartUnknownVector(builder, numElems):
 
 def StartUnknownVector(builder, numElems):
     return PModelStartUnknownVector(builder, numElems)
+
+def PModelAddTransposes(builder, transposes):
+    builder.PrependUOffsetTRelativeSlot(29, flatbuffers.number_types.UOffsetTFlags.py_type(transposes), 0)
+
+def AddTransposes(builder, transposes):
+    PModelAddTransposes(builder, transposes)
+
+def PModelStartTransposesVector(builder, numElems):
+    return builder.StartVector(24, numElems, 8)
+
+def StartTransposesVector(builder, numElems):
+    return PModelStartTransposesVector(builder, numElems)
 
 def PModelEnd(builder):
     return builder.EndObject()

@@ -286,8 +286,21 @@ class Weights(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(28))
         return o == 0
 
+    # Stands for `string_data` if it has `lengths`, and otherwise for `buffer`, with no `indices`.
+    # Needs the feature "packed_lists".
+    # Weights
+    def Packed(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(30))
+        if o != 0:
+            x = self._tab.Indirect(o + self._tab.Pos)
+            from pzkm.schema.PzkModel.Packed import Packed
+            obj = Packed()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
 def WeightsStart(builder):
-    builder.StartObject(13)
+    builder.StartObject(14)
 
 def Start(builder):
     WeightsStart(builder)
@@ -417,6 +430,12 @@ def WeightsStartUint64DataVector(builder, numElems):
 
 def StartUint64DataVector(builder, numElems):
     return WeightsStartUint64DataVector(builder, numElems)
+
+def WeightsAddPacked(builder, packed):
+    builder.PrependUOffsetTRelativeSlot(13, flatbuffers.number_types.UOffsetTFlags.py_type(packed), 0)
+
+def AddPacked(builder, packed):
+    WeightsAddPacked(builder, packed)
 
 def WeightsEnd(builder):
     return builder.EndObject()

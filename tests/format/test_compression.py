@@ -10,6 +10,7 @@ from models import every_type, saved, through, weights_only
 
 import pzkm
 from pzkm._format import planes
+from pzkm._format.codecs import Filter
 
 WEIGHTS = np.random.default_rng(0).standard_normal(700_001, np.float32) / 20
 
@@ -42,11 +43,24 @@ def test_every_element_type(tmp_path):
     assert through(source, ".pzkm", ".onnx", compress=True).read_bytes() == source.read_bytes()
 
 
-@given(st.binary(min_size=1, max_size=64), st.integers(1, 400), st.sampled_from([1, 2, 4, 8]), st.booleans())
-def test_any_chunk_decodes_to_itself(pattern, repeats, width, rotate):
+@given(
+    st.binary(min_size=1, max_size=64),
+    st.integers(1, 400),
+    st.sampled_from([1, 2, 4, 8]),
+    st.integers(0, 3),
+    st.booleans(),
+)
+def test_any_chunk_decodes_to_itself(pattern, repeats, width, filter, thorough):
     data = pattern * repeats
-    (chunk,) = planes.split(io.BytesIO(planes.encode(data, width, rotate)).read, len(data))
+    stored = planes.encode(data, planes.Method(width, filter, thorough))
+    (chunk,) = planes.split(io.BytesIO(stored).read, len(data), Filter.DELTA)
     assert planes.decode(*chunk) == data
+
+
+def test_a_difference_that_the_delta_filter_cannot_hold():
+    data = np.int16([1, 1 - 2**15, 0, 7]).tobytes()
+    stored = planes.encode(data, planes.Method(2, Filter.DELTA))
+    assert planes.decode(*next(planes.split(io.BytesIO(stored).read, 8, Filter.DELTA))) == data
 
 
 def test_one_tensor_is_read_without_the_others(tmp_path):

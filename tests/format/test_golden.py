@@ -13,6 +13,12 @@ GOLDEN = sorted((ROOT / "tests" / "golden").glob("*/*.pzkm"))
 
 def test_they_are_all_there():
     assert {path.stem for path in GOLDEN if path.parent.name == "1.0"} == {"plain", "compressed", "subgraphs"}
+    assert {path.stem for path in GOLDEN if path.parent.name == "1.1"} == {
+        "forest",
+        "small_tensors",
+        "integers",
+        "transposed",
+    }
 
 
 @pytest.mark.parametrize("path", GOLDEN, ids=lambda path: f"{path.parent.name}/{path.stem}")

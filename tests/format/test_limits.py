@@ -7,7 +7,7 @@ import sys
 import zlib
 
 import pytest
-from crafted import altered, packed
+from crafted import altered, malformed_compact_files, packed
 from legacy import Legacy
 from models import model_of, weights_only
 from onnx import TensorProto, helper
@@ -170,6 +170,10 @@ CASES = {
     "brackets.json": (lambda cnn: b"[" * 100_000, "nested", ALL),
     "deep.json": (lambda cnn: deep_json(80), "nested", ALL),
     "long number.json": (lambda cnn: b'{"format_version": %s}' % (b"9" * 100_000), "digits", ALL),
+}
+CASES |= {
+    f"{name}.pzkm": (lambda cnn, data=data: data, cause, ALL)
+    for name, (data, cause) in malformed_compact_files().items()
 }
 
 

@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from crafted import packed, resealed
+from crafted import malformed_compact_files, packed, resealed
 from models import model_of
 from onnx import helper, numpy_helper
 
@@ -92,6 +92,7 @@ def test_a_file_that_cannot_be_opened_is_named_with_the_cause(show, cnn_pzkm):
         (forged(nested(depth=60, width=1)), "nested more than 140 deep"),
         (forged(nested(depth=30, width=4)), "expand to far more"),
         (forged(pmodel(layers=[holder(buffer=bytes(2**20))] * 500)), "expand to far more"),
+        *malformed_compact_files().values(),
     ]
     for index, ((_, cause), shown) in enumerate(zip(cases, show(*[data for data, _ in cases]), strict=True)):
         assert shown["error"].startswith(f"{index}.pzkm: ") and cause in shown["error"]

@@ -7,7 +7,7 @@ import ml_dtypes
 import numpy as np
 import onnx
 import pytest
-from models import CASES, model_of, node_cases, saved
+from models import CASES, compact_cases, model_of, node_cases, saved
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 import pzkm
@@ -103,6 +103,24 @@ def test_values_of_every_element_type(compare, describe, tmp_path, compress):
         if array.dtype.kind != "c":
             expected = array if array.dtype.kind in "Ob" else array.astype(float)
             assert json.loads(shown["values"]) == expected.tolist(), shown["name"]
+
+
+def test_format_1_1_shows_what_the_uncompressed_file_does(describe, convert):
+    wide = numpy_helper.from_array(np.int64([2**63 - 1, -(2**63) + 5, 0, 2**53 + 1, -7] * 100), "wide")
+    lists = {
+        "ids": [2**63 - 1, -5, 0] * 99,
+        "steps": range(-99, 99),
+        "scales": [0.1, -2.0] * 99,
+        "words": map(str, range(99)),
+    }
+    own = model_of(
+        [helper.make_node("Own", ["wide"], ["y"], **{k: list(v) for k, v in lists.items()})], initializers=[wide]
+    )
+    models = [own, *(model for model, _ in compact_cases().values())]
+    shown = describe(*(convert(m, f"{n}{c}.pzkm", compress=c) for n, m in enumerate(models) for c in (False, True)))
+    for plain, compact in zip(shown[::2], shown[1::2], strict=True):
+        assert (plain["format"], compact["format"]) == ("PzkM v1.0", "PzkM v1.1")
+        assert compact["graphs"] == plain["graphs"] and "error:" not in json.dumps(compact)
 
 
 def test_values_in_typed_fields(compare):

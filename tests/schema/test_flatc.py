@@ -8,7 +8,7 @@ import subprocess
 
 import generated
 import pytest
-from crafted import records_of
+from crafted import stored_records
 from hypothesis import given, settings
 from models import ROOT, saved, small_cnn, through, with_subgraphs
 from tools import missing, need
@@ -29,7 +29,7 @@ def assert_same(ours, theirs, field):
     if field.type == "table" and ours is not None:
         compare(ours, theirs)
     elif field.type == "struct":
-        assert ours == (theirs.Offset(), theirs.StoredLength(), theirs.RawLength(), theirs.Codec(), theirs.Crc32())
+        assert ours == tuple(getattr(theirs, name.title().replace("_", ""))() for name in ours._fields)
     elif field.type == "string" and ours is not None:
         assert ours.encode("utf-8", "surrogateescape") == theirs
     else:
@@ -57,7 +57,12 @@ def compare(record, table):
 def test_flatc_bindings_read_every_field_as_we_do(tmp_path, model):
     path = through(saved(model, tmp_path / "m.onnx"), ".pzkm")
     assert PModel.PModelBufferHasIdentifier(path.read_bytes(), 0)
-    compare(records_of(path), PModel.GetRootAs(path.read_bytes()))
+    compare(stored_records(path), PModel.GetRootAs(path.read_bytes()))
+
+
+@pytest.mark.parametrize("path", sorted((ROOT / "tests" / "golden" / "1.1").glob("*.pzkm")), ids=lambda path: path.stem)
+def test_flatc_bindings_read_the_tables_of_format_1_1(path):
+    compare(stored_records(path), PModel.GetRootAs(path.read_bytes()))
 
 
 def test_flatc_prints_our_file_and_we_read_what_it_packs(tmp_path, flatc):

@@ -3,9 +3,10 @@
 import struct
 import zlib
 
-from pzkm._core.source import FileSource
-from pzkm._format import header, reader
+from pzkm._format import header, planes
+from pzkm.schema import records as r
 from pzkm.schema.packer import Packer
+from pzkm.schema.unpacker import Unpacker
 
 
 def resealed(data):
@@ -28,14 +29,15 @@ def packed(model, weights=b"", start=0):
     return header.pack(64 + len(graph) - root, graph, 64 + len(graph) + len(tail)) + graph + tail
 
 
-def records_of(path):
-    with reader.read(FileSource(path)) as contents:
-        return contents.model
+def stored_records(path):
+    """Return the records as the file has them, with its features listed and its lists still packed."""
+    data = path.read_bytes()
+    return Unpacker(data).PModel(int.from_bytes(data[:4], "little"), 0)
 
 
 def altered(path, change):
     """Rewrite a file after `change` has altered its records. Its segments move by 4096 bytes first."""
-    data, model = path.read_bytes(), records_of(path)
+    data, model = path.read_bytes(), stored_records(path)
     (end,) = struct.unpack_from("<Q", data, 24)
     model.segments = [segment._replace(offset=segment.offset + 4096) for segment in model.segments]
     change(model)
@@ -51,5 +53,47 @@ def flipped(path, offset):
 
 
 def segment_of(path, name):
-    model = records_of(path)
+    model = stored_records(path)
     return model.segments[next(tensor for tensor in model.tensor_buffer if tensor.name == name).weights.segment]
+
+
+def malformed_compact_files():
+    """Return files that misuse format 1.1, by name, each with the words that Python and the viewer refuse it in."""
+
+    def chunk(data):
+        return planes.encode(data, planes.Method())
+
+    def file(**fields):
+        features = list(header.FEATURES)
+        return packed(
+            r.PModel(format_version=1, graph=r.Graph(), required_features=features, **fields), bytes(64), 2**17
+        )
+
+    def attribute(kind, ints=(), **fields):
+        item = r.AttrMeta("a", type=getattr(r.AttributeType, kind), ints=ints, packed=r.Packed(**fields))
+        return file(layer_buffer=[r.Layer(attrs=r.Attributes(buffer=[item]))])
+
+    def transposes(*entries):
+        segment = r.Segment(2**17, 64, 64, r.Codec.STORED, zlib.crc32(bytes(64)))
+        return file(segments=[segment], transposes=[r.Transpose(*entry) for entry in entries])
+
+    zeros, one = chunk(bytes(2**20)), chunk(struct.pack("<I", 1))
+    weights = r.Weights(packed=r.Packed(one, indices=one))
+    return {
+        "packed bomb": (attribute("INTS", values=zeros * 90), "expand"),
+        "string bomb": (attribute("STRINGS", values=zeros, lengths=chunk(b"\0\0\x10\0"), indices=zeros), "expand"),
+        "many empty strings": (attribute("STRINGS", lengths=zeros * 8), "expand"),
+        "packed index": (attribute("FLOATS", values=one, indices=one), "index is out of range"),
+        "packed half a number": (attribute("INTS", values=one), "middle of a number"),
+        "packed lengths": (attribute("STRINGS", values=one, lengths=one), "do not add up"),
+        "packed cut short": (attribute("INTS", values=zeros[:-1]), "cut short"),
+        "packed filter": (attribute("FLOATS", values=one[:5] + b"\4" + one[6:]), "invalid header"),
+        "packed strings as numbers": (attribute("FLOATS", values=one, lengths=one), "strings where numbers"),
+        "packed scalar": (attribute("INT", values=zeros), "other fields"),
+        "packed and plain": (attribute("INTS", ints=[1], values=zeros), "other fields"),
+        "packed buffer with indices": (file(tensor_buffer=[r.Tensor(weights=weights)]), "other fields"),
+        "transpose of nothing": (transposes((8, 8, 1, 1)), "does not exist"),
+        "transposed twice": (transposes((8, 8, 1, 0), (8, 8, 1, 0)), "twice"),
+        "transpose claim": (transposes((2**61 + 8, 8, 1, 0)), "does not fit"),
+        "transpose width": (transposes((1, 2, 32, 0)), "does not fit"),
+    }

@@ -12,10 +12,11 @@ import generated
 import numpy as np
 from crafted import resealed
 from legacy import conv_and_pool
-from models import every_type, saved, through, weights_only, with_subgraphs
+from models import ROOT, every_type, saved, through, weights_only, with_subgraphs
 
 import pzkm
 from pzkm._format import planes
+from pzkm._format.codecs import Filter
 
 
 def _read_all(path):
@@ -48,6 +49,11 @@ def pzkm_reader(data, folder):
     _use(resealed(data), folder, ".onnx")
 
 
+def compact_reader(data, folder):
+    """The same, from seeds that have packed lists, the INTEGERS codec and transposes."""
+    pzkm_reader(data, folder)
+
+
 def protobuf_scanner(data, folder):
     _use(data, folder, ".pzkm")
 
@@ -65,13 +71,16 @@ def decompressor(data, folder):
         return piece
 
     with suppress(pzkm.PzkmError):
-        assert sum(len(planes.decode(*chunk)) for chunk in planes.split(read, length)) == length
+        assert sum(len(planes.decode(*chunk)) for chunk in planes.split(read, length, Filter.DELTA)) == length
 
 
 def seeds(target, folder):
     if target is decompressor:
         data = np.arange(300, dtype=np.float32).tobytes()
-        return [(2400).to_bytes(2, "little") + planes.encode(data, width, width > 2) * 2 for width in (1, 2, 4, 8)]
+        methods = [planes.Method(width, filter) for width in (1, 2, 4, 8) for filter in range(Filter.DELTA + 1)]
+        return [(2400).to_bytes(2, "little") + planes.encode(data, method) * 2 for method in methods]
+    if target is compact_reader:
+        return [path.read_bytes() for path in sorted((ROOT / "tests" / "golden" / "1.1").glob("*.pzkm"))]
     arbitrary = sorted((generated.random_model(random.Random(seed)) for seed in range(20)), key=lambda m: m.ByteSize())
     suffix = {pzkm_reader: ".pzkm", protobuf_scanner: ".onnx", json_import: ".json"}[target]
     found = [
@@ -82,4 +91,6 @@ def seeds(target, folder):
     return found + {".pzkm": [old.read_bytes()], ".json": [through(old, ".json").read_bytes()]}.get(suffix, [])
 
 
-TARGETS = {target.__name__: target for target in (pzkm_reader, protobuf_scanner, json_import, decompressor)}
+TARGETS = {
+    target.__name__: target for target in (pzkm_reader, compact_reader, protobuf_scanner, json_import, decompressor)
+}

@@ -111,6 +111,56 @@ def with_subgraphs():
     return model
 
 
+def forest(trees):
+    """Random decision trees in one operator, numbered depth first as scikit-learn's exporter does."""
+    random, rows = np.random.default_rng(0), []
+
+    def grow(tree, first, depth):
+        position = len(rows)
+        rows.append((tree, position - first, "LEAF", 0, 0.0, 0, 0))
+        if random.random() < 1.3 - depth / 7:
+            test = "BRANCH_LEQ", int(random.integers(8)), round(random.normal(), 3)
+            rows[position] = (*rows[position][:2], *test, grow(tree, first, depth + 1), grow(tree, first, depth + 1))
+        return position - first
+
+    for tree in range(trees):
+        grow(tree, len(rows), 0)
+    names = ("treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids")
+    lists = {f"nodes_{name}": column for name, column in zip(names, zip(*rows, strict=True), strict=True)}
+    leaves = [(*row[:2], 0, random.random()) for row in rows if row[2] == "LEAF"]
+    names = ("treeids", "nodeids", "ids", "weights")
+    lists |= {f"target_{name}": column for name, column in zip(names, zip(*leaves, strict=True), strict=True)}
+    node = helper.make_node("TreeEnsembleRegressor", ["x"], ["y"], domain="ai.onnx.ml", n_targets=1, **lists)
+    model = model_of([node], [("x", [1, 8])], [("y", [1, 1])])
+    model.opset_import.add(domain="ai.onnx.ml", version=3)
+    return model
+
+
+def compact_cases():
+    """Small models that need format 1.1 once compressed, by name, each with the features that it needs."""
+
+    def passed_on(**arrays):
+        nodes = [helper.make_node("Identity", [name], [f"{name}_out"]) for name in arrays]
+        tensors = weights_only(**arrays).graph.initializer
+        outputs = [helper.make_tensor_value_info(f"{t.name}_out", t.data_type, t.dims) for t in tensors]
+        return model_of(nodes, [], outputs, tensors)
+
+    random = np.random.default_rng(0)
+    matrix, steps = random.standard_normal((60, 25), np.float32), random.integers(-5, 6, 600)
+    small = {"ids": np.arange(120), "signs": steps[:120], "words": np.array(["是", "", "no"] * 200, object)}
+    large = {
+        f"{kind}{bits}": values.astype(f"int{bits}")
+        for bits in (16, 32, 64)
+        for kind, values in (("signs", steps), ("walk", np.cumsum(steps * 9) * (steps != 2)))
+    }
+    return {
+        "forest": (forest(3), ["packed_lists"]),
+        "small_tensors": (passed_on(**small), ["packed_lists"]),
+        "integers": (passed_on(**large), ["integers_codec"]),
+        "transposed": (passed_on(embedding=matrix, head=matrix.T, again=matrix.T), ["transposed_segments"]),
+    }
+
+
 def through(source, *suffixes, **options):
     """Convert a file to each format in turn, and return the last file. `options` go to the first step."""
     import pzkm
