@@ -44,7 +44,7 @@ class LazyVector(Sequence[T]):
 class LazyTable:
     """Stands in for a record of `kind`, with vectors of tables and numbers as `LazyVector`s."""
 
-    def __init__(self, unpacker: Unpacker, kind: type, at: int, path: str) -> None:
+    def __init__(self, unpacker: Unpacker, kind: type, at: int, path: str | None) -> None:
         self._unpacker, self._kind, self._at, self._path = unpacker, kind, at, path
         self._slots = unpacker.checked(unpacker.slots, at)
 
