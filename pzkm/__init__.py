@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pzkm._model.graph import Graph, Layer, Quantization, Tensor
     from pzkm._model.model import Model, open
     from pzkm._running.compare import compare
+    from pzkm._running.profiling.profile import profile
     from pzkm._running.run import run
     from pzkm._running.session import session
     from pzkm._verify import Finding, verify
@@ -37,6 +38,7 @@ _HOMES = {
     "_model.graph": ("Graph", "Layer", "Quantization", "Tensor"),
     "_model.model": ("Model", "open"),
     "_running.compare": ("compare",),
+    "_running.profiling.profile": ("profile",),
     "_running.run": ("run",),
     "_running.session": ("session",),
     "_verify": ("Finding", "verify"),
@@ -67,6 +69,7 @@ __all__ = [
     "info",
     "open",
     "optimize",
+    "profile",
     "run",
     "session",
     "split",

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from pzkm._core import elements
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, import_extra, quoted, warn
+from pzkm._core.errors import PzkmError, errors_in_file, import_extra, quoted, warn
+from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document, load
 from pzkm._graph.index import Index, Value
 from pzkm._graph.input_shapes import InputShapes
@@ -28,8 +29,8 @@ from pzkm._running.stages import Schedule
 
 
 def compare(
-    a: StrPath,
-    b: StrPath,
+    a: ModelLike,
+    b: ModelLike,
     inputs: Inputs | None = None,
     *,
     input_shapes: InputShapes | None = None,

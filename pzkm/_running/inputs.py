@@ -66,9 +66,13 @@ class InputSets:
         return {"made_up": self.made_up, "sets": len(self), "shapes": feeds.shapes_of(self.readers[0]())}
 
 
-def required_inputs(doc: Document) -> list[ValueInfoProto]:
-    """Return the declarations of the inputs that have no default."""
+def required_inputs(doc: Document, shapes: InputShapes | None = None) -> list[ValueInfoProto]:
+    """Return the declarations of the inputs that have no default, as they would be with `shapes`."""
     graph = doc.proto.graph
+    if shapes:
+        graph = copy.deepcopy(graph)
+        with errors_in_file(doc.path):
+            set_input_shapes(graph, shapes)
     defaults = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
     return [info for info in graph.input if info.name not in defaults]
 
@@ -112,10 +116,7 @@ def candidates(doc: Document, shapes: InputShapes | None = None) -> Iterator[Val
     main = Index(doc.proto).main
     known = {value.name: found for value in main.inputs if (found := vocabulary(value)) is not None}
     with errors_in_file(doc.path):
-        if shapes:
-            doc = doc.with_proto(copy.deepcopy(doc.proto))
-            set_input_shapes(doc.proto.graph, shapes)
-        yield from samples(required_inputs(doc), known)
+        yield from samples(required_inputs(doc, shapes), known)
 
 
 def shapes_fixed_in(other: Document, doc: Document) -> dict[str, list[int | str]]:

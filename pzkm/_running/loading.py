@@ -6,7 +6,6 @@ import copy
 import os
 import subprocess
 import sys
-import tempfile
 from importlib.util import find_spec
 
 from onnx import TensorProto
@@ -16,6 +15,7 @@ from pzkm._core.atomic import writing
 from pzkm._core.errors import printable
 from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index
+from pzkm._running.store import temporary_folder
 
 _REFUSED = 3
 _CHILD = f"""
@@ -42,7 +42,7 @@ def load_failure(doc: Document, *, weights: bool = False) -> str | None:
 
     Unless `weights` is set, the large weights are not read: the runtime gets zeros in their place.
     """
-    with tempfile.TemporaryDirectory(prefix="pzkm-") as folder:
+    with temporary_folder() as folder:
         path = os.path.join(folder, "model.onnx")
         if weights:
             doc.save(path, compress=False, external_data=True)

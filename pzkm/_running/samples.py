@@ -60,6 +60,13 @@ def samples(inputs: Sequence[ValueInfoProto], vocabularies: Mapping[str, Vocabul
         yield _Maker(recipe, number, inputs, vocabularies or {}).values()
 
 
+def usual_shapes(inputs: Sequence[ValueInfoProto]) -> dict[str, list[int]]:
+    """Return the shapes of the first set of `samples`, for those tensors whose rank is declared."""
+    maker = _Maker(RECIPES[0], 0, inputs, {})
+    declared = {info.name: shape_of(info.type) for info in inputs}
+    return {name: maker.sizes(name.lower(), shape) for name, shape in declared.items() if shape is not None}
+
+
 def vocabulary(value: Value) -> Vocabulary | None:
     """Return the size of the table that an input indexes, or the strings that an encoder after it knows."""
     is_text = value.declared is not None and value.declared.tensor_type.elem_type == TensorProto.STRING
@@ -92,7 +99,7 @@ class _Maker:
         ids = (shape_of(info.type) for info in inputs if _is_integer(info.type.tensor_type.elem_type))
         length = next((shape[1] for shape in ids if shape and len(shape) == 2), None)
         self._tokens = length if isinstance(length, int) else recipe.size
-        caches = (shape_of(info.type) for info in inputs if "past" in str(info.name).lower())
+        caches = (shape_of(info.type) for info in inputs if "past" in info.name.lower())
         cached = next((shape[-2] for shape in caches if shape and len(shape) > 2), 0)
         self._cached = cached if isinstance(cached, int) else _CACHED_TOKENS
 
@@ -107,12 +114,12 @@ class _Maker:
                 return self._value(name, kind.optional_type.elem_type)
             case "tensor_type" if kind.tensor_type.elem_type in elements.BY_ONNX:
                 shape = shape_of(kind)
-                sizes = self._shape(str(name).lower(), [None] if shape is None else shape)
+                sizes = self.sizes(name.lower(), [None] if shape is None else shape)
                 if math.prod(max(size, 1) for size in sizes) <= _MOST_ITEMS:
                     return self._array(name, kind.tensor_type.elem_type, sizes)
         raise PzkmError(f"cannot make up input {quoted(name)}, {describe(kind)}; give inputs with --inputs")
 
-    def _shape(self, name: str, shape: Shape) -> list[int]:
+    def sizes(self, name: str, shape: Shape) -> list[int]:
         recipe, sizes = self._recipe, []
         is_image = len(shape) == 4 and (shape[1] in (1, 3) or shape[3] in (1, 3)) and not re.search("past|mask", name)
         for axis, declared in enumerate(shape):
@@ -152,7 +159,7 @@ class _Maker:
 
     def _conventional(self, name: str, element: int, sizes: list[int]) -> Any:
         """Return the values that an input of this name usually has, or `None` if the name says nothing."""
-        lower, known = str(name).lower(), self._vocabularies.get(name)
+        lower, known = name.lower(), self._vocabularies.get(name)
         if element == TensorProto.STRING:
             return None
         if "mask" in lower:

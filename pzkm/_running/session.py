@@ -55,7 +55,7 @@ class _Plan(NamedTuple):
                 raise file_error(path, "the file has changed since the session was started; start a new one")
 
 
-def _mapped(skeleton: Skeleton, verify: bool) -> _Plan | None:
+def _mapped(skeleton: Skeleton, verify: bool, most_in_memory: int) -> _Plan | None:
     """Return a model that points into the files where its weights lie, if it can be had."""
     folder = None if skeleton.path is None else os.path.dirname(os.path.realpath(skeleton.path))
     pointed: dict[object, Blob] = {}
@@ -78,7 +78,7 @@ def _mapped(skeleton: Skeleton, verify: bool) -> _Plan | None:
         return onnx_write.place_in(os.path.relpath(path, folder), place[1], blob.size)
 
     parts = onnx_write.assemble(skeleton, point)
-    if size_of(parts) > MAX_MESSAGE:
+    if size_of(parts) > min(MAX_MESSAGE, len(skeleton.data) + most_in_memory):
         return None
     for blob in pointed.values() if verify else ():
         blob.verify()
@@ -120,13 +120,17 @@ def _release(attributes: dict[str, Any], scratch: ExitStack) -> None:
 
 
 def _start(
-    skeleton: Skeleton, providers: Providers | None, options: SessionOptions | None, verify: bool = True
+    skeleton: Skeleton,
+    providers: Providers | None,
+    options: SessionOptions | None,
+    verify: bool = True,
+    most_in_memory: int = MAX_MESSAGE,
 ) -> InferenceSession:
     runtime = import_extra("onnxruntime", "onnxruntime")
     if options is None:
         options = runtime.SessionOptions()
     with errors_in_file(skeleton.path), ExitStack() as stack:
-        mapped = _mapped(skeleton, verify)
+        mapped = _mapped(skeleton, verify, most_in_memory)
         plan = mapped or _unpacked(skeleton, stack)
 
         class Session(runtime.InferenceSession):  # type: ignore[misc, name-defined]
@@ -165,4 +169,5 @@ def session(
 def document_session(
     doc: Document, providers: Providers | None = None, sess_options: SessionOptions | None = None
 ) -> InferenceSession:
-    return _start(doc.skeleton(), providers, sess_options)
+    """Weights that cannot be mapped go to a temporary file, since the runtime holds inline ones three times."""
+    return _start(doc.skeleton(), providers, sess_options, most_in_memory=2**20)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import gc
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, overload
 
@@ -16,7 +15,7 @@ from pzkm._graph.index import Index, Value
 from pzkm._running import repeatable
 from pzkm._running.feeds import Values
 from pzkm._running.session import document_session, runtime_errors
-from pzkm._running.stages import WEIGHT_BUDGET, Schedule, Stage
+from pzkm._running.stages import Schedule, Stage
 from pzkm._running.store import TensorStore, size_of
 
 if TYPE_CHECKING:
@@ -85,7 +84,7 @@ class StagedRun:
             wanted = None if self._watch is None else [main.values[name] for name in self._watch]
             schedule = Schedule(index, wanted, fed)
             watched = {*schedule.activations, *main.outputs} if wanted is None else set(wanted)
-            most, unfreed = _FIRST_WATCHED, 0
+            most = _FIRST_WATCHED
             while len(self.failures) < count and (stage := schedule.take(watched, most)):
                 largest //= 2
                 for observation in self._run_stage(stage, schedule, watched, live, count):
@@ -93,9 +92,6 @@ class StagedRun:
                     yield observation
                 # Sizes are known only after a run, so stages grow slowly and shrink at once.
                 most = max(1, min(2 * most, _MOST_WATCHED, _WATCH_BUDGET // max(largest, 1)))
-                if (unfreed := unfreed + stage.weight_bytes) > WEIGHT_BUDGET // 2:
-                    gc.collect()  # a session's copy of its model is held in a reference cycle
-                    unfreed = 0
 
     def _run_stage(
         self, stage: Stage, schedule: Schedule, watched: set[Value], live: TensorStore, count: int
@@ -163,6 +159,9 @@ class StagedRun:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         if not self._optimized:
             options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
+            # Packing copies each matrix. MatMulNBits needs it, to compute as it does in a plain session.
+            if all(node.op_type != "MatMulNBits" for node in model.graph.node):
+                options.add_session_config_entry("session.disable_prepacking", "1")
         try:
             return document_session(self._doc.with_proto(model), ["CPUExecutionProvider"], options)
         except PzkmError as error:

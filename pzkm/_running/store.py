@@ -5,14 +5,24 @@ from __future__ import annotations
 import os
 import pickle
 import tempfile
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import ExitStack, contextmanager
 from itertools import count
 from typing import Any
 
 from pzkm._core.atomic import writing
+from pzkm._core.locks import scratch_folder
 
 MEMORY_BUDGET = 64 * 2**20
 _LEAST_TO_SPILL = 2**12
+
+
+@contextmanager
+def temporary_folder() -> Iterator[str]:
+    with ExitStack() as stack:
+        with writing(tempfile.gettempdir()):
+            folder = stack.enter_context(scratch_folder(tempfile.gettempdir()))
+        yield folder
 
 
 def size_of(value: Any) -> int:
@@ -26,7 +36,8 @@ class TensorStore:
         self._held: dict[Hashable, Any] = {}
         self._bytes = 0
         self._spilled: dict[Hashable, str] = {}
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: str | None = None
+        self._stack = ExitStack()
         self._numbers = count()
 
     def __contains__(self, key: Hashable) -> bool:
@@ -39,9 +50,9 @@ class TensorStore:
             self._held[key] = value
             self._bytes += size
             return
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="pzkm-")
-        path = self._spilled[key] = os.path.join(self._folder.name, str(next(self._numbers)))
-        with writing(self._folder.name), open(path, "wb") as file:
+        self._folder = self._folder or self._stack.enter_context(temporary_folder())
+        path = self._spilled[key] = os.path.join(self._folder, str(next(self._numbers)))
+        with writing(self._folder), open(path, "wb") as file:
             pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
 
     def __getitem__(self, key: Hashable) -> Any:
@@ -60,5 +71,4 @@ class TensorStore:
 
     def __exit__(self, *error: object) -> None:
         self._held.clear()
-        if self._folder is not None:
-            self._folder.cleanup()
+        self._stack.close()

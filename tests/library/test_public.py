@@ -24,6 +24,7 @@ PARAMETERS = {
     "info": "path",
     "open": "path verify",
     "optimize": "src dst passes custom_passes input_shapes check inputs tolerance compress external_data",
+    "profile": "path inputs input_shapes run",
     "run": "path inputs output providers",
     "session": "path providers sess_options verify",
     "split": "src folder at parts",

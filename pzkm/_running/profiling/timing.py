@@ -1,0 +1,143 @@
+"""Timing a model in ONNX Runtime, and tracing each of the runtime's kernels back to the model's own nodes."""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import re
+import statistics
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+from pzkm._core.errors import errors_in_file, import_extra
+from pzkm._graph.document import Document, load
+from pzkm._graph.index import Index, Node, Value
+from pzkm._graph.order import running_order, upstream
+from pzkm._running.feeds import Values
+from pzkm._running.run import run_session
+from pzkm._running.session import document_session
+from pzkm._running.store import temporary_folder
+
+if TYPE_CHECKING:
+    from onnxruntime import InferenceSession
+
+# Each phase has at least and at most so many runs, and ends after so many seconds.
+_PROFILED, _TIMED = (3, 10, 0.5), (5, 200, 1.0)
+# The runtime names many kernels after a node, so a mark in each node's name leads back to it.
+_MARK = re.compile(r"#pzkm(\d+)#")
+# A kernel in its blocked layout is named after the tensor that it stands for.
+_BLOCKED = re.compile(r"(_bn|_mul)?_nchwc.*")
+
+
+@dataclass
+class Timing:
+    #: The seconds of each run after warm-up, with the profiler off.
+    runs: list[float]
+    #: Of the time in kernels. Nodes without a kernel of their own are missing.
+    shares: dict[Node, float]
+    #: The operator that the runtime runs for a node.
+    kernels: dict[Node, str]
+    #: The share that could not be traced to any node.
+    untraced: float
+
+
+def time_model(doc: Document, index: Index, inputs: Values, macs: Mapping[Node, int]) -> Timing:
+    """Run the model with the runtime's default options. `macs` decide who gets the time of a fused kernel."""
+    runtime = import_extra("onnxruntime", "onnxruntime")
+    marked = copy.deepcopy(doc.proto)
+    for number, node in enumerate(Index(marked).nodes()):
+        node.proto.name += f"#pzkm{number}#"
+    with temporary_folder() as folder, errors_in_file(doc.path):
+        options = runtime.SessionOptions()
+        options.log_severity_level = 4
+        options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "profile")
+        options.optimized_model_filepath = optimized_path = os.path.join(folder, "optimized.onnx")
+        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
+        session = document_session(doc.with_proto(marked), ["CPUExecutionProvider"], options)
+        with load(optimized_path) as optimized:
+            kernels = Index(optimized.proto)
+        # Otherwise the system would write these weights to disk while the runs are timed.
+        for name in {"optimized.onnx", "weights"} & set(os.listdir(folder)):
+            os.unlink(os.path.join(folder, name))
+        _repeat(session, inputs, *_PROFILED)
+        durations = _kernel_durations(session.end_profiling())
+        runs = _repeat(session, inputs, *_TIMED)
+    return _traced(index, kernels, durations, macs, runs)
+
+
+def _repeat(session: InferenceSession, inputs: Values, least: int, most: int, seconds: float) -> list[float]:
+    runs: list[float] = []
+    while len(runs) < least or (len(runs) < most and sum(runs) < seconds):
+        runs.append(run_session(session, inputs).seconds)
+    return runs
+
+
+def _kernel_durations(path: str) -> dict[str, float]:
+    """Return the median microseconds of each kernel, by name, without the first run."""
+    with open(path, encoding="utf-8", errors="replace") as file:
+        events = json.load(file, strict=False)
+    first = next(event for event in events if event["name"] == "model_run")
+    found = defaultdict(list)
+    for event in events:
+        if event["name"].endswith("_kernel_time") and event["ts"] >= first["ts"] + first["dur"]:
+            found[event["name"].removesuffix("_kernel_time")].append(event["dur"])
+    # The profiler rounds down to whole microseconds.
+    return {name: statistics.median(values) + 0.5 for name, values in found.items()}
+
+
+def _traced(
+    index: Index, optimized: Index, durations: dict[str, float], macs: Mapping[Node, int], runs: list[float]
+) -> Timing:
+    kernels = running_order(optimized.main)
+    nodes = list(index.nodes())
+    anchors = {kernel: _anchors(kernel, index, nodes) for kernel in kernels}
+    boundaries = {value for values in anchors.values() for value in values}
+    seconds: dict[Node, float] = defaultdict(float)
+    runs_as: dict[Node, tuple[float, str]] = {}
+    parts: dict[Node, dict[Node, float]] = {}
+    for kernel in kernels:
+        if anchors[kernel]:
+            parts[kernel] = _parts(anchors[kernel], boundaries, macs)
+    # A kernel that the runtime has added, such as a change of layout, counts for the one that it serves.
+    for kernel in reversed(kernels):
+        readers = (reader for value in kernel.writes for reader in value.consumers)
+        if kernel not in parts and (served := next(filter(parts.__contains__, readers), None)):
+            parts[kernel] = parts[served]
+    for kernel in kernels:
+        writers = (value.producer for value in kernel.reads if value.producer is not None)
+        if kernel not in parts and (served := next(filter(parts.__contains__, writers), None)):
+            parts[kernel] = parts[served]
+    for kernel, shares in parts.items():
+        duration = durations.pop(kernel.proto.name, 0.0)
+        for node, share in shares.items():
+            seconds[node] += duration * share
+            runs_as[node] = max(runs_as.get(node, (0.0, "")), (duration, kernel.proto.op_type))
+    # The time of a subgraph's nodes is part of that of the node which holds them.
+    inner = {node.proto.name for scope in optimized.scopes[1:] for node in scope.nodes}
+    untraced = sum(duration for name, duration in durations.items() if name not in inner)
+    total = sum(seconds.values()) + untraced or 1.0
+    shares = {node: value / total for node, value in seconds.items()}
+    return Timing(runs, shares, {node: kind for node, (_, kind) in runs_as.items()}, untraced / total)
+
+
+def _anchors(kernel: Node, index: Index, nodes: list[Node]) -> list[Value]:
+    """Return the model's tensors that a kernel computes: first that of the node after which it is named."""
+    main, name = index.main, kernel.proto.name
+    mark = _MARK.search(name)
+    named = nodes[int(mark[1])] if mark and int(mark[1]) < len(nodes) else None
+    names = [value.name for value in named.writes] if named is not None and named.scope is main else []
+    names += [_BLOCKED.sub("", name)] if _BLOCKED.search(name) else []
+    found = (main.values.get(name) for name in (*names, *kernel.proto.output))
+    return [value for value in found if value is not None and value.producer is not None]
+
+
+def _parts(anchors: list[Value], boundaries: set[Value], macs: Mapping[Node, int]) -> dict[Node, float]:
+    """Divide a kernel among the nodes that it replaces by their multiply-adds, or give it all to one."""
+    producers = [value.producer for value in anchors if value.producer is not None]
+    between, _ = upstream((value for node in producers for value in node.reads), stop=boundaries)
+    heavy = {node: macs[node] for node in (*producers, *between) if macs.get(node)}
+    total = sum(heavy.values())
+    return {node: count / total for node, count in heavy.items()} or {producers[0]: 1.0}
