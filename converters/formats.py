@@ -11,6 +11,7 @@ from functools import partial
 from typing import NamedTuple
 
 from pzkm._core.atomic import check_local
+from pzkm._core.blobs import expect
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, quoted, warn
 from pzkm._core.source import FileSource, ModelLike, Source, Stamp, is_model_proto, open_source
 from pzkm._format import reader, writer
@@ -19,7 +20,7 @@ from pzkm.converters.onnx import exporter as onnx_export
 from pzkm.converters.onnx import importer as onnx_import
 from pzkm.converters.onnx import reader as onnx_read
 from pzkm.converters.onnx import writer as onnx_write
-from pzkm.converters.onnx.external import DataFiles, holds_weights, source_data_error
+from pzkm.converters.onnx.data_files import DataFiles, holds_weights, source_data_error
 from pzkm.converters.onnx.skeleton import Skeleton, Store
 from pzkm.converters.sniff import source_format
 from pzkm.schema import records
@@ -103,6 +104,12 @@ class ModelFile:
                 file.check_readable()
         format.write(self, dst, WriteOptions(compress, external_data))
 
+    def link(self, dst: StrPath) -> None:
+        """Write an ONNX file whose external data is this PzkM file."""
+        from pzkm.converters.onnx import link
+
+        link.write(self._model, self.files, dst)
+
     def __enter__(self) -> ModelFile:
         return self
 
@@ -129,8 +136,14 @@ def _read_onnx_text(form: str, source: Source) -> ModelFile:
     return ModelFile(text.read(source, form), "onnx")
 
 
+def _contents_to_write(model: ModelFile) -> Contents:
+    contents = model.contents()
+    expect(contents.blobs)
+    return contents
+
+
 def _write_pzkm(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
-    writer.write(model.current().contents(), dst, compress=options.compress)
+    writer.write(_contents_to_write(model.current()), dst, compress=options.compress)
 
 
 def _write_onnx(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
@@ -140,13 +153,13 @@ def _write_onnx(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
 def _write_json(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
     from pzkm.converters.json import exporter
 
-    exporter.write_file(model.contents(), dst, weights=True)
+    exporter.write_file(_contents_to_write(model), dst, weights=True)
 
 
 def _write_weights(format: str, model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
     from pzkm.converters.weights import files
 
-    files.write(model.contents(), dst, format)
+    files.write(_contents_to_write(model), dst, format)
 
 
 class Format(NamedTuple):

@@ -28,14 +28,24 @@ def convert(
     *,
     external_data: bool = False,
     author: str | None = None,
+    link: bool = False,
 ) -> None:
-    """Convert a PzkM, ONNX or JSON file to the format that the extension of `dst` names.
+    """Convert a PzkM, ONNX or JSON model to the format that the extension of `dst` names.
 
     The weights are streamed and checked. `dst` appears whole or not at all, and may be `src`.
     `compress` and `author` apply to PzkM; `external_data` puts an ONNX file's weights in `dst` + ".data".
+    With `link`, `dst` is a small ONNX file whose external data is `src` itself, an uncompressed PzkM file.
     """
-    _check_author(dst, check_target(dst, compress=compress, external_data=external_data), author)
+    format = check_target(dst, compress=compress, external_data=external_data)
+    _check_author(dst, format, author)
+    if link and format != "onnx":
+        raise file_error(dst, "only an .onnx file can be a link")
+    if link and external_data:
+        raise file_error(dst, "a link has no data file of its own; give either --link or --external-data")
     with open_any(src) as opened:
+        if link:
+            opened.link(dst)
+            return
         if author is not None:
             opened.header.author = author
         opened.save(dst, compress=compress, external_data=external_data)

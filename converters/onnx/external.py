@@ -1,197 +1,16 @@
-"""Reading ONNX's external data, and refusing locations outside the model's folder."""
+"""The bytes of a tensor whose data is external."""
 
 from __future__ import annotations
 
-import ntpath
 import os
-from abc import ABC, abstractmethod
-from collections.abc import Hashable, Iterable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 
 from pzkm._core.blobs import Blob, Span, digest
-from pzkm._core.errors import PzkmError, SourceChangedError, StrPath, errors_in_file, file_error, printable, quoted
-from pzkm._core.source import FileSource, Source, Stamp
+from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.source import FileSource, Source
+from pzkm.converters.onnx.data_files import DataFiles
 from pzkm.converters.onnx.messages import to_bytes
-
-# Some models have a file for each tensor, and a process may open only so many.
-_MAX_HELD_OPEN = 64
-_HUB_STORE_MARKER = ".huggingface-shared-blobs"
-
-
-def entry(path: StrPath) -> str:
-    """Return the one spelling of the name that replacing `path` changes. A final link is not followed."""
-    return os.path.normcase(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
-
-
-def holds_weights(files: Iterable[object], path: StrPath) -> bool:
-    """Whether `path` is a data file of the model that has these open `files`."""
-    return any(isinstance(item, LocalDataFiles) and item.includes(path) for item in files)
-
-
-def source_data_error(path: StrPath) -> PzkmError:
-    return file_error(path, "refusing to replace it: it holds the source's weights; choose another name")
-
-
-def _refused(location: str, cause: str) -> PzkmError:
-    return PzkmError(f"the external data location {quoted(location)} is refused: {cause}")
-
-
-def _check_location(location: str) -> None:
-    if not location or "\0" in location:
-        raise _refused(location, "it is not a file name")
-    if location.startswith(("/", "\\")) or os.path.splitdrive(location)[0] or location[1:3] in (":/", ":\\"):
-        raise _refused(location, "it is absolute, and must be inside the model's folder")
-    if ntpath.normpath(location).split("\\")[0] == "..":
-        raise _refused(location, "it leaves the model's folder")
-
-
-def _check_not_lfs_pointer(source: Source, location: str) -> None:
-    if source.size < 1024 and source.read(0, source.size).startswith(b"version https://git-lfs"):
-        raise PzkmError(f"its data file {quoted(location)} is a Git LFS pointer; run `git lfs pull`")
-
-
-class DataFiles(ABC):
-    """The data files of one model. One that is missing or refused is an error only when a tensor in it is needed."""
-
-    def __init__(self, model: Source | None) -> None:
-        self.model = model
-        self.locations: set[str] = set()
-        self._held: dict[str, Source] = {}
-        self._digests: dict[str | None, str] = {}
-
-    @abstractmethod
-    def _open(self, location: str) -> Source:
-        """Return the file, and put it in `_held` if it is to stay open."""
-
-    def pin(self) -> None:  # noqa: B027
-        """Once all locations are known, note the files as they are now, so that no later ones are taken for them."""
-
-    def _check_same_model(self) -> None:
-        """Data that is opened after the model was replaced may belong to the new model."""
-        if self.model is not None and (path := self.model.changed_file()):
-            raise SourceChangedError(path)
-
-    @contextmanager
-    def opened(self, location: str) -> Iterator[Source]:
-        with errors_in_file(self.model):
-            source = self._open(location)
-            try:
-                yield source
-            finally:
-                if source not in self._held.values():
-                    source.close()
-
-    def changed_file(self) -> str | None:
-        return next(filter(None, (source.changed_file() for source in list(self._held.values()))), None)
-
-    def check_readable(self) -> None:
-        for source in list(self._held.values()):
-            source.check_readable()
-
-    def sha1(self, source: Source) -> str:
-        if source.path not in self._digests:
-            self._digests[source.path] = digest(Span(source, 0, source.size), "sha1").hex()
-        return self._digests[source.path]
-
-    def close(self) -> None:
-        for source in self._held.values():
-            source.close()
-
-
-class LocalDataFiles(DataFiles):
-    """Data files in a folder of this machine. A model in memory may have no folder."""
-
-    def __init__(self, folder: str | None, model: FileSource | None = None) -> None:
-        super().__init__(model)
-        self._folder = None if folder is None else os.path.realpath(folder)
-        self._model_path = model and model.absolute_path
-        self._paths: dict[str, str] = {}
-        self._stamps: dict[str, Stamp | None] = {}
-
-    def _named(self, location: str) -> str:
-        assert self._folder is not None
-        named = os.path.join(self._folder, location)
-        if "\\" in location and not os.path.lexists(named):  # written on Windows
-            return os.path.join(self._folder, location.replace("\\", "/"))
-        return named
-
-    def _in_same_hub_cache(self, target: str) -> bool:
-        """In a Hugging Face cache, the model and its data are links into their repository's folder `blobs`.
-
-        A file there may be a link in turn, into the store `blobs` that the cache's repositories share.
-        """
-        if not self._model_path or not os.path.islink(self._model_path):
-            return False
-        blobs = os.path.dirname(entry(os.path.join(self._folder or "", os.readlink(self._model_path))))
-        if os.path.basename(blobs) != "blobs":
-            return False
-        store = os.path.join(os.path.dirname(os.path.dirname(blobs)), "blobs")
-        folder = os.path.normcase(os.path.dirname(target))
-        is_store = os.path.isfile(os.path.join(store, _HUB_STORE_MARKER))
-        return folder == blobs or (is_store and os.path.dirname(folder) == store)
-
-    def _resolve(self, location: str) -> str:
-        if self._folder is None:
-            raise PzkmError(
-                f"a tensor's data is in {quoted(location)}, and a model in memory has no folder; "
-                "pass the model's path, or load its data, or give from_onnx the folder as base_dir"
-            )
-        _check_location(location)
-        target = os.path.realpath(named := self._named(location))
-        self._stamps.setdefault(named, Stamp.at(target))
-        if not target.startswith(os.path.join(self._folder, "")) and not self._in_same_hub_cache(target):
-            raise _refused(location, "it is a link that leaves the model's folder")
-        if not os.path.exists(target):
-            raise PzkmError(
-                f"its external data file {quoted(location)} is missing; put it in {printable(self._folder)}"
-            )
-        return target
-
-    def _open(self, location: str) -> Source:
-        path = self._paths.get(location) or self._resolve(location)
-        if path in self._held:
-            self._paths[location] = path
-            return self._held[path]
-        source, pinned = FileSource(path), self._stamps[self._named(location)]
-        if pinned is None:
-            self._check_same_model()
-        elif not pinned.matches(source.stamp):
-            raise SourceChangedError(path)
-        _check_not_lfs_pointer(source, location)
-        self._paths[location] = path
-        if len(self._held) < _MAX_HELD_OPEN:
-            self._held[path] = source
-        return source
-
-    def pin(self) -> None:
-        for location in self.locations:
-            with suppress(PzkmError), self.opened(location):
-                pass
-        self._check_same_model()
-
-    def changed_file(self) -> str | None:
-        for path, stamp in list(self._stamps.items()):
-            now = Stamp.at(path)
-            if not (now is None if stamp is None else stamp.matches(now)):
-                return path
-        return super().changed_file()
-
-    def paths(self) -> list[str]:
-        """Return the data files that have been found, with links followed."""
-        return list(self._paths.values())
-
-    def includes(self, path: StrPath) -> bool:
-        """Whether the model keeps data under the very name `path`, so that replacing it harms the model."""
-        if self._folder is None or not os.path.exists(path):
-            return False
-        named = [self._named(location) for location in self.locations if "\0" not in location]
-        return entry(path) in map(entry, {*named, *map(os.path.realpath, named)})
-
-
-def data_files_beside(model: Source) -> DataFiles:
-    if isinstance(model, FileSource):
-        return LocalDataFiles(os.path.dirname(model.absolute_path), model)
-    return LocalDataFiles(None)
 
 
 class External(Blob):
@@ -220,6 +39,7 @@ class External(Blob):
     @contextmanager
     def _span(self) -> Iterator[Span]:
         with self._files.opened(self._location) as source:
+            self._files.segment(self._location, source, self._offset, self.size)  # checks a link's file
             if self._offset + self.size > source.size:
                 raise PzkmError(
                     f"its data file {quoted(self._location)} is truncated: it has {source.size:,} bytes, "
@@ -241,11 +61,17 @@ class External(Blob):
                     f"its data file {quoted(self._location)} has changed or is damaged: "
                     f"the SHA-1 checksum recorded for {self._what} does not match"
                 )
-            yield from span.chunks()
+            yield from (self._files.segment(self._location, span.source, self._offset, self.size) or span).chunks()
 
     def read_range(self, offset: int, length: int) -> bytes:
         with self._span() as span:
             return span.read_range(offset, length)
+
+    def stored_range(self) -> tuple[Source, int, int] | None:
+        if self._files.model is None or not self._files.model.is_remote:
+            return None
+        with self._span() as span:
+            return span.stored_range()
 
     @property
     def identity(self) -> Hashable:

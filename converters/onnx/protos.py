@@ -15,7 +15,7 @@ from pzkm._core.blobs import SMALL, Blob
 from pzkm._core.errors import PzkmError, quoted
 from pzkm._core.source import Source
 from pzkm.converters.onnx import reader
-from pzkm.converters.onnx.external import LocalDataFiles
+from pzkm.converters.onnx.data_files import LocalDataFiles
 from pzkm.converters.onnx.messages import to_bytes
 from pzkm.converters.onnx.protobuf import damaged
 from pzkm.converters.onnx.skeleton import Reference, Skeleton, Store

@@ -7,10 +7,11 @@ from pzkm._core.blobs import Blob, Span
 from pzkm._core.errors import PzkmError, errors_in_file, printable, quoted, warn
 from pzkm._core.source import Source
 from pzkm.converters.onnx import varints
-from pzkm.converters.onnx.external import DataFiles, External, data_files_beside
+from pzkm.converters.onnx.data_files import DataFiles, data_files_beside
+from pzkm.converters.onnx.external import External
 from pzkm.converters.onnx.messages import ENTRY, MESSAGES, TENSOR, to_text
 from pzkm.converters.onnx.protobuf import FIXED_WIDTHS, MAX_MESSAGE, Part, Values, damaged, signed, size_of, varint
-from pzkm.converters.onnx.skeleton import PREFIX, Skeleton, Store
+from pzkm.converters.onnx.skeleton import LINK_KEY, PREFIX, Skeleton, Store
 from pzkm.converters.onnx.walk import Piece, inline, rewrite_tensors
 from pzkm.schema import records
 from pzkm.schema.records import DataLocation, Encoding
@@ -90,13 +91,17 @@ def scan(source: Source, store: Store, files: DataFiles) -> Skeleton:
 def read(source: Source, binary: Source | None = None) -> Skeleton:
     """Return the skeleton of an ONNX file. If that is text, `binary` is what it was parsed into."""
     with errors_in_file(source):
-        store = Store()
+        store, files = Store(), data_files_beside(source)
         store.files.append(source)
-        skeleton = scan(binary or source, store, data_files_beside(source))._replace(path=source.path)
+        skeleton = scan(binary or source, store, files)._replace(path=source.path)
         fields = MESSAGES[records.PModel].read(skeleton.data)
         if "graph" not in fields:
             raise damaged("it has no graph, so it is truncated or another kind of file")
         # Protobuf does not mark its end, and the operator sets come just after the graph.
         if "opset_import" not in fields and fields.get("ir_version", 0) >= 3:
             warn(f"{printable(source.path or 'the model')} names no operator set, so it may be truncated")
+        if files.locations and any(LINK_KEY in item for item in fields.get("metadata_props", ())):
+            from pzkm.converters.onnx import link
+
+            return skeleton._replace(data=link.follow(fields, files) or skeleton.data)
         return skeleton

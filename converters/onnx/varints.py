@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 from pzkm._core.blobs import SMALL, Blob, whole_units
 from pzkm._core.elements import Element
 from pzkm._core.errors import PzkmError
+from pzkm._core.source import Source
 from pzkm.converters.onnx.protobuf import damaged, read_varints, signed, varint
 
 if TYPE_CHECKING:
@@ -92,6 +93,9 @@ class Decoded(Blob):
             yield chunk
         if left:
             raise PzkmError(f"{self._what} does not have the number of values that its shape calls for")
+
+    def stored_range(self) -> tuple[Source, int, int] | None:
+        return self.wire.stored_range()
 
     def sample(self) -> tuple[str, str, int, object]:
         return self.element.field, self.element.code, self.wire.size, self.wire.sample()

@@ -49,7 +49,6 @@ _CONSTANT = b"\x22\x08Constant"  # the field op_type of a Constant node
 # An attribute's last field, if its type is FLOATS, INTS or STRINGS.
 _LIST_TYPES = (b"\xa0\x01\x06", b"\xa0\x01\x07", b"\xa0\x01\x08")
 
-_WINDOW = 2**14
 _MARGIN = SMALL + 20  # room for a small field with its key and length
 # A run of varint and 32-bit fields. The attributes of a tree ensemble have millions.
 _NUMBERS = re.compile(
@@ -61,7 +60,7 @@ _NUMBERS = re.compile(
 def _pieces(span: Span, always: tuple[int, ...], marker: bytes | None, top: bool = False) -> Iterator[Piece]:
     """Split a message into runs and fields: those that are large, numbered `always`, or hold `marker`."""
     source, position, end = span.source, span.offset, span.offset + span.size
-    length = _WINDOW
+    length = source.window
     while position < end:
         window = source.read(position, min(length, end - position))
         is_last = position + len(window) == end

@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import ExitStack, suppress
 from typing import BinaryIO
 
 from pzkm._core import elements, progress
 from pzkm._core.atomic import Draft, mode_of, replacing, writing
-from pzkm._core.blobs import CHUNK, SMALL, Blob, first_equal
+from pzkm._core.blobs import CHUNK, SMALL, Blob, expect, first_equal
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, warn
 from pzkm._core.locks import publishing
 from pzkm._core.source import Source
 from pzkm.converters.onnx import varints
-from pzkm.converters.onnx.external import LocalDataFiles, entry, holds_weights, source_data_error
+from pzkm.converters.onnx.data_files import LocalDataFiles, entry, holds_weights, source_data_error
 from pzkm.converters.onnx.messages import ENTRY, TENSOR
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Part, Values, size_of
 from pzkm.converters.onnx.skeleton import Reference, Skeleton
@@ -95,10 +95,12 @@ def assemble(skeleton: Skeleton, placer: Placer) -> list[Part]:
 
 
 def joined(parts: list[Part]) -> bytes:
+    expect(part for part in parts if not isinstance(part, bytes))
     return b"".join([part if isinstance(part, bytes) else part.read() for part in parts])
 
 
-def _copy(parts: Iterable[Part], file: BinaryIO, advance: progress.Advance) -> None:
+def _copy(parts: list[Part], file: BinaryIO, advance: progress.Advance) -> None:
+    expect(part for part in parts if not isinstance(part, bytes))
     for part in parts:
         if isinstance(part, bytes):
             file.write(part)
@@ -152,7 +154,8 @@ def _rewrites_own_data(skeleton: Skeleton, path: str, data_path: str) -> bool:
         return False
     # Replacing a link to the model would leave the model itself pointing into the new data.
     linked = os.path.islink(path) and not os.path.islink(data_path)
-    if skeleton.path is None or (entry(skeleton.path) == entry(path) and not linked):
+    is_pzkm = any(isinstance(files, LocalDataFiles) and files.links for files in skeleton.store.files)
+    if not is_pzkm and (skeleton.path is None or (entry(skeleton.path) == entry(path) and not linked)):
         return True
     raise source_data_error(data_path)
 

@@ -14,6 +14,9 @@ def convert(
     compress: options.Compress = False,
     external_data: options.ExternalData = False,
     author: Annotated[str | None, typer.Option(metavar="TEXT", help="The author of a .pzkm file.")] = None,
+    link: Annotated[
+        bool, typer.Option("--link", help="Write a small .onnx file that takes its weights from SRC, a .pzkm file.")
+    ] = False,
 ) -> None:
     """Convert a model to another format.
 
@@ -21,7 +24,7 @@ def convert(
 
     Example: pzkm convert model.onnx model.pzkm --compress
     """
-    pzkm.convert(src, dst, compress, external_data=external_data, author=author)
+    pzkm.convert(src, dst, compress, external_data=external_data, author=author, link=link)
 
 
 def dump(

@@ -11,8 +11,8 @@ import typer
 
 from pzkm._core.errors import quoted
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model to read.")]
-Src = Annotated[str, typer.Argument(metavar="SRC", help="The model to read.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model to read: a file or a URL.")]
+Src = Annotated[str, typer.Argument(metavar="SRC", help="The model to read: a file or a URL.")]
 Dst = Annotated[str, typer.Argument(metavar="DST", help="The file to write. Its extension picks the format.")]
 
 Compress = Annotated[bool, typer.Option("--compress", help="Compress a .pzkm file's weights, losslessly.")]

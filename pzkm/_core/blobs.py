@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from pzkm._core.source import CHUNK as CHUNK
@@ -37,6 +37,10 @@ class Blob(ABC):
     def file_range(self) -> AbstractContextManager[tuple[FileSource, int] | None]:
         """Give the open file and the offset at which the bytes lie as they are, if they do."""
         return nullcontext()
+
+    def stored_range(self) -> tuple[Source, int, int] | None:
+        """Return the source, offset and length that reading it will read, so that a remote one can fetch ahead."""
+        return None
 
     def sample(self) -> Hashable:
         """Return something cheap that tells most unequal blobs of one size apart."""
@@ -83,12 +87,25 @@ class Span(Blob):
         yield (self.source, self.offset) if isinstance(self.source, FileSource) else None
         self.source.check_readable()
 
+    def stored_range(self) -> tuple[Source, int, int]:
+        return self.source, self.offset, self.size
+
     def sample(self) -> Hashable:
         return self.source.sample(self.offset, self.size)
 
 
 def in_memory(data: bytes) -> Span:
     return Span(Source(data), 0, len(data))
+
+
+def expect(blobs: Iterable[Blob]) -> None:
+    """Tell remote sources that these blobs are about to be read, in this order."""
+    ranges: dict[Source, list[tuple[int, int]]] = {}
+    for blob in blobs:
+        if (place := blob.stored_range()) and place[0].is_remote:
+            ranges.setdefault(place[0], []).append(place[1:])
+    for source, expected in ranges.items():
+        source.expect(expected)
 
 
 def first_equal(blobs: Sequence[Blob]) -> list[int]:

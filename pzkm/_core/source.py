@@ -7,10 +7,10 @@ import stat
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, Union
 
-from pzkm._core.errors import PzkmError, SourceChangedError, StrPath, file_error
+from pzkm._core.errors import PzkmError, SourceChangedError, StrPath, file_error, is_url
 
 if TYPE_CHECKING:
     import onnx
@@ -28,6 +28,10 @@ _open_files: weakref.WeakSet[FileSource] = weakref.WeakSet()
 
 class Source:
     """Bytes in memory, with the interface of a file."""
+
+    is_remote = False
+    #: How much is worth reading at a time by a parser that may skip ahead.
+    window = 2**14
 
     def __init__(self, data: bytes) -> None:
         self._data = data
@@ -48,6 +52,13 @@ class Source:
         count = min(_SAMPLE, length)
         last = length - count
         return b"".join(self.read(offset + start, count) for start in (0, last // 2, last))
+
+    def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
+        """Take note of the offsets and lengths that are about to be read."""
+
+    def beside(self, location: str) -> Source:
+        """Open the file at a relative path from a remote source."""
+        raise NotImplementedError
 
     def check_readable(self) -> None:
         """Raise `SourceChangedError` if the bytes that were opened have been overwritten."""
@@ -188,6 +199,10 @@ def is_model_proto(model: object) -> TypeGuard[onnx.ModelProto]:
 
 def open_source(model: ModelLike) -> Source:
     """Return the bytes of whatever stands for a model. The caller closes the result, and `model` stays open."""
+    if is_url(model):
+        from pzkm._core.remote.source import open_url
+
+        return open_url(model)
     if isinstance(model, str | os.PathLike):
         return FileSource(model)
     if isinstance(model, bytes | bytearray | memoryview):

@@ -65,7 +65,7 @@ def decode(source: Source, head: header.Header) -> Contents:
     flatbuffer = source.read(0, head.flatbuffer_length)
     header.check_graph(head, flatbuffer)
     if head.major:  # first, so that a newer file is not taken for a damaged one
-        root = LazyTable(Unpacker(flatbuffer), records.PModel, head.root, source.path)
+        root = LazyTable(Unpacker(flatbuffer), records.PModel, head.root, source.path or "")
         check_generation(head, cast(records.PModel, root))
     unpacker = GraphUnpacker(flatbuffer)
     try:

@@ -139,6 +139,9 @@ class _Compressed(Blob):
     def identity(self) -> Hashable:
         return self._source, self._segment
 
+    def stored_range(self) -> tuple[Source, int, int]:
+        return self._source, self._segment.offset, self._segment.stored_length
+
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
         try:

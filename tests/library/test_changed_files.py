@@ -68,7 +68,7 @@ def test_a_replaced_model_keeps_the_data_that_it_was_opened_with(tmp_path):
 
 
 def test_data_files_that_are_too_many_to_hold_open_are_checked_too(tmp_path, monkeypatch):
-    monkeypatch.setattr("pzkm.converters.onnx.external._MAX_HELD_OPEN", 0)
+    monkeypatch.setattr("pzkm.converters.onnx.data_files._MAX_HELD_OPEN", 0)
     onnx.save(filled(1), tmp_path / "m.onnx", save_as_external_data=True, all_tensors_to_one_file=False)
     with load(tmp_path / "m.onnx") as doc:
         (tmp_path / "new").write_bytes(bytes(4 * 5001))

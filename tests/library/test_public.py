@@ -15,7 +15,7 @@ PARAMETERS = {
     "Builder.save": "path compress external_data",
     "Builder.weight": "name values",
     "compare": "a b inputs input_shapes tolerance",
-    "convert": "src dst compress external_data author",
+    "convert": "src dst compress external_data author link",
     "diff": "a b",
     "dump": "path output weights",
     "edit": "src dst edits batch",

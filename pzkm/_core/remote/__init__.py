@@ -1,0 +1,1 @@
+"""Models at URLs, read by ranges through fsspec."""
