@@ -28,7 +28,8 @@ from pzkm._format.contents import (
 from pzkm.converters.json import fields
 from pzkm.converters.json.blobs import Lifted
 from pzkm.converters.json.exporter import DUMPED, NUMBER_FIELDS
-from pzkm.converters.json.fields import Json, Mistake, each, members, within
+from pzkm.converters.json.fields import Json, members
+from pzkm.converters.json.validation import FieldError, each, integer, unknown_field, within
 from pzkm.schema import limits, records
 from pzkm.schema.records import DataLayout, DataType, Encoding, TensorType
 
@@ -47,7 +48,7 @@ class _Tensors:
         self._positions: dict[int, int] = {}
         for position, tensor in enumerate(tensors):
             if tensor.id >= 0 and self._positions.setdefault(tensor.id, position) != position:
-                raise Mistake(f"another tensor already has id {tensor.id}", "tensor_buffer", position, "id")
+                raise FieldError(f"another tensor already has id {tensor.id}", "tensor_buffer", position, "id")
             tensor.id = position
 
     @cached_property
@@ -55,8 +56,8 @@ class _Tensors:
         return {tensor.name: tensor.id for tensor in reversed(self.all)}
 
     def position(self, id: Any) -> int:
-        if (found := self._positions.get(fields.integer(id, "I"))) is None:
-            raise Mistake(f"no tensor of this graph has id {id}")
+        if (found := self._positions.get(integer(id, "I"))) is None:
+            raise FieldError(f"no tensor of this graph has id {id}")
         return found
 
 
@@ -90,13 +91,13 @@ class _Importer:
     def _fill(self, record: R, values: Json, /, **own: Reader) -> R:
         self._depth += 1
         if self._depth >= limits.MAX_DEPTH:
-            raise Mistake(f"the graph is nested more than {limits.MAX_DEPTH} tables deep")
+            raise FieldError(f"the graph is nested more than {limits.MAX_DEPTH} tables deep")
         readers = self._readers[type(record)]
         for key, value in values.items():
             if key in readers:
                 setattr(record, key, within(key, own.get(key) or readers[key], value))
             elif key not in _DERIVED[type(record)]:
-                raise fields.unknown_key(key, [*readers, *own])
+                raise unknown_field(key, [*readers, *own])
         self._depth -= 1
         return record
 
@@ -104,7 +105,7 @@ class _Importer:
         def axis(item: Any) -> int | records.Dimension:
             if item is None or isinstance(item, dict):
                 return self._fill(records.Dimension(), members(item or {}))
-            return records.Dimension(None, self._text(item)) if isinstance(item, str) else fields.integer(item, "q")
+            return records.Dimension(None, self._text(item)) if isinstance(item, str) else integer(item, "q")
 
         shape = self._fill(records.TensorShape(), members(value), dims=partial(each, read=axis))
         return shape_of(shape.dim or shape.dims, shape.unknown)
@@ -117,7 +118,7 @@ class _Importer:
             try:
                 attributes2021.encode(attribute, old)
             except (struct.error, OverflowError):
-                raise Mistake("expected a 32-bit number, a list of them, or a name", "value") from None
+                raise FieldError("expected a 32-bit number, a list of them, or a name", "value") from None
         return attribute
 
     def _tensor(self, value: Any) -> records.Tensor:
@@ -140,30 +141,32 @@ class _Importer:
     def _weights(self, tensor: records.Tensor, value: Any) -> records.Weights:
         values = members(value)
         if "omitted_bytes" in values:
-            raise Mistake("this dump has no weights; make it again with `pzkm dump --weights`")
+            raise FieldError("this dump has no weights; make it again with `pzkm dump --weights`")
         listed, encoded, length = (values.pop(key, None) for key in ("values", "base64", "byte_length"))
         given = (listed is not None) + (encoded is not None)
         weights = records.Weights(encoding=Encoding.RAW_DATA if given else Encoding.NONE)
         self._fill(weights, values, values=str, base64=str)
         if not 0 <= weights.encoding <= Encoding.NONE:
-            raise Mistake(f"expected one of {', '.join(records.ENUMS['Encoding'])}", "encoding")
+            raise FieldError(f"expected one of {', '.join(records.ENUMS['Encoding'])}", "encoding")
         if given != (weights.encoding != Encoding.NONE) or weights.buffer or not values.keys() | range(given):
-            raise Mistake("expected either 'values' or 'base64', or with the encoding NONE neither")
+            raise FieldError("expected either 'values' or 'base64', or with the encoding NONE neither")
         if not given:
             return weights
         element, dims = elements.BY_PZKM.get(tensor.data_type), dims_of(tensor.shape)
         if not all(isinstance(size, int) for size in dims):
-            raise Mistake("a tensor with values needs a number for each axis of its shape")
+            raise FieldError("a tensor with values needs a number for each axis of its shape")
         if encoded is not None:
             blob = fields.blob(encoded, self._lifted)
             if blob.size != (wanted := expected_bytes(tensor) if length is None else length):
-                raise Mistake(f"there are {blob.size} bytes, but the shape and type call for {printable(str(wanted))}")
+                raise FieldError(
+                    f"there are {blob.size} bytes, but the shape and type call for {printable(str(wanted))}"
+                )
         elif element is None or not element.bits:
-            raise Mistake("'values' needs a data_type of numbers; strings go in 'string_data'")
+            raise FieldError("'values' needs a data_type of numbers; strings go in 'string_data'")
         else:
             blob = in_memory(within("values", fields.numbers, listed, element))
             if (count := elements.count(dims)) is None or len(listed) != count * (1 + ("complex" in element.name)):
-                raise Mistake(f"there are {len(listed)} values, which does not fit the shape {dims[:9]!a}", "values")
+                raise FieldError(f"there are {len(listed)} values, which does not fit the shape {dims[:9]!a}", "values")
         self.contents.store(weights, blob)
         return weights
 
@@ -177,11 +180,11 @@ class _Importer:
             position = within("tensor_id", tensors.position, id)
             if name is not None and name != (actual := tensors.all[position].name):
                 if name in tensors.by_name:
-                    raise Mistake(f"tensor_id {id} is {quoted(actual)}, not {quoted(name)}; remove one of the two")
+                    raise FieldError(f"tensor_id {id} is {quoted(actual)}, not {quoted(name)}; remove one of the two")
                 self.stale[name] = actual
         elif name is None or name not in tensors.by_name:
             hint = suggest(name or "", filter(None, tensors.by_name))
-            raise Mistake(f"expected a tensor_id, or a name from tensor_buffer rather than {quoted(name)}{hint}")
+            raise FieldError(f"expected a tensor_id, or a name from tensor_buffer rather than {quoted(name)}{hint}")
         else:
             position = tensors.by_name[name]
         record.tensor_id = position  # type: ignore[attr-defined]
@@ -227,23 +230,23 @@ class _Importer:
         if not isinstance(value, dict) or not value.keys() & _DUMP_KEYS:
             raise PzkmError("this JSON is not a dump of a model; make one with `pzkm dump --weights`")
         values = members(value)
-        version = within("format_version", fields.integer, values.get("format_version", header.MAJOR), "H")
+        version = within("format_version", integer, values.get("format_version", header.MAJOR), "H")
         if version > header.MAJOR or values.get("required_features"):
             raise PzkmError(f"this dump (format version {version}) needs a newer pzkm; upgrade pzkm")
         self._is_2021 = not version
         model = self._graph_fields(records.PModel(), values, self._tensors(values))
         model.create_time = model.create_time or now()
         if (model.graph is None) != self._is_2021:
-            raise Mistake("a dump of format version 1 needs the field 'graph', and one of 2021 has none")
+            raise FieldError("a dump of format version 1 needs the field 'graph', and one of 2021 has none")
         if model.graph is not None:
             if model.graph.tensor_buffer or model.graph.layer_buffer:
-                raise Mistake("the main graph's tensors and layers belong at the top level", "graph")
+                raise FieldError("the main graph's tensors and layers belong at the top level", "graph")
             if model.model_name and model.graph.name not in (None, "", model.model_name):
-                raise Mistake("the main graph's name is 'model_name', at the top level", "graph", "name")
+                raise FieldError("the main graph's name is 'model_name', at the top level", "graph", "name")
             _check_listed(graph := main_graph(model))
             for key, ids in zip(("model_runtime_input_id", "model_runtime_output_id"), runtime_ids(graph), strict=True):
                 if key in values and getattr(model, key) != ids:
-                    raise Mistake("this disagrees with graph.input or graph.output; correct or remove it", key)
+                    raise FieldError("this disagrees with graph.input or graph.output; correct or remove it", key)
                 setattr(model, key, ids)
         return model
 
@@ -257,7 +260,7 @@ def _check_listed(graph: records.Graph) -> None:
             if listed[position] != has_values:
                 cause = f"it has values, so the graph's '{key}' must list its id once"
                 cause = cause if has_values else f"the graph's '{key}' lists its id, but it has no '{field}'"
-                raise Mistake(cause, "tensor_buffer", position)
+                raise FieldError(cause, "tensor_buffer", position)
 
 
 def read(source: Source) -> Contents | None:
@@ -270,8 +273,8 @@ def read(source: Source) -> Contents | None:
         contents = importer.contents
         try:
             contents.model = importer.model(lifted.value)
-        except Mistake as mistake:
-            raise mistake.located_error() from None
+        except FieldError as error:
+            raise error.at_json_path() from None
         except RecursionError:
             raise PzkmError("the JSON is nested too deeply") from None
     for fault in reference_faults(contents.model, len(contents.blobs)):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -93,6 +94,29 @@ class Decoded(Blob):
             yield chunk
         if left:
             raise PzkmError(f"{self._what} does not have the number of values that its shape calls for")
+
+    @cached_property
+    def _marks(self) -> tuple[list[int], list[int]]:
+        """Places where a value starts, about `_STEP` apart: in the plain bytes, and in the varints."""
+        import numpy as np
+
+        width, plain, wire = struct.calcsize(self.element.code), [0], [0]
+        for at in range(0, self.wire.size, _STEP):
+            ends = np.flatnonzero(np.frombuffer(self.wire.read_range(at, _STEP), np.uint8) < 128)
+            if len(ends):
+                plain.append(plain[-1] + width * len(ends))
+                wire.append(at + int(ends[-1]) + 1)
+        if plain[-1] != self.size:
+            raise PzkmError(f"{self._what} does not have the number of values that its shape calls for")
+        return plain, wire
+
+    def read_range(self, offset: int, length: int) -> bytes:
+        plain, wire = self._marks
+        first, last = bisect_right(plain, offset) - 1, bisect_left(plain, min(offset + length, self.size))
+        varints = self.wire.read_range(wire[first], wire[last] - wire[first])
+        arrays = _decode(iter([varints]), FIELD_CODES[self.element.field])
+        data = b"".join(array.astype(f"<{self.element.code}").tobytes() for array in arrays)
+        return data[offset - plain[first] :][:length]
 
     def stored_range(self) -> tuple[Source, int, int] | None:
         return self.wire.stored_range()

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import json
-import numbers
 import os
 from collections.abc import Callable, Mapping
 from functools import cache
@@ -15,8 +13,14 @@ from onnx import TensorProto
 
 from pzkm._core import elements
 from pzkm._core.elements import Element
-from pzkm._core.errors import PzkmError, printable, quoted, suggest
+from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._graph import types
+from pzkm.converters.json.validation import expected as expected
+from pzkm.converters.json.validation import integer as integer
+from pzkm.converters.json.validation import mapping, string, unknown_field
+from pzkm.converters.json.validation import shown as shown
+
+text = string
 
 _ELEMENTS = elements.BY_NAME | {
     name.lower(): elements.BY_ONNX[code] for name, code in TensorProto.DataType.items() if code in elements.BY_ONNX
@@ -24,43 +28,10 @@ _ELEMENTS = elements.BY_NAME | {
 _ELEMENTS["boolean"] = _ELEMENTS["bool"]  # as Netron shows it
 
 
-def shown(value: object) -> str:
-    """Return a field's value as JSON spells it, shortened and safe to print."""
-    try:
-        text = json.dumps(value, ensure_ascii=False, default=repr)
-    except (ValueError, TypeError, RecursionError):
-        text = type(value).__name__
-    return printable(text if len(text) <= 60 else text[:60] + "...")
-
-
-def expected(what: str, value: object) -> PzkmError:
-    return PzkmError(f"must be {what}, not {shown(value)}")
-
-
-def text(value: object) -> str:
-    if not isinstance(value, str):
-        raise expected("a string", value)
-    try:
-        value.encode()
-    except UnicodeEncodeError:
-        raise expected("valid Unicode", value) from None
-    return value
-
-
 def name(value: object) -> str:
     if value == "":
         raise PzkmError("must not be empty")
     return text(value)
-
-
-def integer(value: object) -> int:
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral):
-        raise expected("a whole number", value)
-    if not -(2**63) <= int(value) < 2**63:
-        raise expected("a number that fits 64 bits", value)
-    return int(value)
 
 
 def _names(value: object) -> list[str]:
@@ -113,9 +84,7 @@ def element(value: object) -> Element:
 
 
 def _members(value: object) -> dict[str, Any]:
-    if not isinstance(value, Mapping):
-        raise expected("an object", value)
-    return {name(key): item for key, item in value.items()}
+    return {name(key): item for key, item in mapping(value).items()}
 
 
 def _path(value: object) -> str:
@@ -180,8 +149,7 @@ def arguments(operation: Callable[..., None], given: Mapping[str, object]) -> di
     found = {}
     for key, value in given.items():
         if key not in fields:
-            hint = suggest(str(key), fields) or f"; its fields are {', '.join(fields)}"
-            raise PzkmError(f"it has no field {quoted(str(key))}{hint}")
+            raise unknown_field(str(key), fields, f"; its fields are {', '.join(fields)}")
         read, required = fields[key]
         if read is None:
             found[key] = value

@@ -96,6 +96,12 @@ class _Converted(Blob):
         for chunk in whole_units(self._blob.chunks(), 8 * self._dtype.itemsize):
             yield arrays.to_bytes(converted(np.frombuffer(chunk, self._dtype), self._element))
 
+    def read_range(self, offset: int, length: int) -> bytes:
+        stored, given = self._element.bits, 8 * self._dtype.itemsize  # the bytes of eight values
+        first, last = offset // stored, -(-(offset + length) // stored)
+        values = np.frombuffer(self._blob.read_range(first * given, (last - first) * given), self._dtype)
+        return arrays.to_bytes(converted(values, self._element))[offset % stored :][:length]
+
 
 class _Reordered(Blob):
     """The values of a .npy file in Fortran order, gathered a band of rows at a time."""
@@ -105,11 +111,19 @@ class _Reordered(Blob):
         self._shape = [size for size in shape if size != 1] or [1]
 
     def chunks(self) -> Iterator[bytes]:
+        return self._rows(0, self._shape[0])
+
+    def read_range(self, offset: int, length: int) -> bytes:
+        row = self.size // self._shape[0]
+        rows = self._rows(offset // row, min(-(-(offset + length) // row), self._shape[0]))
+        return b"".join(rows)[offset % row :][:length]
+
+    def _rows(self, start: int, stop: int) -> Iterator[bytes]:
         span, item, (rows, *rest) = self._span, self._item, self._shape
         columns, stride, dtype = math.prod(rest), rows * item, np.dtype(f"V{item}")
         height, width = max(1, _BAND // (columns * item)), max(1, CHUNK // stride)
-        for top in range(0, rows, height):
-            band = np.empty((columns, min(height, rows - top)), dtype)
+        for top in range(start, stop, height):
+            band = np.empty((columns, min(height, stop - top)), dtype)
             for left in range(0, columns, width):
                 part = band[left : left + width]
                 size = (len(part) - 1) * stride + part[0].nbytes

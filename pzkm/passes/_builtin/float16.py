@@ -6,6 +6,7 @@ import copy
 import math
 from collections.abc import Iterator
 
+import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
 from pzkm._core.blobs import SMALL, Blob
@@ -159,6 +160,14 @@ class _Halved(Blob):
 
     def chunks(self) -> Iterator[bytes]:
         return (piece.astype("<f2").tobytes() for piece in self._doc.arrays(self._tensor))
+
+    def read_range(self, offset: int, length: int) -> bytes:
+        reference = self._doc.reference(self._tensor)
+        if reference is None:
+            return super().read_range(offset, length)
+        first, last = offset // 2, -(-(offset + length) // 2)
+        values = np.frombuffer(reference.blob.read_range(4 * first, 4 * (last - first)), "<f4")
+        return values.astype("<f2").tobytes()[offset % 2 :][:length]
 
 
 def _halved(doc: Document, tensor: TensorProto, name: str) -> TensorProto:
