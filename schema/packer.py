@@ -4,37 +4,39 @@
 from pzkm.schema import records
 from pzkm.schema.packing import Layouts, Packing
 
-_AttrMeta = Layouts((0, ""), (4, ""), (8, ""), (9, ""), (10, ""), (11, ""), (12, ""), (13, ""), (14, ""), (15, ""), (16, ""), (17, ""), (18, ""), (19, ""), (20, ""), (21, ""), (22, ""), (23, ""), (7, "q"), (3, "I"), (6, "4s"), (1, "?"), (2, "b"), (5, "b"), )
-_Attributes = Layouts((0, ""), (3, ""), (1, "I"), (2, "I"), )
-_Connect = Layouts((0, ""), (2, "I"), (1, "?"), )
-_ContainerOf = Layouts((0, ""), (1, ""), )
-_DeviceConfiguration = Layouts((0, ""), (2, ""), (3, ""), (1, "i"), )
-_DeviceGroup = Layouts((1, ""), (2, ""), (0, "q"), )
-_Dimension = Layouts((1, ""), (2, ""), (3, ""), (0, "q"), )
-_Entry = Layouts((0, ""), (1, ""), (2, ""), )
-_Function = Layouts((0, ""), (1, ""), (2, ""), (3, ""), (4, ""), (5, ""), (6, ""), (7, ""), (8, ""), (9, ""), )
-_Graph = Layouts((0, ""), (1, ""), (2, ""), (3, ""), (4, ""), (5, ""), (6, ""), (7, ""), (8, ""), (9, ""), (10, ""), (11, ""), )
-_Layer = Layouts((1, ""), (2, ""), (5, ""), (6, ""), (8, ""), (9, ""), (10, ""), (11, ""), (12, ""), (13, ""), (14, ""), (0, "I"), (3, "B"), (4, "B"), (7, "?"), )
-_LayerDevices = Layouts((0, ""), (1, ""), (3, ""), (2, "i"), )
-_MapOf = Layouts((1, ""), (2, ""), (0, "i"), )
-_Opaque = Layouts((0, ""), (1, ""), (2, ""), )
-_OperatorSet = Layouts((0, ""), (2, ""), (1, "q"), )
-_PModel = Layouts((14, ""), (29, ""), (0, ""), (1, ""), (2, ""), (3, ""), (6, ""), (7, ""), (9, ""), (11, ""), (13, ""), (15, ""), (16, ""), (18, ""), (19, ""), (20, ""), (21, ""), (23, ""), (24, ""), (25, ""), (26, ""), (27, ""), (28, ""), (17, "q"), (22, "q"), (4, "I"), (5, "I"), (8, "I"), (10, "I"), (12, "H"), )
-_Packed = Layouts((0, ""), (1, ""), (2, ""), )
-_Quantization = Layouts((0, ""), (1, ""), (2, ""), )
-_ShardedDim = Layouts((1, ""), (2, ""), (0, "q"), )
-_ShardingSpec = Layouts((0, ""), (1, ""), (2, ""), (3, ""), (4, ""), )
-_SimpleShardedDim = Layouts((1, ""), (3, ""), (0, "q"), (2, "q"), )
-_SparseTensor = Layouts((0, ""), (1, ""), (2, ""), (3, ""), )
-_Tensor = Layouts((1, ""), (5, ""), (6, ""), (8, ""), (9, ""), (10, ""), (11, ""), (12, ""), (0, "I"), (7, "i"), (2, "b"), (3, "b"), (4, "b"), )
-_TensorOf = Layouts((1, ""), (2, ""), (0, "i"), )
-_TensorPart = Layouts((2, ""), (0, "q"), (1, "q"), )
-_TensorShape = Layouts((1, ""), (2, ""), (3, ""), (0, "B"), )
-_TrainingInfo = Layouts((0, ""), (1, ""), (2, ""), (3, ""), (4, ""), )
-_Type = Layouts((0, ""), (1, ""), (2, ""), (3, ""), (4, ""), (5, ""), (6, ""), (7, ""), )
-_ValueInfo = Layouts((1, ""), (3, ""), (4, ""), (5, ""), (0, "I"), (2, "?"), )
-_Weights = Layouts((2, ""), (6, ""), (7, ""), (8, ""), (9, ""), (10, ""), (11, ""), (12, ""), (13, ""), (1, "Q"), (3, "I"), (0, "B"), (4, "b"), (5, "b"), )
-_time = Layouts((0, "I"), (1, "B"), (2, "B"), (3, "B"), (4, "B"), (5, "B"), )
+_AttrMeta = Layouts(("key", 0, ""), ("buffer", 4, ""), ("s", 8, ""), ("t", 9, ""), ("g", 10, ""), ("sparse_tensor", 11, ""), ("tp", 12, ""), ("floats", 13, ""), ("ints", 14, ""), ("strings", 15, ""), ("tensors", 16, ""), ("graphs", 17, ""), ("sparse_tensors", 18, ""), ("type_protos", 19, ""), ("ref_attr_name", 20, ""), ("doc_string", 21, ""), ("unknown", 22, ""), ("packed", 23, ""), ("i", 7, "q"), ("buffer_ele_num", 3, "I"), ("f", 6, "4s"), ("require", 1, "?"), ("buffer_data", 2, "b"), ("type", 5, "b"), )
+_Attributes = Layouts(("type", 0, ""), ("buffer", 3, ""), ("meta_num", 1, "I"), ("meta_require_num", 2, "I"), )
+_Connect = Layouts(("name", 0, ""), ("tensor_id", 2, "I"), ("necessary", 1, "?"), )
+_ContainerOf = Layouts(("elem_type", 0, ""), ("unknown", 1, ""), )
+_DeviceConfiguration = Layouts(("name", 0, ""), ("device", 2, ""), ("unknown", 3, ""), ("num_devices", 1, "i"), )
+_DeviceGroup = Layouts(("value", 1, ""), ("unknown", 2, ""), ("key", 0, "q"), )
+_Dimension = Layouts(("dim_param", 1, ""), ("denotation", 2, ""), ("unknown", 3, ""), ("dim_value", 0, "q"), )
+_Entry = Layouts(("key", 0, ""), ("value", 1, ""), ("unknown", 2, ""), )
+_Function = Layouts(("name", 0, ""), ("domain", 1, ""), ("overload", 2, ""), ("body", 3, ""), ("attribute", 4, ""), ("attribute_proto", 5, ""), ("opset_import", 6, ""), ("doc_string", 7, ""), ("metadata_props", 8, ""), ("unknown", 9, ""), )
+_Graph = Layouts(("name", 0, ""), ("tensor_buffer", 1, ""), ("layer_buffer", 2, ""), ("input", 3, ""), ("output", 4, ""), ("value_info", 5, ""), ("initializer", 6, ""), ("sparse_initializer", 7, ""), ("quantization_annotation", 8, ""), ("doc_string", 9, ""), ("metadata_props", 10, ""), ("unknown", 11, ""), )
+_Layer = Layouts(("name", 1, ""), ("type", 2, ""), ("input_id", 5, ""), ("output_id", 6, ""), ("attrs", 8, ""), ("domain", 9, ""), ("overload", 10, ""), ("doc_string", 11, ""), ("metadata_props", 12, ""), ("device_configurations", 13, ""), ("unknown", 14, ""), ("id", 0, "I"), ("input_num", 3, "B"), ("output_num", 4, "B"), ("require_attrs", 7, "?"), )
+_LayerDevices = Layouts(("configuration_id", 0, ""), ("sharding_spec", 1, ""), ("unknown", 3, ""), ("pipeline_stage", 2, "i"), )
+_MapOf = Layouts(("value_type", 1, ""), ("unknown", 2, ""), ("key_type", 0, "i"), )
+_Opaque = Layouts(("domain", 0, ""), ("name", 1, ""), ("unknown", 2, ""), )
+_OperatorSet = Layouts(("domain", 0, ""), ("unknown", 2, ""), ("version", 1, "q"), )
+_PModel = Layouts(("segments", 14, ""), ("transposes", 29, ""), ("author", 0, ""), ("create_time", 1, ""), ("version", 2, ""), ("model_name", 3, ""), ("model_runtime_input_id", 6, ""), ("model_runtime_output_id", 7, ""), ("tensor_buffer", 9, ""), ("layer_buffer", 11, ""), ("required_features", 13, ""), ("name_index", 15, ""), ("graph", 16, ""), ("opset_import", 18, ""), ("producer_name", 19, ""), ("producer_version", 20, ""), ("domain", 21, ""), ("doc_string", 23, ""), ("metadata_props", 24, ""), ("training_info", 25, ""), ("functions", 26, ""), ("configuration", 27, ""), ("unknown", 28, ""), ("ir_version", 17, "q"), ("model_version", 22, "q"), ("model_runtime_input_num", 4, "I"), ("model_runtime_output_num", 5, "I"), ("all_tensor_num", 8, "I"), ("layer_num", 10, "I"), ("format_version", 12, "H"), )
+_Packed = Layouts(("values", 0, ""), ("lengths", 1, ""), ("indices", 2, ""), )
+_Quantization = Layouts(("tensor_name", 0, ""), ("quant_parameter_tensor_names", 1, ""), ("unknown", 2, ""), )
+_ShardedDim = Layouts(("simple_sharding", 1, ""), ("unknown", 2, ""), ("axis", 0, "q"), )
+_ShardingSpec = Layouts(("tensor_name", 0, ""), ("device", 1, ""), ("index_to_device_group_map", 2, ""), ("sharded_dim", 3, ""), ("unknown", 4, ""), )
+_SimpleShardedDim = Layouts(("dim_param", 1, ""), ("unknown", 3, ""), ("dim_value", 0, "q"), ("num_shards", 2, "q"), )
+_SparseTensor = Layouts(("values", 0, ""), ("indices", 1, ""), ("dims", 2, ""), ("unknown", 3, ""), )
+_Tensor = Layouts(("name", 1, ""), ("shape", 5, ""), ("weights", 6, ""), ("sparse", 8, ""), ("part", 9, ""), ("doc_string", 10, ""), ("metadata_props", 11, ""), ("unknown", 12, ""), ("id", 0, "I"), ("onnx_data_type", 7, "i"), ("tesor_type", 2, "b"), ("data_type", 3, "b"), ("data_layout", 4, "b"), )
+_TensorOf = Layouts(("shape", 1, ""), ("unknown", 2, ""), ("elem_type", 0, "i"), )
+_TensorPart = Layouts(("unknown", 2, ""), ("begin", 0, "q"), ("end", 1, "q"), )
+_TensorShape = Layouts(("dims", 1, ""), ("dim", 2, ""), ("unknown", 3, ""), ("dimsize", 0, "B"), )
+_TrainingInfo = Layouts(("initialization", 0, ""), ("algorithm", 1, ""), ("initialization_binding", 2, ""), ("update_binding", 3, ""), ("unknown", 4, ""), )
+_Type = Layouts(("tensor_type", 0, ""), ("sequence_type", 1, ""), ("map_type", 2, ""), ("denotation", 3, ""), ("opaque_type", 4, ""), ("sparse_tensor_type", 5, ""), ("optional_type", 6, ""), ("unknown", 7, ""), )
+_ValueInfo = Layouts(("type", 1, ""), ("doc_string", 3, ""), ("metadata_props", 4, ""), ("unknown", 5, ""), ("tensor_id", 0, "I"), ("untyped", 2, "?"), )
+_Weights = Layouts(("buffer", 2, ""), ("external_data", 6, ""), ("string_data", 7, ""), ("float_data", 8, ""), ("int32_data", 9, ""), ("int64_data", 10, ""), ("double_data", 11, ""), ("uint64_data", 12, ""), ("packed", 13, ""), ("ele_num", 1, "Q"), ("segment", 3, "I"), ("ele_bytes", 0, "B"), ("encoding", 4, "b"), ("data_location", 5, "b"), )
+_time = Layouts(("year", 0, "I"), ("month", 1, "B"), ("day", 2, "B"), ("hour", 3, "B"), ("min", 4, "B"), ("sec", 5, "B"), )
+
+LAYOUTS = {records.AttrMeta: _AttrMeta, records.Attributes: _Attributes, records.Connect: _Connect, records.ContainerOf: _ContainerOf, records.DeviceConfiguration: _DeviceConfiguration, records.DeviceGroup: _DeviceGroup, records.Dimension: _Dimension, records.Entry: _Entry, records.Function: _Function, records.Graph: _Graph, records.Layer: _Layer, records.LayerDevices: _LayerDevices, records.MapOf: _MapOf, records.Opaque: _Opaque, records.OperatorSet: _OperatorSet, records.PModel: _PModel, records.Packed: _Packed, records.Quantization: _Quantization, records.ShardedDim: _ShardedDim, records.ShardingSpec: _ShardingSpec, records.SimpleShardedDim: _SimpleShardedDim, records.SparseTensor: _SparseTensor, records.Tensor: _Tensor, records.TensorOf: _TensorOf, records.TensorPart: _TensorPart, records.TensorShape: _TensorShape, records.TrainingInfo: _TrainingInfo, records.Type: _Type, records.ValueInfo: _ValueInfo, records.Weights: _Weights, records.time: _time, }
 
 
 class Packer(Packing):
@@ -79,16 +81,16 @@ class Packer(Packing):
             children.append(self.strings(r.strings))
         if r.tensors:
             mask |= 1024
-            children.append(self.offsets(list(map(self.Tensor, r.tensors))))
+            children.append(self.tables(self.Tensor, r.tensors))
         if r.graphs:
             mask |= 2048
-            children.append(self.offsets(list(map(self.Graph, r.graphs))))
+            children.append(self.tables(self.Graph, r.graphs))
         if r.sparse_tensors:
             mask |= 4096
-            children.append(self.offsets(list(map(self.SparseTensor, r.sparse_tensors))))
+            children.append(self.tables(self.SparseTensor, r.sparse_tensors))
         if r.type_protos:
             mask |= 8192
-            children.append(self.offsets(list(map(self.Type, r.type_protos))))
+            children.append(self.tables(self.Type, r.type_protos))
         if r.ref_attr_name is not None:
             mask |= 16384
             children.append(self.string(r.ref_attr_name))
@@ -135,7 +137,7 @@ class Packer(Packing):
             children.append(self.string(r.type))
         if r.buffer:
             mask |= 2
-            children.append(self.offsets(list(map(self.AttrMeta, r.buffer))))
+            children.append(self.tables(self.AttrMeta, r.buffer))
         if r.buffer:
             mask |= 4
             scalars.append(len(r.buffer))
@@ -278,16 +280,16 @@ class Packer(Packing):
             children.append(self.strings(r.attribute))
         if r.attribute_proto:
             mask |= 32
-            children.append(self.offsets(list(map(self.AttrMeta, r.attribute_proto))))
+            children.append(self.tables(self.AttrMeta, r.attribute_proto))
         if r.opset_import:
             mask |= 64
-            children.append(self.offsets(list(map(self.OperatorSet, r.opset_import))))
+            children.append(self.tables(self.OperatorSet, r.opset_import))
         if r.doc_string is not None:
             mask |= 128
             children.append(self.string(r.doc_string))
         if r.metadata_props:
             mask |= 256
-            children.append(self.offsets(list(map(self.Entry, r.metadata_props))))
+            children.append(self.tables(self.Entry, r.metadata_props))
         if r.unknown:
             mask |= 512
             children.append(self.bytes(r.unknown, 1))
@@ -302,19 +304,19 @@ class Packer(Packing):
             children.append(self.string(r.name))
         if r.tensor_buffer:
             mask |= 2
-            children.append(self.offsets(list(map(self.Tensor, r.tensor_buffer))))
+            children.append(self.tables(self.Tensor, r.tensor_buffer))
         if r.layer_buffer:
             mask |= 4
-            children.append(self.offsets(list(map(self.Layer, r.layer_buffer))))
+            children.append(self.tables(self.Layer, r.layer_buffer))
         if r.input:
             mask |= 8
-            children.append(self.offsets(list(map(self.ValueInfo, r.input))))
+            children.append(self.tables(self.ValueInfo, r.input))
         if r.output:
             mask |= 16
-            children.append(self.offsets(list(map(self.ValueInfo, r.output))))
+            children.append(self.tables(self.ValueInfo, r.output))
         if r.value_info:
             mask |= 32
-            children.append(self.offsets(list(map(self.ValueInfo, r.value_info))))
+            children.append(self.tables(self.ValueInfo, r.value_info))
         if r.initializer:
             mask |= 64
             children.append(self.numbers(r.initializer, "I"))
@@ -323,13 +325,13 @@ class Packer(Packing):
             children.append(self.numbers(r.sparse_initializer, "I"))
         if r.quantization_annotation:
             mask |= 256
-            children.append(self.offsets(list(map(self.Quantization, r.quantization_annotation))))
+            children.append(self.tables(self.Quantization, r.quantization_annotation))
         if r.doc_string is not None:
             mask |= 512
             children.append(self.string(r.doc_string))
         if r.metadata_props:
             mask |= 1024
-            children.append(self.offsets(list(map(self.Entry, r.metadata_props))))
+            children.append(self.tables(self.Entry, r.metadata_props))
         if r.unknown:
             mask |= 2048
             children.append(self.bytes(r.unknown, 1))
@@ -346,9 +348,9 @@ class Packer(Packing):
             mask |= 2
             children.append(self.string(r.type))
         mask |= 4
-        children.append(self.offsets(list(map(self.Connect, r.input_id))))
+        children.append(self.tables(self.Connect, r.input_id))
         mask |= 8
-        children.append(self.offsets(list(map(self.Connect, r.output_id))))
+        children.append(self.tables(self.Connect, r.output_id))
         if r.attrs is not None:
             mask |= 16
             children.append(self.Attributes(r.attrs))
@@ -363,10 +365,10 @@ class Packer(Packing):
             children.append(self.string(r.doc_string))
         if r.metadata_props:
             mask |= 256
-            children.append(self.offsets(list(map(self.Entry, r.metadata_props))))
+            children.append(self.tables(self.Entry, r.metadata_props))
         if r.device_configurations:
             mask |= 512
-            children.append(self.offsets(list(map(self.LayerDevices, r.device_configurations))))
+            children.append(self.tables(self.LayerDevices, r.device_configurations))
         if r.unknown:
             mask |= 1024
             children.append(self.bytes(r.unknown, 1))
@@ -393,7 +395,7 @@ class Packer(Packing):
             children.append(self.string(r.configuration_id))
         if r.sharding_spec:
             mask |= 2
-            children.append(self.offsets(list(map(self.ShardingSpec, r.sharding_spec))))
+            children.append(self.tables(self.ShardingSpec, r.sharding_spec))
         if r.unknown:
             mask |= 4
             children.append(self.bytes(r.unknown, 1))
@@ -489,9 +491,9 @@ class Packer(Packing):
         mask |= 128
         children.append(self.numbers(r.model_runtime_output_id, "I"))
         mask |= 256
-        children.append(self.offsets(list(map(self.Tensor, r.tensor_buffer))))
+        children.append(self.tables(self.Tensor, r.tensor_buffer))
         mask |= 512
-        children.append(self.offsets(list(map(self.Layer, r.layer_buffer))))
+        children.append(self.tables(self.Layer, r.layer_buffer))
         if r.required_features:
             mask |= 1024
             children.append(self.strings(r.required_features))
@@ -503,7 +505,7 @@ class Packer(Packing):
             children.append(self.Graph(r.graph))
         if r.opset_import:
             mask |= 8192
-            children.append(self.offsets(list(map(self.OperatorSet, r.opset_import))))
+            children.append(self.tables(self.OperatorSet, r.opset_import))
         if r.producer_name is not None:
             mask |= 16384
             children.append(self.string(r.producer_name))
@@ -518,16 +520,16 @@ class Packer(Packing):
             children.append(self.string(r.doc_string))
         if r.metadata_props:
             mask |= 262144
-            children.append(self.offsets(list(map(self.Entry, r.metadata_props))))
+            children.append(self.tables(self.Entry, r.metadata_props))
         if r.training_info:
             mask |= 524288
-            children.append(self.offsets(list(map(self.TrainingInfo, r.training_info))))
+            children.append(self.tables(self.TrainingInfo, r.training_info))
         if r.functions:
             mask |= 1048576
-            children.append(self.offsets(list(map(self.Function, r.functions))))
+            children.append(self.tables(self.Function, r.functions))
         if r.configuration:
             mask |= 2097152
-            children.append(self.offsets(list(map(self.DeviceConfiguration, r.configuration))))
+            children.append(self.tables(self.DeviceConfiguration, r.configuration))
         if r.unknown:
             mask |= 4194304
             children.append(self.bytes(r.unknown, 1))
@@ -578,7 +580,7 @@ class Packer(Packing):
             children.append(self.string(r.tensor_name))
         if r.quant_parameter_tensor_names:
             mask |= 2
-            children.append(self.offsets(list(map(self.Entry, r.quant_parameter_tensor_names))))
+            children.append(self.tables(self.Entry, r.quant_parameter_tensor_names))
         if r.unknown:
             mask |= 4
             children.append(self.bytes(r.unknown, 1))
@@ -590,7 +592,7 @@ class Packer(Packing):
         scalars: list[int | bytes] = []
         if r.simple_sharding:
             mask |= 1
-            children.append(self.offsets(list(map(self.SimpleShardedDim, r.simple_sharding))))
+            children.append(self.tables(self.SimpleShardedDim, r.simple_sharding))
         if r.unknown:
             mask |= 2
             children.append(self.bytes(r.unknown, 1))
@@ -611,10 +613,10 @@ class Packer(Packing):
             children.append(self.numbers(r.device, "q"))
         if r.index_to_device_group_map:
             mask |= 4
-            children.append(self.offsets(list(map(self.DeviceGroup, r.index_to_device_group_map))))
+            children.append(self.tables(self.DeviceGroup, r.index_to_device_group_map))
         if r.sharded_dim:
             mask |= 8
-            children.append(self.offsets(list(map(self.ShardedDim, r.sharded_dim))))
+            children.append(self.tables(self.ShardedDim, r.sharded_dim))
         if r.unknown:
             mask |= 16
             children.append(self.bytes(r.unknown, 1))
@@ -680,7 +682,7 @@ class Packer(Packing):
             children.append(self.string(r.doc_string))
         if r.metadata_props:
             mask |= 64
-            children.append(self.offsets(list(map(self.Entry, r.metadata_props))))
+            children.append(self.tables(self.Entry, r.metadata_props))
         if r.unknown:
             mask |= 128
             children.append(self.bytes(r.unknown, 1))
@@ -749,7 +751,7 @@ class Packer(Packing):
         children.append(self.numbers(r.dims, "I"))
         if r.dim:
             mask |= 2
-            children.append(self.offsets(list(map(self.Dimension, r.dim))))
+            children.append(self.tables(self.Dimension, r.dim))
         if r.unknown:
             mask |= 4
             children.append(self.bytes(r.unknown, 1))
@@ -770,10 +772,10 @@ class Packer(Packing):
             children.append(self.Graph(r.algorithm))
         if r.initialization_binding:
             mask |= 4
-            children.append(self.offsets(list(map(self.Entry, r.initialization_binding))))
+            children.append(self.tables(self.Entry, r.initialization_binding))
         if r.update_binding:
             mask |= 8
-            children.append(self.offsets(list(map(self.Entry, r.update_binding))))
+            children.append(self.tables(self.Entry, r.update_binding))
         if r.unknown:
             mask |= 16
             children.append(self.bytes(r.unknown, 1))
@@ -826,7 +828,7 @@ class Packer(Packing):
             children.append(self.string(r.doc_string))
         if r.metadata_props:
             mask |= 4
-            children.append(self.offsets(list(map(self.Entry, r.metadata_props))))
+            children.append(self.tables(self.Entry, r.metadata_props))
         if r.unknown:
             mask |= 8
             children.append(self.bytes(r.unknown, 1))
@@ -852,7 +854,7 @@ class Packer(Packing):
             children.append(self.bytes(r.buffer, 1))
         if r.external_data:
             mask |= 2
-            children.append(self.offsets(list(map(self.Entry, r.external_data))))
+            children.append(self.tables(self.Entry, r.external_data))
         if r.string_data:
             mask |= 4
             children.append(self.strings(r.string_data))

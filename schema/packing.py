@@ -9,20 +9,22 @@ from __future__ import annotations
 import builtins
 import struct
 from array import array
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from operator import sub
+from typing import Any
 
+from pzkm._core.blobs import join_many
 from pzkm.schema.limits import TABLE_SIZE
 
 _u32 = struct.Struct("<I").pack
-_one_offset = struct.Struct("<II").pack
+_one_offset, _two_offsets = struct.Struct("<II").pack, struct.Struct("<III").pack
 _PADDING = tuple(bytes(count) for count in range(8))
 
 
 class Layout:
     """Where the fields go in tables that have the same ones present."""
 
-    __slots__ = ("pack", "size", "vtable", "wide_at")
+    __slots__ = ("pack", "size", "unpack", "vtable", "wide_at")
 
     def __init__(self, fields: Sequence[tuple[int, str]]) -> None:
         """Take each field's slot and `struct` letter; an offset has no letter."""
@@ -35,7 +37,8 @@ class Layout:
             places[slot] = at
             at += width
         self.size = at + -at % 4
-        self.pack = struct.Struct(f"<i{''.join(code or 'I' for _, code in fields)}{-at % 4}x").pack
+        table = struct.Struct(f"<i{''.join(code or 'I' for _, code in fields)}{-at % 4}x")
+        self.pack, self.unpack = table.pack, table.unpack_from
         slots = [places.get(slot, 0) for slot in range(max(places, default=-1) + 1)]
         self.vtable = struct.pack(f"<{len(slots) + 2}H{len(slots) % 2 * 2}x", 4 + 2 * len(slots), at, *slots)
 
@@ -43,8 +46,13 @@ class Layout:
 class Layouts(dict[int, Layout]):
     """One table's layouts, by the bit mask of the fields present."""
 
-    def __init__(self, *fields: tuple[int, str]) -> None:
-        self._fields = fields
+    def __init__(self, *fields: tuple[str, int, str]) -> None:
+        """Take each field's name, slot and `struct` letter, in the order of their bits."""
+        self._bits = {name: 1 << bit for bit, (name, _, _) in enumerate(fields)}
+        self._fields = [(slot, code) for _, slot, code in fields]
+
+    def of(self, *names: str) -> Layout:
+        return self[sum(self._bits[name] for name in names)]
 
     def __missing__(self, mask: int) -> Layout:
         layout = self[mask] = Layout([field for bit, field in enumerate(self._fields) if mask >> bit & 1])
@@ -71,7 +79,7 @@ class Packing:
     def finish(self) -> builtins.bytes:
         """Return all that was packed. It must be placed at a multiple of eight."""
         self._add(_PADDING[self.size % 8])
-        return b"".join(reversed(self._parts))
+        return join_many(self._parts[::-1])
 
     def pad(self, size: int) -> None:
         """Put zeros in front until there are at least `size` bytes."""
@@ -94,9 +102,10 @@ class Packing:
         return position
 
     def _vector(self, data: builtins.bytes, count: int, alignment: int) -> int:
-        self._add(_PADDING[-(self.size + len(data)) % alignment])
-        self._add(data)
-        return self._add(_u32(count))
+        padding = _PADDING[-(self.size + len(data)) % alignment]
+        self._parts += padding, data, _u32(count)
+        self.size += len(padding) + len(data) + 4
+        return self.size
 
     def bytes(self, data: builtins.bytes, width: int, alignment: int = 8) -> int:
         """Pack a vector of scalars. Even bytes are aligned to eight, since they may hold any element."""
@@ -129,16 +138,23 @@ class Packing:
         self.size = position = self.size + 4 + 4 * count
         if count == 1:
             self._parts.append(_one_offset(1, position - 4 - children[0]))
+        elif count == 2:
+            self._parts.append(_two_offsets(2, position - 4 - children[0], position - 8 - children[1]))
         else:
             distances = map(sub, range(position - 4, 0, -4), children)
             self._parts.append(struct.pack(f"<{count + 1}I", count, *distances))
         return position
 
+    def tables(self, write: Callable[[Any], int], records: Sequence[Any]) -> int:
+        return self.offsets(list(map(write, records)))
+
+    def vtable(self, layout: Layout) -> int:
+        position = self._vtables[layout] = self._add(layout.vtable)
+        return position
+
     def table(self, layout: Layout, children: list[int], scalars: list[int | builtins.bytes]) -> int:
         self.expanded += TABLE_SIZE
-        vtable = self._vtables.get(layout)
-        if vtable is None:
-            vtable = self._vtables[layout] = self._add(layout.vtable)
+        vtable = self._vtables.get(layout) or self.vtable(layout)
         if layout.wide_at and (self.size + layout.size - layout.wide_at) % 8:
             self._add(_PADDING[4])
         self.size = at = position = self.size + layout.size

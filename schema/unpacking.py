@@ -88,6 +88,13 @@ class Unpacking:
             self.reach(depth)
         return self._vtables.get(at - _i32(self.buffer, at)[0]) or self.slots(at)
 
+    def count_table(self, size: int) -> None:
+        """Count a table of `size` bytes that is read without `enter`. Its depth is for the caller to `reach`."""
+        self.expanded += _TABLE_SIZE
+        self._allowance -= size
+        if self._allowance < 0:
+            raise PzkmError(_OVERLAP)
+
     def reach(self, depth: int) -> None:
         if depth > _MAX_DEPTH:
             raise PzkmError(_TOO_DEEP)
@@ -117,7 +124,12 @@ class Unpacking:
     def string(self, at: int) -> str:
         text = self._strings.get(at)
         if text is None:
-            data = self.buffer[at + 4 : at + 4 + self._take(at, 1)]
+            buffer = self.buffer
+            (length,) = _u32(buffer, at)
+            data = buffer[at + 4 : at + 4 + length]
+            self._allowance -= length
+            if len(data) < length or self._allowance < 0:
+                raise PzkmError(OUT_OF_RANGE if len(data) < length else _OVERLAP)
             text = self._strings[at] = str(data, "utf-8", "surrogateescape")
         self.expanded += len(text)
         return text
@@ -161,7 +173,13 @@ class Unpacking:
         return texts
 
     def tables(self, at: int, read: Callable[[int, int], T], depth: int) -> list[T]:
-        return [read(place, depth) for place in self.targets(at)]
+        count = self._take(at, 4)
+        self.expanded += 4 * count
+        buffer = self.buffer
+        items = []
+        for place in range(at + 4, at + 4 + 4 * count, 4):
+            items.append(read(place + _u32(buffer, place)[0], depth))
+        return items
 
 
 def shared(read: Callable[[U, int, int], T]) -> Callable[[U, int, int], T]:

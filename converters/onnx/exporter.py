@@ -3,28 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 from typing import Any
 
 from pzkm._core import elements
 from pzkm._core.errors import PzkmError, errors_in_file
 from pzkm._core.parallel import collector_paused
-from pzkm._format.contents import Contents, dims_of, main_graph
+from pzkm._format.contents import Contents, Dim, dims_of, main_graph
 from pzkm.converters.onnx import varints
 from pzkm.converters.onnx.messages import MESSAGES, MIRRORED, TENSOR, to_bytes
-from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Values, varint, write_floats, write_integers, write_strings
+from pzkm.converters.onnx.protobuf import (
+    MAX_MESSAGE,
+    Values,
+    varint,
+    write_floats,
+    write_integers,
+    write_messages,
+    write_strings,
+)
 from pzkm.converters.onnx.skeleton import Reference, Skeleton, Store
 from pzkm.converters.onnx.writer import embed, joined
 from pzkm.schema import limits, records
 from pzkm.schema.records import Encoding
 
-_NODE = MESSAGES[records.Layer]
+_GRAPH, _NODE = MESSAGES[records.Graph], MESSAGES[records.Layer]
 _INPUT, _OUTPUT, _NAME, _TYPE, _ATTRIBUTE = (bytes([number << 3 | 2]) for number in range(1, 6))
+_TENSOR_NAME, _RAW_DATA = b"\x42", b"\x4a"
+_LENGTHS = [varint(length) for length in range(128)]
 _NODE_FIELDS = ("name", "type")
+_rare_of_tensor = attrgetter(*MIRRORED[records.Tensor].keys() - {"name"}, "unknown")
+_rare_of_weights = attrgetter(*MIRRORED[records.Weights], "segment")
+_NOTHING_RARE = _rare_of_tensor(records.Tensor()), _rare_of_weights(records.Weights())
 
 
 def _delimited(text: str) -> bytes:
     data = text.encode("utf-8", "surrogateescape")
-    return varint(len(data)) + data
+    return (_LENGTHS[len(data)] if len(data) < 128 else varint(len(data))) + data
+
+
+def _constant_dims(tensor: records.Tensor) -> Sequence[Dim]:
+    dims = dims_of(tensor.shape)
+    if not all(isinstance(dim, int) for dim in dims):
+        raise PzkmError("the file is damaged: a constant has a symbolic shape")
+    return dims
 
 
 class _Exporter:
@@ -32,6 +53,7 @@ class _Exporter:
         self._contents = contents
         self.store = Store()
         self._known: dict[object, bytes] = {}
+        self._tensor_starts: dict[tuple[records.TensorShape | None, int], bytes] = {}
         # A layer repeats its tensors' names in ONNX, which the reader's bound on sharing does not see.
         length = contents.graph_length
         self._allowance = min(4 * limits.max_expanded(length), MAX_MESSAGE) if length else MAX_MESSAGE
@@ -91,14 +113,28 @@ class _Exporter:
             values["dim"] = [b"\x08" + varint(size) for size in shape.dims]
         return self.write(shape, values)
 
+    def _small_tensor(self, tensor: records.Tensor) -> bytes | None:
+        """The short way for the many constants that have a little `raw_data` and no rare field."""
+        weights, element = tensor.weights, elements.BY_PZKM.get(tensor.data_type)
+        if not (weights and element and weights.buffer and weights.encoding == Encoding.RAW_DATA):
+            return None
+        if (_rare_of_tensor(tensor), _rare_of_weights(weights)) != _NOTHING_RARE:
+            return None
+        start = self._tensor_starts.get((tensor.shape, element.onnx))
+        if start is None:
+            start = TENSOR.write({"dims": _constant_dims(tensor), "onnx_data_type": element.onnx})
+            self._tensor_starts[tensor.shape, element.onnx] = start
+        name = b"" if tensor.name is None else _TENSOR_NAME + _delimited(tensor.name)
+        return b"".join((start, name, _RAW_DATA, varint(len(weights.buffer)), weights.buffer))
+
     def _tensor(self, tensor: records.Tensor, name: str | None = None) -> bytes:
+        if name is None and (data := self._small_tensor(tensor)):
+            return data
         weights = tensor.weights or records.Weights(encoding=Encoding.NONE)
         values = self.values(tensor) | self.values(weights)
         if name is not None:
             values["name"] = to_bytes(name)
-        values["dims"] = dims = dims_of(tensor.shape)
-        if not all(isinstance(dim, int) for dim in dims):
-            raise PzkmError("the file is damaged: a constant has a symbolic shape")
+        values["dims"] = _constant_dims(tensor)
         if element := elements.BY_PZKM.get(tensor.data_type):
             values["onnx_data_type"] = element.onnx
         if not 0 <= weights.encoding <= Encoding.NONE:
@@ -122,15 +158,10 @@ class _Exporter:
     def _nodes(self, graph: records.Graph) -> list[bytes]:
         """Write the nodes. They are most of a graph, so their usual fields take a short way."""
         names = [_delimited(tensor.name or "") for tensor in graph.tensor_buffer]
-        types: dict[str | None, bytes] = {None: b""}
-        attribute_sets: dict[records.Attributes | None, bytes] = {None: b""}
+        # A node's type and attributes, which most nodes have in common with others.
+        operations: dict[tuple[str | None, records.Attributes | None], bytes] = {}
         nodes, size = [], 0
         for layer in graph.layer_buffer:
-            if layer.type not in types:
-                types[layer.type] = _TYPE + _delimited(layer.type or "")
-            if layer.attrs is not None and layer.attrs not in attribute_sets:
-                attributes = [self.message(attribute) for attribute in layer.attrs.buffer]
-                attribute_sets[layer.attrs] = self._join(_NODE.parts({"attribute": attributes}))
             parts: list[bytes] = []
             for connect in layer.input_id:
                 parts += _INPUT, names[connect.tensor_id]
@@ -138,7 +169,9 @@ class _Exporter:
                 parts += _OUTPUT, names[connect.tensor_id]
             if layer.name is not None:
                 parts += _NAME, _delimited(layer.name)
-            parts += types[layer.type], attribute_sets[layer.attrs]
+            if (operation := operations.get((layer.type, layer.attrs))) is None:
+                operation = operations[layer.type, layer.attrs] = self._operation(layer)
+            parts.append(operation)
             described = layer.domain is not None or layer.overload is not None or layer.doc_string is not None
             if described or layer.metadata_props or layer.device_configurations or layer.unknown:
                 parts.append(_NODE.write(self.values(layer, skip=_NODE_FIELDS)))
@@ -147,6 +180,11 @@ class _Exporter:
             if size > self._allowance:
                 self._check_size(size)
         return nodes
+
+    def _operation(self, layer: records.Layer) -> bytes:
+        attributes = [self.message(attribute) for attribute in layer.attrs.buffer] if layer.attrs else []
+        op_type = [] if layer.type is None else [_TYPE, _delimited(layer.type)]
+        return self._join(op_type + _NODE.parts({"attribute": attributes}))
 
     def _declarations(self, graph: records.Graph, declared: Sequence[records.ValueInfo]) -> list[bytes]:
         types: dict[tuple[int, records.TensorShape | None], bytes] = {}
@@ -172,9 +210,10 @@ class _Exporter:
         values = self.values(graph, skip=lists)
         values |= {field: self._declarations(graph, getattr(graph, field)) for field in lists}
         tensors = graph.tensor_buffer
-        values["initializer"] = [self._tensor(tensors[id]) for id in graph.initializer]
+        initializers = [self._tensor(tensors[id]) for id in graph.initializer]
+        values["initializer"] = write_messages(_GRAPH.rules["initializer"].number, initializers)
         values["sparse_initializer"] = [self._sparse_initializer(tensors[id]) for id in graph.sparse_initializer]
-        values["node"] = self._nodes(graph)
+        values["node"] = write_messages(_GRAPH.rules["node"].number, self._nodes(graph))
         return self.write(graph, values)
 
     def _function(self, function: records.Function) -> bytes:

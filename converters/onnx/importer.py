@@ -7,12 +7,12 @@ from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 from pzkm._core import elements
-from pzkm._core.blobs import in_memory
+from pzkm._core.blobs import SMALL, in_memory
 from pzkm._core.errors import errors_in_file
 from pzkm._core.parallel import collector_paused
 from pzkm._format.contents import Contents, describe_weights, now, runtime_ids, shape_of
 from pzkm.converters.onnx import varints
-from pzkm.converters.onnx.messages import MESSAGES, MIRRORED, to_text
+from pzkm.converters.onnx.messages import MESSAGES, MIRRORED, split_usual_node, to_text
 from pzkm.converters.onnx.protobuf import Values, check_depth, signed
 from pzkm.converters.onnx.skeleton import Skeleton
 from pzkm.schema import records
@@ -21,6 +21,7 @@ from pzkm.schema.records import DataLayout, DataType, Encoding, TensorType
 R = TypeVar("R")
 
 _NODE_FIELDS = {"input", "output", "name", "type", "attribute"}
+_SMALL_TENSOR_FIELDS = {"dims", "onnx_data_type", "name", "raw_data"}
 _read_node = MESSAGES[records.Layer].read
 
 
@@ -48,6 +49,14 @@ class Scope(dict[bytes | None, records.Connect]):
         return constant.id
 
 
+class _Texts(dict[bytes | None, str | None]):
+    """Decodes each distinct text once."""
+
+    def __missing__(self, data: bytes | None) -> str | None:
+        text = self[data] = None if data is None else to_text(data)
+        return text
+
+
 def _same_shape(one: records.TensorShape | None, other: records.TensorShape | None) -> bool:
     if one is None or other is None or one is other:
         return one is other
@@ -64,7 +73,7 @@ class Importer:
         self._skeleton, self._store = skeleton, skeleton.store
         self._read_weights = read_weights
         self._depth = -1
-        self._op_types: dict[bytes | None, str | None] = {None: None}
+        self._op_types = _Texts()
         self._known: dict[tuple[type, bytes], tuple[Any, int]] = {}
         self._attribute_sets: dict[tuple[bytes, ...], tuple[records.Attributes, int]] = {}
         self._shapes: dict[tuple[int, ...], records.TensorShape] = {}
@@ -115,7 +124,7 @@ class Importer:
             elif field.vector and field.type == "long":
                 value = array("q", value.tobytes()) if isinstance(value, array) else list(map(signed, value))
             elif field.vector and field.type == "string":
-                value = list(map({item: to_text(item) for item in set(value)}.__getitem__, value))
+                value = list(map(_Texts().__getitem__, value))
             elif field.vector:
                 value = [self._element(field, item) for item in value]
             else:
@@ -134,7 +143,24 @@ class Importer:
         shape = self._fill(records.TensorShape(), values)
         return shape_of(shape.dim, shape.unknown)
 
+    def _constant_shape(self, values: Values) -> records.TensorShape:
+        dims = tuple(values.get("dims", ()))
+        if dims not in self._shapes:
+            self._shapes[dims] = shape_of(list(map(signed, dims)))
+        return self._shapes[dims]
+
+    def _small_tensor(self, values: Values, element: elements.Element) -> records.Tensor:
+        """The short way for the many constants that have a little `raw_data` and no rare field."""
+        name = to_text(values["name"]) if "name" in values else None
+        weights = records.Weights(element.nbytes(1), elements.count(values.get("dims", ())) or 0, values["raw_data"])
+        shape = self._constant_shape(values)
+        return records.Tensor(0, name, TensorType.CONST, element.pzkm, DataLayout.ND, shape, weights)
+
     def _tensor(self, values: Values) -> records.Tensor:
+        element = elements.BY_ONNX.get(values.get("onnx_data_type", 0))
+        is_small = "raw_data" in values and 0 < len(values["raw_data"]) < SMALL
+        if element and is_small and _SMALL_TENSOR_FIELDS.issuperset(values):
+            return self._small_tensor(values, element)
         reference = self._store.resolve(values)
         code = signed(values.get("onnx_data_type", 0), 32)
         element = elements.BY_ONNX.get(code)
@@ -153,10 +179,7 @@ class Importer:
                 del values[element.field]
                 blob, encoding = in_memory(data), Encoding.TYPED
 
-        dims = tuple(map(signed, values.get("dims", ())))
-        if dims not in self._shapes:
-            self._shapes[dims] = shape_of(dims)
-        tensor = self._fill(records.Tensor(data_layout=DataLayout.ND, shape=self._shapes[dims]), values)
+        tensor = self._fill(records.Tensor(data_layout=DataLayout.ND, shape=self._constant_shape(values)), values)
         tensor.data_type = element.pzkm if element else DataType.UNDEFINED
         if element:
             tensor.onnx_data_type = None
@@ -179,12 +202,24 @@ class Importer:
         return tensor
 
     def layer(self, id: int, node: bytes, scope: Scope) -> records.Layer:
-        """Read a node. Nodes are most of a graph, so their usual fields take a short way."""
+        """Read a node. Nodes are most of a graph, so one of only the usual fields, in order, takes a short way."""
+        fields = split_usual_node(node)
+        if fields is None:
+            return self._any_layer(id, node, scope)
+        inputs, outputs, name, op_type, attributes = fields
+        return records.Layer(
+            id,
+            None if name is None else name.decode("utf-8", "surrogateescape"),
+            self._op_types[op_type],
+            tuple(map(scope.__getitem__, inputs)),
+            tuple(map(scope.__getitem__, outputs)),
+            self._attributes(attributes) if attributes else None,
+        )
+
+    def _any_layer(self, id: int, node: bytes, scope: Scope) -> records.Layer:
         values = _read_node(node)
         get, connect = values.get, scope.__getitem__
         name, op_type = get("name"), get("type")
-        if op_type not in self._op_types:
-            self._op_types[op_type] = to_text(values["type"])
         layer = records.Layer(
             id,
             None if name is None else name.decode("utf-8", "surrogateescape"),

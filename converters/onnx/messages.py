@@ -71,3 +71,26 @@ def to_text(data: bytes) -> str:
 
 def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
+
+
+def split_usual_node(node: bytes) -> tuple[list[bytes], list[bytes], bytes | None, bytes, tuple[bytes, ...]] | None:
+    """Return a node's inputs, outputs, name, type and attributes, if it has just these, in order, and none is long.
+
+    For such a node this is much quicker than `Message.read`.
+    """
+    inputs, outputs, attributes, name, at = [], [], [], None, 0
+    try:
+        while node[at] == 0x0A and (size := node[at + 1]) < 128:
+            inputs.append(node[at + 2 : (at := at + 2 + size)])
+        while node[at] == 0x12 and (size := node[at + 1]) < 128:
+            outputs.append(node[at + 2 : (at := at + 2 + size)])
+        if node[at] == 0x1A and (size := node[at + 1]) < 128:
+            name = node[at + 2 : (at := at + 2 + size)]
+        if node[at] != 0x22 or (size := node[at + 1]) >= 128:
+            return None
+        op_type = node[at + 2 : (at := at + 2 + size)]
+        while at < len(node) and node[at] == 0x2A and (size := node[at + 1]) < 128:
+            attributes.append(node[at + 2 : (at := at + 2 + size)])
+    except IndexError:
+        return None
+    return (inputs, outputs, name, op_type, tuple(attributes)) if at == len(node) else None

@@ -11,7 +11,7 @@ from collections.abc import Iterable, Sequence
 from itertools import takewhile
 from typing import Any, NamedTuple
 
-from pzkm._core.blobs import Blob
+from pzkm._core.blobs import Blob, join_many
 from pzkm._core.errors import PzkmError
 
 VARINT, FIXED64, LENGTH, GROUP, END_GROUP, FIXED32 = range(6)
@@ -139,11 +139,17 @@ def write_floats(number: int, data: bytes) -> Written:
     return Written(b"".join([key + data[at : at + 4] for at in range(0, len(data), 4)]))
 
 
+def write_messages(number: int, messages: Sequence[bytes]) -> Written:
+    key = varint(number << 3 | LENGTH)
+    starts = {size: key + varint(size) for size in set(map(len, messages))}
+    return Written(join_many([starts[len(message)] + message for message in messages]))
+
+
 def write_strings(number: int, texts: Sequence[str]) -> Written:
     key = varint(number << 3 | LENGTH)
     distinct = {text: text.encode("utf-8", "surrogateescape") for text in set(texts)}
     fields = {text: key + varint(len(data)) + data for text, data in distinct.items()}
-    return Written(b"".join(map(fields.__getitem__, texts)))
+    return Written(join_many(list(map(fields.__getitem__, texts))))
 
 
 _LAST, _APPEND, _IRREGULAR = range(3)
@@ -207,8 +213,8 @@ class Message:
                 if action == _APPEND:
                     if name in found:
                         found[name].append(value)
-                    elif end - at > _LONG and rule.plain and key < 128:
-                        found[name], at = _read_run(data, at, key, value)
+                    elif end - at > _LONG and key < 128 and (rule.plain or key & 7 == LENGTH):
+                        found[name], at = (_read_run if rule.plain else _read_messages)(data, at, key, value)
                     else:
                         found[name] = [value]
                 elif action == _LAST and name not in found:
@@ -249,6 +255,20 @@ class Message:
 
     def write(self, values: Values) -> bytes:
         return b"".join(self.parts(values))  # type: ignore[arg-type]
+
+
+def _read_messages(data: bytes, at: int, key: int, first: Any) -> tuple[Any, int]:
+    """Read on from a list's `first` message while the next is under 16 KiB. Return the list, and its end."""
+    items, last = [first], len(data) - 2
+    while at < last and data[at] == key:
+        size = data[at + 1]
+        if size < 128:
+            items.append(data[at + 2 : (at := at + 2 + size)])
+        elif 0 < data[at + 2] < 128:
+            items.append(data[at + 3 : (at := at + 3 + size - 128 + 128 * data[at + 2])])
+        else:
+            break
+    return items, at
 
 
 def _read_run(data: bytes, at: int, key: int, first: Any) -> tuple[Any, int]:

@@ -132,6 +132,11 @@ def digest(blob: Blob, algorithm: str) -> bytes:
     return state.digest()
 
 
+def join_many(parts: list[bytes]) -> bytes:
+    """Join in batches, because `bytes.join` takes 80 bytes for each part, which is often more than the part has."""
+    return b"".join([b"".join(parts[at : at + 1024]) for at in range(0, len(parts), 1024)])
+
+
 def whole_units(chunks: Iterator[bytes], unit: int) -> Iterator[bytes]:
     """Cut chunks anew at multiples of `unit`. Only the last may be ragged."""
     rest = b""

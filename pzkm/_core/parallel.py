@@ -13,6 +13,7 @@ T = TypeVar("T")
 
 # Each worker has a few chunks in hand, so this bounds memory on a machine with many cores.
 _MAX_WORKERS = 12
+_MANY_OBJECTS = 20_000
 
 
 def ordered_map(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> Iterator[T]:
@@ -43,4 +44,8 @@ def collector_paused() -> Iterator[None]:
         yield
     finally:
         if was_enabled:
+            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+                # This moves them to the oldest generation unscanned. Otherwise each generation scans them in turn.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()

@@ -5,6 +5,8 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Sequence
+from itertools import chain
+from operator import attrgetter
 from typing import Protocol
 
 from pzkm._core import elements
@@ -13,6 +15,8 @@ from pzkm._core.errors import PzkmError, quoted
 from pzkm.schema import records
 
 Dim = int | str | None
+
+_PORTS, _TENSOR_ID = attrgetter("input_id", "output_id"), attrgetter("tensor_id")
 
 
 class Closable(Protocol):
@@ -207,7 +211,8 @@ def reference_faults(model: records.PModel, segment_count: int) -> Iterator[str]
     for position, graph in enumerate(all_graphs(model)):
         tensors = graph.tensor_buffer
         where = f" of graph {quoted(graph.name)}" if position else ""
-        for layer in graph.layer_buffer:
+        ports = chain.from_iterable(chain.from_iterable(map(_PORTS, graph.layer_buffer)))
+        for layer in graph.layer_buffer if max(map(_TENSOR_ID, ports), default=-1) >= len(tensors) else ():
             for connect in (*layer.input_id, *layer.output_id):
                 if connect.tensor_id >= len(tensors):
                     name = quoted(layer.name or layer.type)

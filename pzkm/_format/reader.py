@@ -10,9 +10,9 @@ from pzkm._core.errors import PzkmError, errors_in_file, quoted
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import Source
 from pzkm._format import generation2021, header, segments
+from pzkm._format.bulk_unpacker import BulkUnpacker
 from pzkm._format.codecs import CODECS
 from pzkm._format.contents import Contents, constants, reference_faults
-from pzkm._format.unpacker import GraphUnpacker
 from pzkm.schema import records
 from pzkm.schema.lazy import LazyTable
 from pzkm.schema.unpacker import Unpacker
@@ -67,7 +67,7 @@ def decode(source: Source, head: header.Header) -> Contents:
     if head.major:  # first, so that a newer file is not taken for a damaged one
         root = LazyTable(Unpacker(flatbuffer), records.PModel, head.root, source.path or "")
         check_generation(head, cast(records.PModel, root))
-    unpacker = GraphUnpacker(flatbuffer)
+    unpacker = BulkUnpacker(flatbuffer)
     try:
         with collector_paused():
             model = unpacker.checked(unpacker.PModel, head.root, 0)

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from itertools import groupby
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from zlib_ng.zlib_ng import crc32
 
@@ -18,39 +18,15 @@ from pzkm._core.parallel import collector_paused, ordered_map
 from pzkm._format import header
 from pzkm._format.codecs import CODECS, codec_for
 from pzkm._format.contents import Contents, name_order
+from pzkm._format.packer import GraphPacker, ListPacker
 from pzkm.schema import limits, records
 from pzkm.schema.packer import Packer
 from pzkm.schema.records import Codec, Segment
 
 if TYPE_CHECKING:
-    from pzkm._format.compression import Compression, PackedList
+    from pzkm._format.compression import Compression
 
 _SEGMENT = struct.Struct(records.SEGMENT_FORMAT)
-
-
-class _PackingLists(Packer):
-    """Writes the packed form of each attribute or `Weights` that has one."""
-
-    def __init__(self, lists: Mapping[object, PackedList]) -> None:
-        super().__init__()
-        self._holders: dict[object, Any] = {holder: packed.record for holder, packed in lists.items()}
-        self._sizes = {packed.record.packed: packed.expanded for packed in lists.values()}
-
-    def AttrMeta(self, r: records.AttrMeta) -> int:
-        return super().AttrMeta(self._holders.get(r, r))
-
-    def Weights(self, r: records.Weights) -> int:
-        return super().Weights(self._holders.get(r, r))
-
-    def Packed(self, r: records.Packed) -> int:
-        self.expanded += self._sizes[r]
-        return super().Packed(r)
-
-    def PModel(self, r: records.PModel) -> int:
-        """Lists that shrink so far that readers would refuse them are made up for with zeros."""
-        root = super().PModel(r)
-        self.pad(limits.least_length(self.expanded))
-        return root
 
 
 class _Head:
@@ -66,9 +42,9 @@ class _Head:
         complete.required_features = self._features = plan.features() if plan else []
         complete.transposes = plan.transposes if plan else ()
         if plan and plan.lists:
-            first = _PackingLists(plan.lists)
+            first = ListPacker(plan.lists)
         # A graph that shares so much that readers would refuse it is written out in full.
-        for packer in (first or Packer(), Packer(share=False)):
+        for packer in (first or GraphPacker(), Packer(share=False)):
             try:
                 with collector_paused():
                     root = packer.PModel(complete)

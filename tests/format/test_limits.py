@@ -16,6 +16,7 @@ import pzkm
 from pzkm._format import header
 from pzkm.converters.onnx.protobuf import varint
 from pzkm.schema import records as r
+from pzkm.schema.packer import Packer
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap needs Linux")
 
@@ -124,6 +125,15 @@ def deep_json(levels):
     return b'{"tensor_buffer": [{"id": 0}], "graph": {"input": [{"tensor_id": 0, "type": %s}]}}' % kind.encode()
 
 
+def one_layer_everywhere():
+    """A long vector of layers whose offsets all lead to the same table."""
+    layer = r.Layer(1, "name", "Neg", [r.Connect()], [r.Connect()])
+    packer = Packer()
+    position = packer.Layer(layer)
+    packer.Layer = lambda layer: position
+    return packed(r.PModel(format_version=1, graph=r.Graph(), layer_buffer=[layer] * 10**5), packer=packer)
+
+
 def one_name_everywhere():
     layer = r.Layer(input_id=[r.Connect()] * 20_000)
     return model(tensor_buffer=[r.Tensor(0, "n" * 2**20)], layer_buffer=[layer])
@@ -150,6 +160,7 @@ CASES = {
     ),
     "exponential.pzkm": (lambda cnn: model(layer_buffer=nested(30, 8)), "expand", ALL),
     "deep.pzkm": (lambda cnn: model(layer_buffer=nested(40, 1)), "nested", ALL),
+    "one layer everywhere.pzkm": (lambda cnn: one_layer_everywhere(), "overlap", "verify info dump convert"),
     "one name everywhere.pzkm": (lambda cnn: one_name_everywhere(), "far too large", "verify convert"),
     "chunk inflates too far.pzkm": (lambda cnn: bomb(2**20), "stated size", VALUES),
     "chunk claims too much.pzkm": (lambda cnn: bomb(2**26), "impossible length", VALUES),

@@ -20,9 +20,9 @@ def resealed(data):
     return bytes(data)
 
 
-def packed(model, weights=b"", start=0):
+def packed(model, weights=b"", start=0, packer=None):
     """Return a file of exactly these records, with `weights` at the offset `start`."""
-    packer = Packer()
+    packer = packer or Packer()
     root = packer.PModel(model)
     graph = packer.finish()
     tail = weights.rjust(start - 64 - len(graph) + len(weights), b"\0")
