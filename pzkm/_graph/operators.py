@@ -1,4 +1,4 @@
-"""What ONNX's operator schemas say, looked up once."""
+"""What the operator schemas of ONNX and ONNX Runtime say, looked up once."""
 
 from __future__ import annotations
 
@@ -9,9 +9,12 @@ from typing import SupportsInt, cast
 from onnx import defs
 
 from pzkm._graph.index import Node
+from pzkm._graph.runtime_schemas import runtime_names, runtime_schema
 
-#: Domains whose operators ONNX defines. Any other is custom, and taken on trust.
+#: Domains whose operators ONNX defines.
 STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml", "ai.onnx.preview.training"})
+#: With ONNX Runtime's. Any other domain is custom, and taken on trust.
+KNOWN_DOMAINS = STANDARD_DOMAINS | {"com.microsoft"}
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class Operator:
     attributes: dict[str, int]
     required: frozenset[str]
     #: Whether ONNX defines it, rather than ONNX Runtime.
-    standard: bool = True
+    standard: bool
 
     def input(self, slot: int) -> Port | None:
         return _port(self.inputs, slot)
@@ -54,12 +57,15 @@ def _port(ports: tuple[Port, ...], slot: int) -> Port | None:
 
 @lru_cache(maxsize=4096)
 def operator(op_type: str, domain: str, version: int | None) -> Operator | None:
-    """Return the operator as of that opset version, or `None` if ONNX does not define it there."""
-    if version is None:
+    """Return the operator as of that opset version, or `None` if neither ONNX nor ONNX Runtime has it there."""
+    if version is None and domain:
+        version = 2**31  # the runtime takes the newest version of a domain that the model does not import
+    if version is None or domain not in KNOWN_DOMAINS:
         return None
-    try:
-        schema = defs.get_schema(op_type, max(0, min(version, 2**31 - 1)), domain)
-    except defs.SchemaError:
+    version = max(0, min(version, 2**31 - 1))
+    standard = defs.has(op_type, version, domain)
+    schema = defs.get_schema(op_type, version, domain) if standard else runtime_schema(op_type, domain)
+    if schema is None:
         return None
     options = defs.OpSchema.FormalParameterOption
 
@@ -75,6 +81,7 @@ def operator(op_type: str, domain: str, version: int | None) -> Operator | None:
         tuple(map(port, schema.outputs)),
         {name: int(cast(SupportsInt, attribute.type)) for name, attribute in attributes.items()},
         frozenset(name for name, attribute in attributes.items() if attribute.required),
+        standard,
     )
 
 
@@ -86,4 +93,5 @@ def operator_of(node: Node) -> Operator | None:
 @cache
 def operator_names(domain: str) -> tuple[str, ...]:
     """Return the operators that the domain has in any version."""
-    return tuple(sorted({schema.name for schema in defs.get_all_schemas() if schema.domain == domain}))
+    standard = {schema.name for schema in defs.get_all_schemas() if schema.domain == domain}
+    return tuple(sorted(standard.union(runtime_names(domain))))

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from itertools import zip_longest
 
 from onnx import AttributeProto, TensorProto
 
@@ -12,6 +14,7 @@ from pzkm._graph.shapes.info import TensorInfo, Terms, Trust, element_or_unknown
 from pzkm._graph.shapes.onnx_inference import OnnxInference
 from pzkm._graph.shapes.operation import Operation, Signature
 from pzkm._graph.shapes.rules import RULES
+from pzkm._graph.shapes.runtime_rules import RUNTIME_RULES
 from pzkm._graph.shapes.symbols import Symbols
 from pzkm._graph.shapes.values import ShapeValuePropagator
 from pzkm._graph.types import element_of_schema_name
@@ -22,7 +25,7 @@ class Inference:
 
     def __init__(self, doc: Document, trust: Trust) -> None:
         self.symbols = Symbols()
-        self._doc, self._trust = doc, trust
+        self._doc, self.trust = doc, trust
         self._onnx = OnnxInference(trust)
         self._signatures: dict[tuple[object, ...], Signature] = {}
         self._operations: dict[tuple[Signature, tuple[TensorInfo, ...]], Operation] = {}
@@ -31,11 +34,12 @@ class Inference:
         self,
         op_type: str,
         domain: str,
-        opsets: Mapping[str, int],
+        opsets: Mapping[str, int] | None,
         ports: tuple[tuple[bool, ...], tuple[bool, ...]],
         attributes: Sequence[AttributeProto],
     ) -> Signature:
-        key = (op_type, domain, opsets.get(domain), ports, *sorted([each.SerializeToString() for each in attributes]))
+        version = -1 if opsets is None else opsets.get(domain)
+        key = (op_type, domain, version, ports, *sorted([each.SerializeToString() for each in attributes]))
         found = self._signatures.get(key)
         if found is None:
             found = self._signatures[key] = Signature(self._doc, op_type, domain, opsets, ports, attributes)
@@ -44,14 +48,16 @@ class Inference:
     def operation(self, signature: Signature, inputs: tuple[TensorInfo, ...]) -> Operation:
         op = self._operations.get((signature, inputs))
         if op is None:
-            op = self._operations[signature, inputs] = Operation(signature, inputs, self.symbols, self._trust)
+            op = self._operations[signature, inputs] = Operation(signature, inputs, self)
             op.outputs = [TensorInfo()] * len(signature.outputs)
-            if signature.is_inferable and op.outputs:
-                self._infer(op)
+            if signature.is_inferable and signature.operator and op.outputs:
+                (self._infer if signature.operator.standard else _infer_runtime_operator)(op)
         return op
 
     def _infer(self, op: Operation) -> None:
-        if all(info.is_typed for info, given in zip(op.inputs, op.signature.inputs, strict=True) if given):
+        assert op.signature.operator is not None
+        typed = all(info.is_typed for info, given in zip(op.inputs, op.signature.inputs, strict=True) if given)
+        if typed and not op.signature.operator.schema.deprecated:
             answer = self._onnx(op)
             op.error, op.outputs = (answer, op.outputs) if isinstance(answer, str) else ("", answer)
         if not all(info.is_typed for info in op.outputs):
@@ -60,7 +66,7 @@ class Inference:
                 for slot, info in enumerate(op.outputs)
             ]
         # The runtime takes the STFT of a signal with two axes, which ONNX refuses.
-        if (op.error and op.type != "STFT") or self._trust is Trust.DECLARATIONS:
+        if (op.error and op.type != "STFT") or self.trust is Trust.DECLARATIONS:
             return
         op.outputs = [i if i.dims is None else TensorInfo(i.element, believed(op, i.dims)) for i in op.outputs]
         first = op.outputs[0]
@@ -70,6 +76,14 @@ class Inference:
             op.outputs = [info._replace(dims=op.dims(0)) for info in op.outputs]
         if not op.signature.domain and all(info.is_followed for info in op.outputs):
             op.outputs = ShapeValuePropagator(op).outputs()
+
+
+def _infer_runtime_operator(op: Operation) -> None:
+    shapes: Sequence[Terms | None] = ()
+    with suppress(ValueError, IndexError):  # an input of unknown or wrong rank
+        shapes = RUNTIME_RULES[op.type](op) if op.type in RUNTIME_RULES else ()
+    pairs = zip_longest(range(len(op.outputs)), shapes[: len(op.outputs)])
+    op.outputs = [TensorInfo(_element(op, slot), dims) for slot, dims in pairs]
 
 
 def _completed(dims: Terms | None, ours: Terms | None) -> Terms | None:
@@ -84,8 +98,10 @@ def _element(op: Operation, slot: int) -> int:
     assert operator is not None
     if op.type == "Cast":
         return element_or_unknown(op.attribute("to"))
-    if op.type in ("Scaler", "Normalizer"):
+    if op.type in ("Scaler", "Normalizer") or (op.type == "QGemm" and not op.has(7)):
         return TensorProto.FLOAT
+    if op.type == "QGemm":
+        return op.input(8).element
     port = operator.output(slot)
     if port is None:
         return 0

@@ -81,7 +81,7 @@ class OnnxInference:
 
     def _ask(self, signature: Signature, inputs: Sequence[TensorInfo]) -> Answer:
         assert signature.operator is not None
-        proto, version = signature.proto, signature.opsets[signature.domain]
+        proto, schema = signature.proto, signature.operator.schema
         given = {name: info for name, info in zip(proto.input, inputs, strict=True) if name}
         try:
             tensors = {
@@ -90,11 +90,11 @@ class OnnxInference:
                 if info.data is not None
             }
             found = shape_inference.infer_node_outputs(
-                signature.operator.schema,
+                schema,
                 proto,
                 {name: info.type_proto() for name, info in given.items()},
                 tensors,
-                opset_imports=[helper.make_opsetid(signature.domain, min(version, 2**31 - 1))],
+                opset_imports=[helper.make_opsetid(signature.domain, schema.since_version)],
             )
         except ONNX_ERRORS as error:
             return str(error) or type(error).__name__

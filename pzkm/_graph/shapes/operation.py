@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from onnx import AttributeProto, NodeProto, helper
+from onnx import AttributeProto, NodeProto, TensorProto, helper
 
 from pzkm._core.errors import quoted, suggest
 from pzkm._graph.document import Document
 from pzkm._graph.operators import Operator, operator
 from pzkm._graph.shapes.info import UNKNOWN, TensorInfo, Terms, Trust, numbers
 from pzkm._graph.shapes.symbols import Symbols
+
+if TYPE_CHECKING:
+    from pzkm._graph.shapes.inference import Inference
 
 #: A `Finding`'s kind and signature, and the words that follow the node's label.
 Cause = tuple[str, str, str]
@@ -27,14 +30,14 @@ class Signature:
         doc: Document,
         op_type: str,
         domain: str,
-        opsets: Mapping[str, int],
+        opsets: Mapping[str, int] | None,
         ports: tuple[Sequence[bool], Sequence[bool]],
         attributes: Iterable[AttributeProto],
     ) -> None:
-        """`ports` tells which inputs and which outputs are given."""
-        self.type, self.domain, self.opsets = op_type, domain, opsets
-        self.opset = opsets.get("", 0)
-        self.operator = operator(op_type, domain, opsets.get(domain))
+        """`ports` tells which inputs and which outputs are given. A call of a function has no `opsets`."""
+        self.type, self.domain, self.opsets = op_type, domain, opsets or {}
+        self.opset = self.opsets.get("", 0)
+        self.operator = None if opsets is None else operator(op_type, domain, opsets.get(domain))
         self.inputs, self.outputs = ports
         #: A copy of the node that names its ports by position, and holds the data of its attributes.
         self.proto = proto = NodeProto(op_type=op_type, domain=domain, attribute=attributes)
@@ -108,11 +111,18 @@ class Operation:
 
     signature: Signature
     inputs: tuple[TensorInfo, ...]
-    symbols: Symbols
-    trust: Trust
+    inference: Inference
     outputs: list[TensorInfo] = field(default_factory=list)
     #: What ONNX's inference had against the inputs.
     error: str = ""
+
+    @property
+    def symbols(self) -> Symbols:
+        return self.inference.symbols
+
+    @property
+    def trust(self) -> Trust:
+        return self.inference.trust
 
     @property
     def type(self) -> str:
@@ -145,6 +155,13 @@ class Operation:
             return numbers(self.inputs[slot].items)
         listed = self.attribute(name)
         return None if listed is None else tuple(listed)
+
+    def shapes_as(self, op_type: str, shapes: Sequence[Terms | None]) -> list[Terms | None]:
+        """Return the shapes that one of ONNX's operators would give, with the same attributes, for these inputs."""
+        ports = (True,) * len(shapes), (True,)
+        signature = self.inference.signature(op_type, "", {"": 17}, ports, self.signature.proto.attribute)
+        other = self.inference.operation(signature, tuple(TensorInfo(TensorProto.FLOAT, dims) for dims in shapes))
+        return [info.dims for info in other.outputs]
 
     @property
     def pads_itself(self) -> bool:

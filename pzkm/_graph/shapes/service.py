@@ -166,7 +166,7 @@ class Shapes:
         inputs = [value is not None and value not in self._omitted for value in node.inputs]
         ports = tuple(inputs), tuple([value is not None for value in node.outputs])
         # A function of the model's own may have the name of an operator.
-        opsets = {} if self.index.callee(node) else node.scope.opsets
+        opsets = None if self.index.callee(node) else node.scope.opsets
         return self._inference.signature(node.proto.op_type, node.domain, opsets, ports, attributes)
 
     def _attributes(self, node: Node) -> Sequence[AttributeProto]:
