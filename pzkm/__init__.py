@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from pzkm._edits.edit import edit
     from pzkm._edits.extract import extract
     from pzkm._edits.split import split
+    from pzkm._graph.finding import Finding
     from pzkm._info import info
     from pzkm._model.graph import Graph, Layer, Quantization, Tensor
     from pzkm._model.model import Model, open
@@ -20,7 +21,7 @@ if TYPE_CHECKING:
     from pzkm._running.profiling.profile import profile
     from pzkm._running.run import run
     from pzkm._running.session import session
-    from pzkm._verify import Finding, verify
+    from pzkm._verify import verify
     from pzkm.netron_plugin.view import view
     from pzkm.passes._optimize import optimize
 
@@ -41,7 +42,8 @@ _HOMES = {
     "_running.profiling.profile": ("profile",),
     "_running.run": ("run",),
     "_running.session": ("session",),
-    "_verify": ("Finding", "verify"),
+    "_graph.finding": ("Finding",),
+    "_verify": ("verify",),
     "_convert": ("convert", "dump", "from_onnx", "to_onnx"),
     "netron_plugin.view": ("view",),
     "passes._optimize": ("optimize",),

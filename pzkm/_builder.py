@@ -23,11 +23,11 @@ from pzkm._edits.edit import edited
 from pzkm._edits.quantization import set_quantization
 from pzkm._edits.session import EditSession
 from pzkm._graph import types
-from pzkm._graph.check import problems
+from pzkm._graph.check import check
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
-from pzkm._graph.infer import infer
 from pzkm._graph.operators import STANDARD_DOMAINS, operator
+from pzkm._graph.shapes import Shapes
 
 Shape = Sequence[int | str | None]
 
@@ -200,16 +200,18 @@ class Builder:
         probe = self._probe([*names, *(value.name for value in captured)], opsets)
         probe.proto.graph.node.append(node)
         index = Index(probe.proto)
-        inferred = infer(probe, index)
-        if faults := problems(probe, index, inferred):
-            raise PzkmError("; ".join(fault.message for fault in faults[:3]))
+        shapes = Shapes(probe, index)
+        # The probe has no outputs, and its inputs may come from layers whose types are unknown.
+        found = [each for each in check(probe, shapes) if each.signature not in ("no output", "no type")]
+        if refused := [each.message for each in found if each.kind not in ("", "spec")]:
+            raise PzkmError("; ".join(refused[:3]))
 
         self._opsets, self._counts[type] = opsets, number + 1
         self._layer_names.add(name)
         self._graph.node.append(node)
         if type == "Constant" and not domain:
             self._constants[outputs[0]] = node
-        kinds = (_without_invented_symbols(inferred.get(index.main.values[output])) for output in wanted)
+        kinds = (shapes.type_proto(index.main.values[output]) for output in wanted)
         return tuple(map(self._define, wanted, kinds))
 
     def layer(
@@ -299,13 +301,3 @@ def _set_versions(model: onnx.ModelProto, opsets: Mapping[str, int]) -> None:
 def _default_version(type: str, domain: str) -> int:
     newest = operator(type, domain, 2**31) if domain in STANDARD_DOMAINS else None
     return newest.schema.since_version if newest else 1
-
-
-def _without_invented_symbols(kind: onnx.TypeProto | None) -> onnx.TypeProto:
-    """Inference names unknown sizes anew for each layer, so equal names would not mean equal sizes."""
-    result = onnx.TypeProto()
-    result.CopyFrom(kind or result)
-    for dim in result.tensor_type.shape.dim:
-        if dim.dim_param.startswith("unk__"):
-            dim.ClearField("dim_param")
-    return result

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import warnings
 from collections.abc import Hashable, Iterator
-from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 
@@ -16,21 +14,10 @@ from pzkm._core.source import ModelLike, Source, open_source
 from pzkm._format import header, reader, segments, values
 from pzkm._format.contents import Contents, constants, dims_of, main_graph, name_order, runtime_ids
 from pzkm._format.generation2021 import NoLoweringError
+from pzkm._graph.finding import Finding
 from pzkm.converters.formats import ModelFile, open_any
 from pzkm.converters.sniff import source_format
 from pzkm.schema import records
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A fault ("error"), or something legal that is worth a look ("note")."""
-
-    __module__ = "pzkm"
-    severity: Literal["error", "note"]
-    message: str
-
-    def __str__(self) -> str:
-        return f"{self.severity}: {self.message}"
 
 
 def _layout_faults(source: Source, head: header.Header, model: records.PModel) -> Iterator[str]:
@@ -93,15 +80,14 @@ def _weight_findings(contents: Contents, unreadable: set[int]) -> Iterator[Findi
 
 
 def _graph_findings(opened: ModelFile) -> Iterator[Finding]:
+    from pzkm._graph.check.onnx_checker import check_fully
     from pzkm._graph.document import from_model_file
-    from pzkm._graph.onnx_checker import standard_faults
 
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always", PzkmWarning)
         document = from_model_file(opened)
     yield from (Finding("note", str(item.message)) for item in caught if item.category is PzkmWarning)
-    for is_fault, message in standard_faults(document):
-        yield Finding("error" if is_fault else "note", message)
+    yield from check_fully(document)
 
 
 def _findings(source: Source) -> Iterator[Finding | PzkmError]:
@@ -126,10 +112,11 @@ def _findings(source: Source) -> Iterator[Finding | PzkmError]:
             yield from _graph_findings(opened)
 
 
-def verify(path: ModelLike) -> list[Finding]:
+def verify(path: ModelLike, *, strict: bool = False) -> list[Finding]:
     """Check a model file's structure, checksums, weights and graph, and return all that is found.
 
-    The file is sound if no finding is an error. Only a file that cannot be opened raises.
+    The file is sound if no finding is an error. With `strict`, so is whatever ONNX Runtime accepts against ONNX's
+    specification. Only a file that cannot be opened raises.
     """
     found: list[Finding | PzkmError] = []
     source = open_source(path)
@@ -141,4 +128,6 @@ def verify(path: ModelLike) -> list[Finding]:
         source.close()
     prefix = f"{printable(source.path or '')}: "
     findings = (item if isinstance(item, Finding) else Finding("error", str(item)) for item in found)
-    return list(dict.fromkeys(Finding(item.severity, item.message.removeprefix(prefix)) for item in findings))
+    # New objects, which hold on to no graph.
+    results = (Finding("error" if strict and f.kind else f.severity, f.message.removeprefix(prefix)) for f in findings)
+    return list(dict.fromkeys(results))

@@ -20,8 +20,8 @@ from pzkm._edits.quantization import KEYS
 from pzkm._edits.session import EditSession
 from pzkm._edits.weights import stored
 from pzkm._graph.index import Node, Scope, Value
-from pzkm._graph.infer import Types
-from pzkm._graph.operators import STANDARD_DOMAINS, operator, operator_names, operator_of
+from pzkm._graph.operators import KNOWN_DOMAINS, operator, operator_names, operator_of
+from pzkm._graph.shapes import Shapes
 from pzkm._graph.types import describe, element_name, stated_shape
 from pzkm.netron_plugin.editor.places import position_of, scope_at
 from pzkm.passes import _catalog
@@ -57,7 +57,7 @@ def _matching(query: str, choices: Iterable[tuple[str, str]]) -> Json:
 class Details:
     """Each public method answers one question of the page. A `graph` in an answer is for operations."""
 
-    def __init__(self, edit_session: EditSession, types: Types) -> None:
+    def __init__(self, edit_session: EditSession, types: Shapes) -> None:
         self._edit_session, self._types = edit_session, types
         self._doc, self._index, self._find = edit_session.doc, edit_session.graph, edit_session.find
 
@@ -80,7 +80,7 @@ class Details:
         return None
 
     def _tensor(self, value: Value) -> Json:
-        kind, weight = value.declared or self._types.get(value), stored(value)
+        kind, weight = value.declared or self._types.type_proto(value, guess=False), stored(value)
         shape = list(weight.dims) if weight else stated_shape(kind)
         code = weight.data_type if weight else kind.tensor_type.elem_type if kind else 0
         return {
@@ -195,7 +195,7 @@ class Details:
     def tensors(self, path: Path, query: str) -> Json:
         def note(value: Value) -> str:
             origin = plain(value.producer.proto.op_type) if value.producer else "weight" if value.is_weight else "input"
-            kind = value.declared or self._types.get(value)
+            kind = value.declared or self._types.type_proto(value, guess=False)
             return f"{origin} {describe(kind)}" if kind and kind.WhichOneof("value") else str(origin)
 
         scopes = scope_at(self._index, path).outward()
@@ -206,7 +206,7 @@ class Details:
     def operators(self, path: Path, query: str) -> Json:
         scope: Scope = scope_at(self._index, path)
         choices = [(plain(name), "function") for _, name, _ in self._index.functions]
-        for domain in sorted(STANDARD_DOMAINS.intersection(scope.opsets)):
+        for domain in sorted(KNOWN_DOMAINS.intersection(scope.opsets)):
             names = operator_names(domain)
             choices += [(name, domain) for name in names if operator(name, domain, scope.opsets[domain])]
         return _matching(query, choices)

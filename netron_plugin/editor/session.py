@@ -12,13 +12,13 @@ from typing import Any
 from pzkm._core.errors import PzkmError
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
-from pzkm._edits.edit import faults
+from pzkm._edits.edit import findings
 from pzkm._edits.operations import Operation
 from pzkm._edits.session import EditSession
 from pzkm._format.writer import VirtualFile
-from pzkm._graph.check import Problem, new_problems
 from pzkm._graph.document import Document, load
-from pzkm._graph.infer import Types, infer
+from pzkm._graph.finding import Finding, new_findings
+from pzkm._graph.shapes import Shapes
 from pzkm.netron_plugin.editor.history import History, Version
 from pzkm.netron_plugin.editor.imager import Imager
 from pzkm.netron_plugin.editor.labels import label
@@ -47,7 +47,7 @@ class _Result:
         return cls(edit_session.copy())  # without the index, which is large
 
 
-def _listed(edit_session: EditSession, problem: Problem) -> dict[str, Any]:
+def _listed(edit_session: EditSession, problem: Finding) -> dict[str, Any]:
     # In the page, names are chosen from a list, so guesses at what was meant would only take room.
     message = problem.message.partition("; did you mean ")[0]
     return {"message": message, "node": problem.node and position_of(edit_session.graph, problem.node)}
@@ -65,7 +65,7 @@ class Session:
         self.drawing = 0
         self.saved = self.history.source
         self.shown = self.history.source.edit_session.copy()
-        self._types: Types | None = None
+        self._types: Shapes | None = None
         self._results: dict[Version, _Result] = {}
         self._image: VirtualFile | None = None
         self._imager = Imager()
@@ -98,10 +98,10 @@ class Session:
         self.drawing += 1
 
     @property
-    def types(self) -> Types:
+    def types(self) -> Shapes:
         """The inferred types of the shown model's tensors; after a quick edit, those from before it."""
         if self._types is None:
-            self._types = infer(self.shown.committed(), self.shown.graph)
+            self._types = Shapes(self.shown.doc, self.shown.graph)
         return self._types
 
     def changed(self) -> None:
@@ -121,8 +121,8 @@ class Session:
         self.changed()
 
     @cached_property
-    def _source_faults(self) -> list[Problem]:
-        return faults(self.history.source.edit_session.copy())
+    def _source_findings(self) -> list[Finding]:
+        return findings(self.history.source.edit_session.copy())
 
     @collector_paused()
     def check(self) -> None:
@@ -137,12 +137,10 @@ class Session:
         edit_session = result.edit_session.copy()
         if revision != self.revision:
             return
-        types = edit_session.types().inferred
-        if revision != self.revision:
-            return
+        types = edit_session.shapes()
         if result.problems is None:
-            found = [] if version is self.history.source else faults(edit_session, types)
-            found = found and new_problems(self._source_faults, found, edit_session.renamed())
+            found = [] if version is self.history.source else findings(edit_session)
+            found = found and new_findings(self._source_findings, found, edit_session.renamed())
             result.problems = [_listed(edit_session, problem) for problem in found]
         with self.lock:
             if revision == self.revision:

@@ -202,13 +202,13 @@ def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -
 
 
 def _set_batch(session: EditSession, value: int | str, axes: Members | None) -> None:
-    resolver, main = session.types(), session.graph.main
+    shapes, main = session.shapes(), session.graph.main
     chosen = _batch_axes(main) if axes is None else _given_axes(main, axes)
     olds = list(dict.fromkeys(_sizes(tensor)[axis] for tensor, axis in chosen.items()))
     if olds == [value]:
         return
     old = olds[0] if len(olds) == 1 and isinstance(olds[0], int) and olds[0] > 0 else None
-    flow = BatchFlow(session.doc, session.graph, resolver, chosen, old)
+    flow = BatchFlow(session.doc, session.graph, shapes, chosen, old)
     session.will_change(tensor.name for tensor in chosen)
     for tensor, axis in chosen.items():
         sizes = _sizes(tensor)

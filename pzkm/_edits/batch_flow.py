@@ -6,17 +6,13 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from onnx import NodeProto
-
 from pzkm._core import elements
 from pzkm._core.arrays import Array
-from pzkm._edits.resolve import Resolver
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
-from pzkm._graph.infer import ONNX_ERRORS, infer_node, small_constant
-from pzkm._graph.operators import operator_of
 from pzkm._graph.order import running_order
-from pzkm._graph.types import Shape, shape_of, tensor_type
+from pzkm._graph.shapes import Shapes
+from pzkm._graph.types import Shape, shape_of
 
 # To see where an operator puts the batch, it is asked about one this many times larger: a prime that no
 # real size is a multiple of.
@@ -61,9 +57,9 @@ class BatchFlow:
     """One sweep over the model as it is. `old` is the batch size, if that is a number."""
 
     def __init__(
-        self, doc: Document, index: Index, resolver: Resolver, inputs: Mapping[Value, int], old: int | None
+        self, doc: Document, index: Index, shapes: Shapes, inputs: Mapping[Value, int], old: int | None
     ) -> None:
-        self._doc, self._index, self._resolver, self._old = doc, index, resolver, old or 0
+        self._doc, self._index, self._shapes, self._old = doc, index, shapes, old or 0
         self.axes = {value: Carried(axis) for value, axis in inputs.items()}
         self.baked: dict[tuple[Node, int], Baked] = {}
         #: The outputs of nodes that cannot take another batch size.
@@ -74,7 +70,6 @@ class BatchFlow:
         self.joins: list[tuple[Node, int, Value]] = []
         self._measured: set[Value] = set()  # computed from the batch size at run time
         self._swept: set[Scope] = set()
-        self._probes: dict[tuple[object, ...], list[Shape | None] | None] = {}
         if old is not None:
             self._sweep(index.main)
 
@@ -84,11 +79,10 @@ class BatchFlow:
         return bool(carried and shape and shape[carried.axis :][:1] == [self._old])
 
     def _shape(self, value: Value | None) -> Shape | None:
-        return shape_of(self._resolver.known(value)) if value else None
+        return shape_of(self._shapes.type_proto(value)) if value else None
 
     def _array(self, value: Value | None) -> Array | None:
-        tensor = small_constant(self._doc, value.constant) if value else None
-        return None if tensor is None else self._doc.array(tensor)
+        return self._shapes.array(value) if value and value.constant is not None else None
 
     def _pass(self, sources: list[Value | None] | list[Value], targets: list[Value | None] | list[Value]) -> None:
         for source, target in zip(sources, targets, strict=False):
@@ -191,37 +185,20 @@ class BatchFlow:
 
     def _probe(self, node: Node) -> list[Shape | None] | None:
         """Return the shapes that the node's outputs would have with a larger batch, if ONNX can tell."""
-        operator = operator_of(node)
-        types, data = {}, {}
-        for slot, value in enumerate(node.inputs):
-            if value is None:
-                continue
-            kind, shape = self._resolver.known(value), self._shape(value)
-            if kind is None or shape is None or operator is None:
+        op, inputs = self._shapes.operation(node), []
+        for value, info in zip(node.inputs, op.inputs, strict=True):
+            if value is not None and (info.dims is None or op.signature.operator is None):
                 return None
-            if (carried := self.axes.get(value)) and carried.axis < len(shape):
-                size = shape[carried.axis]
-                shape[carried.axis] = (size if isinstance(size, int) and size < 2**40 else 1) * _PROBE
-            types[f"i{slot}"] = tensor_type(kind.tensor_type.elem_type, shape)
-            if small := small_constant(self._doc, value.constant):
-                data[f"i{slot}"] = small
-        assert operator is not None
-        proto = NodeProto(op_type=node.proto.op_type, attribute=node.proto.attribute)
-        proto.input.extend(f"i{slot}" if value else "" for slot, value in enumerate(node.inputs))
-        proto.output.extend(f"o{slot}" for slot in range(len(node.outputs)))
-        key = (
-            operator,
-            *(message.SerializeToString() for message in (proto, *types.values(), *data.values())),
-        )
-        if key not in self._probes:
-            try:
-                found = infer_node(node.scope, operator, proto, types, data)
-                self._probes[key] = [shape_of(found.get(name)) for name in proto.output]
-            except ONNX_ERRORS:
-                self._probes[key] = None
-        if self._probes[key] is None and sum(value.constant is None for value in node.reads) == 1:
+            if value and info.dims and (carried := self.axes.get(value)) and carried.axis < len(info.dims):
+                dims, size = list(info.dims), info.dims[carried.axis]
+                dims[carried.axis] = (size if isinstance(size, int) and size < 2**40 else 1) * _PROBE
+                info = info._replace(dims=tuple(dims))
+            inputs.append(info if value and value.constant is not None else info._replace(items=None, data=None))
+        probe = op.inference.operation(op.signature, tuple(inputs))
+        if probe.error and sum(value.constant is None for value in node.reads) == 1:
             self.rigid += [value.name for value in node.writes[:1]]
-        return self._probes[key]
+        shapes = (info.dims and [self._shapes.name(size) for size in info.dims] for info in probe.outputs)
+        return None if probe.error else [None if shape is None else list(shape) for shape in shapes]
 
     def _pieces(self, node: Node, slot: int) -> Iterator[_Piece | None]:
         """Yield where each item of a target comes from; `None` for one that is computed."""

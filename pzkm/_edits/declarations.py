@@ -10,11 +10,10 @@ from collections.abc import Iterable, Mapping
 
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
-from pzkm._edits.resolve import Resolver, fill, is_typed
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
-from pzkm._graph.infer import Types, infer
-from pzkm._graph.types import Shape, elements_differ, set_shape, shape_of, stated_shape
+from pzkm._graph.shapes import Shapes
+from pzkm._graph.types import Shape, elements_differ, is_typed, set_shape, shape_of
 
 
 class _Flow:
@@ -55,7 +54,7 @@ def _holds_less(before: Shape | None, after: Shape | None) -> bool:
 def _agrees(info: ValueInfoProto, kind: TypeProto | None) -> bool:
     if kind is None or elements_differ(info.type, kind):
         return False
-    return shape_of(info.type) in (None, stated_shape(kind))
+    return shape_of(info.type) in (None, shape_of(kind))
 
 
 def _revised(declared: Shape, before: Shape | None, after: Shape | None, doubtful: bool) -> Shape:
@@ -72,7 +71,7 @@ def _revised(declared: Shape, before: Shape | None, after: Shape | None, doubtfu
     return sizes
 
 
-def _earlier(doc: Document, base: ModelProto, renamed: Mapping[str, str], values: set[Value]) -> Types:
+def _earlier(doc: Document, base: ModelProto, renamed: Mapping[str, str], values: set[Value]) -> dict[Value, TypeProto]:
     """Return what inference told of `values` before the edits, when their declarations are set aside."""
     index, by_key = Index(base), {value.key: value for value in values}
     same: dict[Value, Value] = {}
@@ -81,8 +80,8 @@ def _earlier(doc: Document, base: ModelProto, renamed: Mapping[str, str], values
         if now := by_key.get((place, renamed.get(name, name))) or by_key.get(value.key):
             same[value] = now
     ignored = {value for value in same if not (value.is_input and value.scope is index.main)}
-    types = infer(doc.with_proto(base), index, ignore=ignored)
-    return {now: types[value] for value, now in same.items() if value in types}
+    shapes = Shapes(doc, index, ignore=ignored)
+    return {now: shapes.type_proto(value, guess=False) for value, now in same.items()}
 
 
 def refresh(doc: Document, index: Index, changed: Iterable[Value], base: bytes, renamed: Mapping[str, str]) -> None:
@@ -105,10 +104,12 @@ def refresh(doc: Document, index: Index, changed: Iterable[Value], base: bytes, 
             _mirror(value)
     if not described:
         return
-    after = infer(doc, index, ignore=derived)
+    shapes = Shapes(doc, index, ignore=derived)
+    after = {value: shapes.type_proto(value, guess=False) for value in described}
     described = [v for v in described if not all(_agrees(info, after.get(v)) for info in v.infos)]
     if not described:
         return
+    after |= {value: shapes.type_proto(value, guess=False) for value in reached if value not in after}
     before = _earlier(doc, ModelProto.FromString(base), renamed, affected)
     pending = [v for v in reached if _holds_less(shape_of(before.get(v)), shape_of(after.get(v)))]
     doubtful = set(pending)
@@ -119,12 +120,6 @@ def refresh(doc: Document, index: Index, changed: Iterable[Value], base: bytes, 
                 pending.append(other)
     for value in described:
         _revise(value, index.main in value.output_of, before.get(value), after.get(value), value in doubtful)
-    vague = [v for v in index.main.outputs if v in doubtful and v.infos and None in (shape_of(v.declared) or ())]
-    if vague:
-        analysed = Resolver(doc, index).analysed
-        for value in vague:
-            for info in value.infos:
-                fill(info.type, analysed.get(value))
 
 
 def _mirror(value: Value) -> None:
@@ -147,11 +142,10 @@ def _revise(value: Value, is_output: bool, before: TypeProto | None, after: Type
             if kind.HasField("tensor_type") and after.HasField("tensor_type"):
                 kind.tensor_type.elem_type = after.tensor_type.elem_type
             else:
-                kind.Clear()
-                fill(kind, after)
+                kind.CopyFrom(after)
         if (declared := shape_of(kind)) is None:
             continue
         if doubtful and shape_of(after) is None and not (is_output or _is_scanned(value)):
             kind.tensor_type.ClearField("shape")
-        elif (sizes := _revised(declared, stated_shape(before), stated_shape(after), doubtful)) != declared:
+        elif (sizes := _revised(declared, shape_of(before), shape_of(after), doubtful)) != declared:
             set_shape(kind, sizes)

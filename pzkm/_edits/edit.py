@@ -8,35 +8,24 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, warn
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.fields import shown
 from pzkm._edits.operations import OPERATIONS, Operation
-from pzkm._edits.resolve import is_typed
 from pzkm._edits.session import EditSession
-from pzkm._graph.check import Problem, new_problems, problems
+from pzkm._graph.check import check
 from pzkm._graph.document import Document, load
-from pzkm._graph.infer import Types
+from pzkm._graph.finding import Finding, new_findings
 from pzkm.converters.formats import check_target
 from pzkm.converters.json.text import load_json
 
-_HINTS = {"type": "; if the output is to have that type, add a set_type operation"}
+_HINT = "; if the output is to have that type, add a set_type operation"
 
 
-def faults(session: EditSession, types: Types | None = None) -> list[Problem]:
-    """Return what keeps a finished model from being written. An attribute too many is only warned of."""
-    found = [problem for problem in problems(session.committed(), session.graph, types) if problem.kind != "attribute"]
-    for value in session.graph.values():
-        if any(info.type.HasField("tensor_type") and not is_typed(info.type) for info in value.infos):
-            message = f"tensor {quoted(value.name)} is declared with no element type; add a set_type operation"
-            found.append(Problem("type", message, value.producer, "no element", (value.name,)))
-        if value.is_input and value.scope.graph is None and value.scope in value.output_of:
-            message = f"{quoted(value.name)} is an input and an output of {value.scope.label}, which runtimes refuse"
-            found.append(Problem("schema", message, None, "both ports", (value.name,)))
-    if not session.doc.proto.graph.output:
-        found.append(Problem("dangling", "the model has no output left", None, "no output", ("",)))
-    return found
+def findings(session: EditSession) -> list[Finding]:
+    """Return what an edit must not bring about. An attribute too many is only warned of."""
+    return [each for each in check(session.committed(), session.shapes()) if each.kind not in ("", "attribute", "spec")]
 
 
 def _position(number: int, entries: Sequence[object]) -> str:
@@ -67,15 +56,19 @@ def _applied(source: EditSession, operations: Sequence[Operation], entries: Sequ
 
 
 def _culprit(
-    source: EditSession, operations: Sequence[Operation], entries: Sequence[object], result: EditSession, fault: Problem
+    source: EditSession,
+    operations: Sequence[Operation],
+    entries: Sequence[object],
+    result: EditSession,
+    finding: Finding,
 ) -> int:
-    """Return the operation that brought `fault`, by bisection: a model may be broken between operations."""
+    """Return the operation that brought `finding`, by bisection: a model may be broken between operations."""
     sound, broken = 0, len(operations)
     while broken - sound > 1:
         middle = (sound + broken) // 2
         with warnings.catch_warnings(action="ignore"):
             partial = _applied(source, operations[:middle], entries)
-        if new_problems(faults(partial), [fault], result.renamed(len(partial.renames))):
+        if new_findings(findings(partial), [finding], result.renamed(len(partial.renames))):
             sound = middle
         else:
             broken = middle
@@ -100,14 +93,15 @@ def edited(doc: Document, entries: object, folder: str = "") -> Document:
     source = EditSession(doc)
     with collector_paused():
         result = _applied(source, operations, entries)
-        found = faults(result)
-        found = found and new_problems(faults(source), found, result.renamed())
+        found = findings(result)
+        found = found and new_findings(findings(source), found, result.renamed())
     if found:
-        fault = found[0]
-        position = _position(_culprit(source, operations, entries, result, fault), entries)
-        hint = _HINTS.get(fault.kind, "") if fault.signature.startswith("output") else ""
+        finding = found[0]
+        position = _position(_culprit(source, operations, entries, result, finding), entries)
+        hint = _HINT if finding.kind == "type" and finding.signature.startswith(("output", "no element")) else ""
         more = f" (and {len(found) - 1} more problem{'s' * (len(found) > 2)})" if found[1:] else ""
-        raise PzkmError(f"{position}: {fault.message}{hint}{more}")
+        message = "the model has no output left" if finding.signature == "no output" else finding.message
+        raise PzkmError(f"{position}: {message}{hint}{more}")
     for note in result.warnings:
         warn(note)
     return result.doc

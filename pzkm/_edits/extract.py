@@ -5,19 +5,19 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import cast
 
-from onnx import FunctionProto, GraphProto, ModelProto, TypeProto, ValueInfoProto
+from onnx import FunctionProto, GraphProto, ModelProto, ValueInfoProto
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.locate import Locator, Place, listed
-from pzkm._edits.resolve import Resolver, has_rank, is_typed
 from pzkm._graph.document import Document, load
 from pzkm._graph.index import Node, Scope, Value
-from pzkm._graph.infer import Types
 from pzkm._graph.ir import nested_nodes
 from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.order import running_order, upstream
+from pzkm._graph.shapes import Shapes
+from pzkm._graph.types import has_rank, is_typed
 from pzkm.converters.formats import check_target
 
 _GRAPH_CONTENTS = (
@@ -30,8 +30,8 @@ class Cutter:
 
     def __init__(self, doc: Document, index: MutableGraph, note: Callable[[str], None]) -> None:
         self.doc, self.index, self._note = doc, index, note
-        self._types: Types = {}
-        self._resolver: Resolver | None = None
+        self.shapes = Shapes(doc, index)
+        self._vague: set[Value] = set()
         self._order: dict[Node, int] = {}
         self._places = {value: place for place, value in enumerate(index.values())}
         self._functions = {scope: place for place, scope in enumerate(index.functions.values())}
@@ -42,32 +42,23 @@ class Cutter:
         self._shell.ClearField("functions")
         self._shell.ClearField("training_info")
 
-    @property
-    def resolver(self) -> Resolver:
-        if self._resolver is None:
-            self._resolver = Resolver(self.doc, self.index)
-        return self._resolver
+    def _note_vague(self, values: Iterable[Value]) -> None:
+        new = [v for v in dict.fromkeys(values) if v not in self._vague and not self._is_port(v)]
+        if vague := [value for value in new if not has_rank(self.shapes.type_proto(value))]:
+            self._vague.update(vague)
+            names = listed(value.name for value in vague)
+            self._note(f"the shape of {names} is not known; ONNX's checker wants one, so use set_shape")
 
-    def _is_own(self, value: Value) -> bool:
+    def _is_port(self, value: Value) -> bool:
         main = self.index.main
         return value.scope is main and (value.is_input or main in value.output_of) and bool(value.infos)
 
-    def find_types(self, values: Iterable[Value]) -> None:
-        """Find the types of new inputs and outputs. Asking for many at once is quicker."""
-        wanted = [v for v in dict.fromkeys(values) if v not in self._types and not self._is_own(v)]
-        if wanted:
-            self._types |= self.resolver.resolve(wanted)
-        if vague := [value.name for value in wanted if not has_rank(self._types[value])]:
-            self._note(f"the shape of {listed(vague)} is not known; ONNX's checker wants one, so use set_shape")
-
-    def declaration(self, value: Value) -> ValueInfoProto:
-        """Return a tensor's entry as an input or output."""
+    def declaration(self, value: Value, as_input: bool = False) -> ValueInfoProto:
+        """Return a tensor's entry as an input or output. The model's own stay, but a runtime checks only inputs."""
         info = ValueInfoProto()
-        if value.infos:
-            info.CopyFrom(value.infos[0])
-        else:
-            info.name = value.name
-        if is_typed(kind := self._types.get(value, TypeProto())):
+        info.CopyFrom(value.infos[0] if value.infos else ValueInfoProto(name=value.name))
+        is_kept = self._is_port(value) and (value.is_input or not as_input)
+        if not is_kept and is_typed(kind := self.shapes.type_proto(value)):
             info.type.CopyFrom(kind)
         return info
 
@@ -86,10 +77,10 @@ class Cutter:
         model.CopyFrom(self._shell)
         graph, given = model.graph, set(inputs)
         nodes = sorted(nodes, key=self._rank)
-        self.find_types([*inputs, *outputs])
+        self._note_vague([*inputs, *outputs])
         for value in inputs:
-            graph.input.append(self.declaration(value))
-            if not is_typed(graph.input[-1].type) and not self._is_own(value):
+            graph.input.append(self.declaration(value, as_input=True))
+            if not is_typed(graph.input[-1].type) and not value.is_input:
                 raise PzkmError(
                     f"the type of {quoted(value.name)} cannot be inferred; declare it with `pzkm edit` "
                     "(set_type and set_shape)"
@@ -197,7 +188,6 @@ def extracted(
             note(f"the outputs do not depend on {listed(idle)}")
         starts = starts or missing
         cutter = Cutter(doc, index, note)
-        cutter.find_types([*starts, *ends])
         cutter.separate(nodes, met, [*starts, *ends])
         return doc.with_proto(cutter.model(nodes, met, starts, ends))
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from copy import copy
 
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
 from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._edits.fields import Dtype, Name, Place, Shape
 from pzkm._edits.locate import listed
-from pzkm._edits.resolve import Resolver, fill, has_rank, is_typed
 from pzkm._edits.session import EditSession
 from pzkm._graph import types
 from pzkm._graph.index import Index, Scope, Value
+from pzkm._graph.shapes import Shapes
+from pzkm._graph.types import has_rank, is_typed
 
 
 def _declaration(
@@ -36,10 +36,13 @@ def _declaration(
         types.set_shape(info.type, shape)
     if value is not None and not has_rank(info.type):
         if found is None:
-            found = session.types().resolve([value])[value] if value.defined else _former_type(session, value)
-        if shape is not None and found.HasField("tensor_type"):
-            found.tensor_type.ClearField("shape")
-        fill(info.type, found)
+            found = session.shapes().type_proto(value) if value.defined else _former_type(session, value)
+        if not info.HasField("type"):
+            info.type.MergeFrom(found)
+        elif dtype is None:
+            info.type.tensor_type.elem_type = found.tensor_type.elem_type
+        elif (known := types.shape_of(found)) is not None:
+            types.set_shape(info.type, known)
     if scope is session.graph.main and not has_rank(info.type):
         if not is_typed(info.type):
             raise PzkmError(f"the type of {quoted(name)} cannot be inferred; give 'dtype' and 'shape'")
@@ -53,8 +56,8 @@ def _former_type(session: EditSession, value: Value) -> TypeProto:
     index = Index(model)
     for twin in index.values():
         if twin.key == value.key and twin.defined:
-            return Resolver(session.doc.with_proto(model), index).resolve([twin])[twin]
-    return session.types().resolve([value])[value]
+            return Shapes(session.doc, index).type_proto(twin)
+    return session.shapes().type_proto(value)
 
 
 def _visible(session: EditSession, name: str, graph: Place | None) -> Value:
@@ -77,7 +80,7 @@ def add_output(
     if scope in value.output_of:
         raise PzkmError(f"{quoted(name)} is already an output")
     if scope is index.main and value.defined and dtype is None and shape is None:
-        session.add_probe(_declaration(session, name, value, None, None, scope, session.probe_type(name)))
+        session.add_probe(value, _declaration(session, name, value, None, None, scope))
         return
     index.add_output(scope, _declaration(session, name, value, dtype, shape, scope))
     if scope.graph is None:  # runtimes want a call to list every output of its function
@@ -108,7 +111,7 @@ def add_input(
         session.claim(scope, name)
     elif value.is_input and not value.is_weight:
         raise PzkmError(f"{quoted(name)} is already an input")
-    info = _declaration(session, name, value, dtype, shape, scope, copy(value.declared) if is_plain and value else None)
+    info = _declaration(session, name, value, dtype, shape, scope, value.declared if is_plain and value else None)
     session.will_change([name])
     if value is not None and value.is_input:
         session.graph.remove_input(value)
@@ -156,10 +159,7 @@ def remove_output(session: EditSession, name: Name, graph: Place | None = None) 
     scope = session.find.scope(graph)
     value = own_port(scope, "output", name)
     session.pending.ends = []
-    if scope is session.graph.main and name in session.pending.probes:
-        session.remove_probe(value)
-    else:
-        session.graph.remove_output(scope, value)
+    session.remove_output(scope, value)
 
 
 def _described(session: EditSession, name: str, graph: Place | None) -> Value:
@@ -171,10 +171,7 @@ def _described(session: EditSession, name: str, graph: Place | None) -> Value:
     if not value.is_input:
         session.refresh()
     if not value.infos:
-        resolver = session.types()
-        kind = resolver.inferred.get(value)
-        kind = kind if is_typed(kind) else resolver.resolve([value])[value]
-        fill(session.graph.declare(value.scope, ValueInfoProto(name=name)).type, kind)
+        session.graph.declare(value.scope, ValueInfoProto(name=name, type=session.shapes().type_proto(value)))
     if any(info.type.WhichOneof("value") not in (None, "tensor_type") for info in value.infos):
         raise PzkmError(f"{quoted(name)} is {types.describe(value.declared)}, not a tensor")
     session.will_change([name] if value.is_input else [])

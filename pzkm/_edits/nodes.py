@@ -13,7 +13,7 @@ from pzkm._edits.locate import listed
 from pzkm._edits.session import EditSession, is_constant
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.ir import nested_nodes
-from pzkm._graph.operators import STANDARD_DOMAINS, operator, operator_names, operator_of
+from pzkm._graph.operators import KNOWN_DOMAINS, STANDARD_DOMAINS, operator, operator_names, operator_of
 from pzkm._graph.order import downstream
 
 Mode = Annotated[str, one_of("bypass", "with_children", "only")]
@@ -66,7 +66,7 @@ def _import_operator(session: EditSession, scope: Scope, op_type: str, domain: s
 def domain_for(session: EditSession, op_type: str, default: str) -> str:
     """An operator's name is enough where only one domain has it."""
     homes = {home for home, name, _ in session.graph.functions if name == op_type}
-    homes |= {domain for domain in STANDARD_DOMAINS if op_type in operator_names(domain)}
+    homes |= {domain for domain in KNOWN_DOMAINS if op_type in operator_names(domain)}
     if default in homes or not homes:
         return default
     return "" if "" in homes else min(homes)

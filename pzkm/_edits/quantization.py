@@ -48,7 +48,7 @@ def _parameters(scale: object, zero_point: object, axis: int | None, element: El
 
 def _check_axis(session: EditSession, values: list[Value], axis: int, channels: int) -> None:
     for value in values:
-        kind = session.types().inferred.get(value)
+        kind = session.shapes().type_proto(value)
         if (shape := shape_of(kind)) is None:
             continue
         if not -len(shape) <= axis < len(shape):

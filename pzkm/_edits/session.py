@@ -6,16 +6,16 @@ import copy
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 
-from onnx import TypeProto, ValueInfoProto
+from onnx import ValueInfoProto
 
 from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits import declarations
 from pzkm._edits.locate import Locator, listed
-from pzkm._edits.resolve import Resolver, is_typed
 from pzkm._graph.document import Document
-from pzkm._graph.index import Index, Scope, Value
+from pzkm._graph.index import Scope, Value
 from pzkm._graph.mutable import MutableGraph
-from pzkm._graph.protos import remove_where
+from pzkm._graph.shapes import Shapes
+from pzkm._graph.types import is_typed
 
 
 @dataclass
@@ -36,8 +36,6 @@ class _Pending:
     dropped: set[str] = field(default_factory=set)
     #: The serialized model before a removal first left tensors undefined, which still knows their types.
     intact: bytes = b""
-    #: Outputs added since the last change that declare only what was inferred, and so tell inference nothing.
-    probes: set[str] = field(default_factory=set)
 
 
 class EditSession:
@@ -55,8 +53,9 @@ class EditSession:
         self.renames: list[tuple[str, str]] = []
         self.pending = _Pending()
         self._graph: MutableGraph | None = None
-        self._resolver: Resolver | None = None
-        self._unprobed: tuple[Scope, Resolver] | None = None
+        self._shapes: Shapes | None = None
+        #: Outputs that declare only what `_shapes` knew already.
+        self._probes: set[Value] = set()
         self._typed_at: int | None = None
 
     def copy(self) -> EditSession:
@@ -100,7 +99,6 @@ class EditSession:
         if not pending.base:
             pending.base, pending.renames_at_base = self.graph.model.SerializeToString(), len(self.renames)
         pending.changed.update(names)
-        pending.probes.clear()
         if moved:
             pending.moved.update(names)
         self._typed_at = None
@@ -121,7 +119,6 @@ class EditSession:
 
     def note_rename(self, old: str, new: str) -> None:
         pending = self.pending
-        pending.probes.clear()
         self.renames.append((old, new))
         # Another graph may have a tensor of the old name, so that stays.
         for names in (pending.changed, pending.moved, pending.orphans):
@@ -141,39 +138,25 @@ class EditSession:
             self._typed_at = None
         pending.changed, pending.base = set(), b""
 
-    def _drop_stale_types(self) -> None:
-        if self._typed_at != self.graph.changes:
-            self._resolver, self._unprobed, self._typed_at = None, None, self.graph.changes
-
-    def types(self) -> Resolver:
-        """Return the source of types."""
+    def shapes(self) -> Shapes:
+        """Return the analysis of the model as it is now."""
         self.refresh()
-        self._drop_stale_types()
-        if self._resolver is None:
-            self._resolver = Resolver(self.committed(), self.graph)
-        return self._resolver
+        if self._shapes is None or self._typed_at != self.graph.changes:
+            self._shapes, self._probes, self._typed_at = Shapes(self.doc, self.graph), set(), self.graph.changes
+        return self._shapes
 
-    def probe_type(self, name: str) -> TypeProto:
-        """Return the type of a tensor of the main graph, after `refresh`. One inference serves any number of probes."""
-        self._drop_stale_types()
-        if self._unprobed is None or name not in self._unprobed[0].values:
-            model = copy.deepcopy(self.graph.model)
-            remove_where(model.graph.output, lambda info: info.name in self.pending.probes)
-            index = Index(model)
-            self._unprobed = index.main, Resolver(self.doc.with_proto(model), index)
-        main, resolver = self._unprobed
-        return resolver.resolve([main.values[name]])[main.values[name]]
-
-    def add_probe(self, info: ValueInfoProto) -> None:
+    def add_probe(self, value: Value, info: ValueInfoProto) -> None:
+        """Add an output with the type that `shapes` gave it. One analysis serves any number of these."""
+        is_known = self.shapes()[value].dims is not None
         self.graph.add_output(self.graph.main, info)
-        self.pending.probes.add(info.name)
-        self._resolver, self._typed_at = None, self.graph.changes
+        if is_known:
+            self._probes.add(value)
+            self._typed_at = self.graph.changes
 
-    def remove_probe(self, value: Value) -> None:
-        self._drop_stale_types()
-        self.graph.remove_output(self.graph.main, value)
-        self.pending.probes.remove(value.name)
-        self._resolver, self._typed_at = None, self.graph.changes
+    def remove_output(self, scope: Scope, value: Value) -> None:
+        is_probe = self._typed_at == self.graph.changes and value in self._probes
+        self.graph.remove_output(scope, value)
+        self._typed_at = self.graph.changes if is_probe else None
 
     def end_with_loose_ends(self) -> None:
         """Give a model that has lost all its outputs those tensors that fed the removed nodes."""
@@ -182,7 +165,8 @@ class EditSession:
             return
         ends = [value for name in self.pending.ends if (value := main.values.get(name)) and value.producer]
         ends = [value for value in ends if not value.consumers] or ends
-        for value, kind in self.types().resolve(ends).items():
+        shapes = self.shapes()
+        for value, kind in [(value, shapes.type_proto(value)) for value in ends]:
             self.graph.add_output(main, ValueInfoProto(name=value.name, type=kind if is_typed(kind) else None))
         if ends:
             self.warnings.append(f"no output was left, so the model now ends with {listed(v.name for v in ends)}")
@@ -197,7 +181,7 @@ class EditSession:
             self.graph.remove_unused(self._values(pending.orphans))
         if pending.moved:
             self.graph.sort_nodes({outer for value in self._values(pending.moved) for outer in value.scope.outward()})
-        self.pending, self._unprobed = _Pending(), None
+        self.pending = _Pending()
         return self.committed()
 
 

@@ -17,7 +17,6 @@ from pzkm._graph.index import Node, Value
 from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.operators import operator_of
 from pzkm._graph.order import cycles, running_order, upstream
-from pzkm._graph.types import shape_of
 
 # How far a cut may stray from the best balance to find a narrow place, as a share of a part's size.
 _LEEWAY = 0.15
@@ -57,7 +56,7 @@ class Plan:
         self.nodes: list[Node] = []
         for node in filter(live.__contains__, running_order(main)):
             operator = operator_of(node)
-            repeatable = operator is not None and "seed" not in operator.attributes and not node.subgraphs
+            repeatable = operator is not None and not operator.takes_seed and not node.subgraphs
             if repeatable and self.constants.issuperset(node.reads):
                 self.constants.update(node.writes)
             else:
@@ -115,8 +114,7 @@ class Plan:
         steps = [0] * len(self.nodes)
         for value, end in ends.items():
             if value.producer in places:
-                kind = cutter.resolver.known(value)
-                width = 1 if shape_of(kind) is not None else 8
+                width = 1 if cutter.shapes[value].dims is not None else 8
                 steps[places[value.producer]] += width
                 steps[end] -= width
         return list(accumulate(steps))
@@ -162,7 +160,6 @@ class Plan:
             outputs[home.get(value.producer, -1)][value] = None
             if value.producer is None and not value.is_weight:
                 inputs[-1][value] = None
-        cutter.find_types(value for side in outputs for value in side)
         models = []
         for starts, ends in zip(inputs, outputs, strict=True):
             nodes, met = upstream(ends, starts)

@@ -124,3 +124,17 @@ def shapes_differ(one: TypeProto | None, other: TypeProto | None) -> bool:
     return len(first) != len(second) or any(
         isinstance(a, int) and isinstance(b, int) and a != b for a, b in zip(first, second, strict=True)
     )
+
+
+def is_typed(kind: TypeProto | None) -> bool:
+    """Whether a runtime can take it for an input's type."""
+    return kind is not None and kind.WhichOneof("value") is not None and not lacks_element(kind)
+
+
+def lacks_element(kind: TypeProto) -> bool:
+    return kind.HasField("tensor_type") and not kind.tensor_type.elem_type
+
+
+def has_rank(kind: TypeProto) -> bool:
+    """Whether ONNX's checker accepts it for an input or output of a model."""
+    return is_typed(kind) and (not kind.HasField("tensor_type") or shape_of(kind) is not None)

@@ -23,7 +23,7 @@ _NOT_ROUNDED = frozenset(
 def takes_seed(node: Node) -> bool:
     """Whether the operator can draw random numbers. ONNX gives each that can a `seed` attribute."""
     operator = operator_of(node)
-    return operator is not None and "seed" in operator.attributes
+    return operator is not None and operator.takes_seed
 
 
 def _bodies(model: ModelProto) -> list[GraphProto | FunctionProto]:

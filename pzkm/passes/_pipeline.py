@@ -13,7 +13,7 @@ from pzkm.passes import _catalog
 from pzkm.passes._blame import failure
 from pzkm.passes._builtin.shapes import fix_input_shapes
 from pzkm.passes._custom import custom_step
-from pzkm.passes._faults import are_old_faults_renamed, forget_inherited_shapes, new_faults, new_objection, summed_up
+from pzkm.passes._findings import added_findings, are_old_findings_renamed, forget_inherited_shapes, summed_up
 from pzkm.passes._loading import load_file, name_of
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport
@@ -74,25 +74,25 @@ def _with_shapes(before: Document, shapes: InputShapes, steps: list[Step]) -> Ou
     for step in (simple_step("input_shapes", "", partial(fix_input_shapes, shapes=shapes)), *steps):
         doc, done = step.run(doc)
         reports += done
-    if faults := new_faults(before, doc):
-        raise PzkmError(f"the model does not work with the given input shapes: {summed_up(faults)}")
+    if found := added_findings(before, doc):
+        raise PzkmError(f"the model does not work with the given input shapes: {summed_up(found)}")
     return doc, reports
 
 
 def _checked(before: Document, step: Step) -> Outcome:
     doc, reports = step.run(duplicate(before))
-    faults = new_faults(before, doc)
+    found = added_findings(before, doc, bool(step.place))
     # A pass that changes a shape cannot be expected to update what was inferred from it.
-    if faults and forget_inherited_shapes(before, doc):
-        faults = new_faults(before, doc)
-    if faults and step.run_sparing:
-        if are_old_faults_renamed(before, doc):
+    if found and forget_inherited_shapes(before, doc):
+        found = added_findings(before, doc, bool(step.place))
+    if found and step.run_sparing:
+        if are_old_findings_renamed(before, doc):
             return doc, reports
         # A clash in a branch that never runs, or among empty tensors, is harmless while sizes are hidden.
         # Once they are plain to see, runtimes refuse to load the model.
-        warn(f"part of the model is left as it is, since simplifying it shows that {summed_up(faults)}")
-        doc, reports = step.run_sparing(duplicate(before), {mark for fault in faults for mark in fault.marks})
-        faults = new_faults(before, doc)
-    if cause := summed_up(faults) or (step.place and new_objection(before, doc)):
-        raise failure(step.place, f"pass {quoted(step.name)} broke the graph: {cause}")
+        warn(f"part of the model is left as it is, since simplifying it shows that {summed_up(found)}")
+        doc, reports = step.run_sparing(duplicate(before), {mark for finding in found for mark in finding.marks})
+        found = added_findings(before, doc, bool(step.place))
+    if found:
+        raise failure(step.place, f"pass {quoted(step.name)} broke the graph: {summed_up(found)}")
     return doc, reports

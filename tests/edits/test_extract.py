@@ -47,10 +47,16 @@ def test_after_a_vendor_operator(extract):
 
 
 def test_after_a_vendor_operator_without_the_runtime(extract, monkeypatch):
-    with monkeypatch.context() as patch, pytest.warns(PzkmWarning, match="shape of 'a', 'b' is not known"):
-        patch.setitem(sys.modules, "onnxruntime", None)
-        model = extract(CASES / "extract_after_contrib_op" / "model.onnx", "a", "b", check=False)
-    assert run(model, a=FOUR)["b"].dtype == np.float32
+    monkeypatch.setitem(sys.modules, "onnxruntime", None)
+    model = extract(CASES / "extract_after_contrib_op" / "model.onnx", "a", "b", check=False)
+    assert ports(model.graph.input) == {"a": "float32[4]"}
+
+
+def test_after_an_unknown_operator_the_readers_tell_the_type(extract):
+    model = parse("(float[4] x) => (float[4] y) { a = my.Op(x) y = Add(a, x) }")
+    model.opset_import.add(domain="my", version=1)
+    with pytest.warns(PzkmWarning, match="shape of 'a' is not known"):
+        assert ports(extract(model, "x", "a", check=False).graph.output) == {"a": "float32"}
 
 
 def test_a_rank_that_inference_has_lost_is_found_again_at_a_convolution(extract):

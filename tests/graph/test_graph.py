@@ -2,12 +2,13 @@ import pytest
 from models import node_cases
 from surgery import BRANCHES, FUNCTIONS, chain, parse
 
-from pzkm._graph.check import new_problems, problems
+from pzkm._graph.check import check
 from pzkm._graph.document import Document
+from pzkm._graph.finding import new_findings
 from pzkm._graph.index import Index
-from pzkm._graph.infer import infer
 from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.order import cycles, downstream, running_order, upstream
+from pzkm._graph.shapes import Shapes
 from pzkm._graph.types import describe
 
 
@@ -55,13 +56,15 @@ def test_fresh_names_avoid_every_scope():
 @pytest.mark.parametrize(("source", "name"), [(BRANCHES, "t"), (FUNCTIONS, "inner"), (FUNCTIONS, "a")])
 def test_types_are_inferred_in_branches_and_functions(source, name):
     doc = Document(parse(source))
-    types = infer(doc, Index(doc.proto))
-    assert {describe(kind) for value, kind in types.items() if value.name == name} == {"float32[3]"}
+    shapes = Shapes(doc, Index(doc.proto))
+    assert {describe(shapes.type_proto(value)) for value in shapes.index.values() if value.name == name} == {
+        "float32[3]"
+    }
     assert doc.proto == parse(source)
 
 
 def faults(body):
-    return problems(Document(parse(f"(float[3] x) => (float[3] y) <int64[1] k = {{4}}> {{ {body} }}")))
+    return check(Document(parse(f"(float[3] x) => (float[3] y) <int64[1] k = {{4}}> {{ {body} }}")))
 
 
 @pytest.mark.parametrize(
@@ -88,11 +91,11 @@ def test_each_kind_of_problem(body, kind):
 
 def test_an_old_problem_excuses_only_itself():
     before = faults("a = Not(x) y = Neg(x)")
-    assert new_problems(before, faults("b = Not(x) y = Neg(x)"), {"a": "b"}) == []
-    assert len(new_problems(before, faults("a = Not(x) b = Not(x) y = Neg(x)"))) == 1
+    assert new_findings(before, faults("b = Not(x) y = Neg(x)"), {"a": "b"}) == []
+    assert len(new_findings(before, faults("a = Not(x) b = Not(x) y = Neg(x)"))) == 1
 
 
 @pytest.mark.slow
 def test_onnxs_own_models_have_no_problems():
-    found = {case.name: [p.message for p in problems(Document(case.model))] for case in node_cases()[::5]}
+    found = {case.name: [p.message for p in check(Document(case.model))] for case in node_cases()[::5]}
     assert {name: messages for name, messages in found.items() if messages} == {}

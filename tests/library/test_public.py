@@ -29,7 +29,7 @@ PARAMETERS = {
     "session": "path providers sess_options verify",
     "split": "src folder at parts",
     "to_onnx": "path",
-    "verify": "path",
+    "verify": "path strict",
     "view": "path port browser edit block height",
 }
 CLASSES = "Difference Finding Graph Layer Model PzkmError PzkmWarning Quantization Tensor Value"

@@ -58,7 +58,7 @@ def test_faults_of_the_graph_are_listed_together(tmp_path):
 def test_the_checker_of_onnx_runs(tmp_path):
     model = small_cnn()
     model.graph.name = ""
-    assert ["ONNX's checker" in fault for fault in found(saved(model, tmp_path / "m.onnx"))] == [True]
+    assert ["ONNX's checker" in note for note in found(saved(model, tmp_path / "m.onnx"), "note")] == [True]
 
 
 def test_a_2021_layer_without_a_lowering_is_no_fault(tmp_path):

@@ -118,9 +118,7 @@ CHAINS = [
     ),
     case("squeezes", "a = Squeeze(x, s) y = Squeeze(a, t)", "Squeeze", "float[1,n,1,m] x", s=[0], t=[1]),
     case("old, unsorted", "a = Squeeze<axes=[2,0]>(x) y = Shape(a)", "", "float[1,2,1] x", "int64[] y", opset=9),
-    case(
-        "old, negative", "a = Squeeze<axes=[-1]>(x) y = Shape(a)", "Squeeze Shape", "float[1] x", "int64[] y", opset=9
-    ),
+    case("old, negative", "a = Squeeze<axes=[-1]>(x) y = Shape(a)", "", "float[1] x", "int64[] y", opset=9),
     case("squeeze undoes", "a = Unsqueeze(x, s) b = Squeeze(a, s) y = Relu(b)", "Relu", CUBE, s=[1]),
     case("slices of two axes", "a = Slice(x, s, e, s) y = Slice(a, s, e, e)", "Slice", CUBE, s=[1], e=[2]),
     case("slices of one axis", "a = Slice(x, s, e, k, k) y = Slice(a, s, e, k)", "Slice", CUBE, s=[1], e=[END], k=[2]),

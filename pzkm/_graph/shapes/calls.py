@@ -16,7 +16,8 @@ if TYPE_CHECKING:
 # Nested calls can use one function in exponentially many ways, so they get a budget of nodes.
 _LEAST_BUDGET = 30_000
 _BUDGET_PER_NODE = 20
-_MOST_DEPTH = 50
+#: How deep ONNX and ONNX Runtime let functions call each other.
+MOST_DEPTH = 100
 
 
 class Call(NamedTuple):
@@ -46,7 +47,7 @@ class Calls:
         if key in self._repeatable:
             return self._repeatable[key]
         origin, depth = self.bodies.get(caller) or Call(node, 0)
-        if depth >= _MOST_DEPTH or self._budget <= 0:
+        if depth >= MOST_DEPTH or self._budget <= 0:
             self.skipped[origin] = None
             return []
         self._budget -= 1 + sum(len(scope.nodes) for scope in callee.inward())

@@ -28,8 +28,8 @@ ONNX_ERRORS = (
 
 # The contents of these operators' inputs never decide a shape.
 _SIZED_BY_SHAPES = BROADCASTING | {"Gather", "Concat", "Cast"}
-# A highly composite number, so that any Reshape or Split fits.
-_TRIAL_SIZE = 5040
+#: A highly composite number, so that any Reshape or Split fits.
+TRIAL_SIZE = 5040
 
 #: The outputs, or the text of ONNX's error.
 Answer = list[TensorInfo] | str
@@ -48,7 +48,8 @@ class OnnxInference:
             return size if isinstance(size, int) else aliases.setdefault(size, f"a{len(aliases)}")
 
         def asked(info: TensorInfo) -> TensorInfo:
-            data = None if op.type in _SIZED_BY_SHAPES else info.data or numbers(info.items)
+            contents = numbers(info.items) if info.data is None else info.data
+            data = None if op.type in _SIZED_BY_SHAPES else contents
             return TensorInfo(info.element, info.dims and tuple(map(alias, info.dims)), None, info.container, data)
 
         inputs = list(map(asked, op.inputs))
@@ -102,4 +103,4 @@ class OnnxInference:
 
 
 def _as_number(size: Term) -> int:
-    return size if isinstance(size, int) else _TRIAL_SIZE
+    return size if isinstance(size, int) else TRIAL_SIZE

@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from onnx import AttributeProto, NodeProto, TensorProto, helper
 
-from pzkm._core.errors import quoted, suggest
 from pzkm._graph.document import Document
-from pzkm._graph.operators import Operator, operator
+from pzkm._graph.operators import operator
 from pzkm._graph.shapes.info import UNKNOWN, TensorInfo, Terms, Trust, numbers
 from pzkm._graph.shapes.symbols import Symbols
 
 if TYPE_CHECKING:
     from pzkm._graph.shapes.inference import Inference
-
-#: A `Finding`'s kind and signature, and the words that follow the node's label.
-Cause = tuple[str, str, str]
 
 
 class Signature:
@@ -44,10 +40,11 @@ class Signature:
         proto.input.extend(f"i{slot}" if given else "" for slot, given in enumerate(self.inputs))
         proto.output.extend(f"o{slot}" if given else "" for slot, given in enumerate(self.outputs))
         #: How it departs from its operator's schema.
-        self.violations = [*self._ports(self.operator), *self._attributes(self.operator)] if self.operator else []
+        self.violations = self.operator.violations(*ports, proto.attribute) if self.operator else []
         for position in reversed(range(len(proto.attribute))):
             entry = proto.attribute[position]
-            if self.operator is None or entry.type != self.operator.attributes.get(entry.name):
+            wanted = self.operator and self.operator.attributes.get(entry.name)
+            if wanted is None or entry.type != wanted:
                 del proto.attribute[position]
             elif entry.name == "axes" and op_type in ("Squeeze", "Unsqueeze"):
                 entry.ints.sort()  # before opset 11, ONNX's inference and evaluator assume that they are
@@ -56,7 +53,7 @@ class Signature:
         #: Whether inference can be asked. In a function that is never called, an attribute may have no value.
         self.is_inferable = (
             self.operator is not None
-            and all(kind == "attribute" for kind, _, _ in self.violations)
+            and all(cause.kind == "attribute" for cause in self.violations)
             and not any(entry.ref_attr_name for entry in proto.attribute)
         )
 
@@ -69,40 +66,6 @@ class Signature:
         """Whether it counts axes from the end before opset 11. Runtimes allow that, but ONNX's tools misread it."""
         is_early = self.opset < 11 and self.type in ("Squeeze", "Unsqueeze")
         return is_early and min(self.attributes.get("axes") or [0]) < 0
-
-    def _ports(self, operator: Operator) -> Iterator[Cause]:
-        schema = operator.schema
-        sides = (
-            ("input", self.inputs, operator.inputs, schema.min_input, schema.max_input),
-            ("output", self.outputs, operator.outputs, schema.min_output, schema.max_output),
-        )
-        for side, given, ports, least, most in sides:
-            if len(given) > most:
-                yield "schema", f"{side}s", f"has {len(given)} {side}s, but the operator has at most {most}"
-            for slot, port in enumerate(ports):
-                absent = slot >= len(given) or not given[slot]
-                if (port.required and absent) or (port.variadic and len(given) < least):
-                    yield "schema", f"{side} {slot}", f"lacks its {side} {slot} ({port.name})"
-
-    def _attributes(self, operator: Operator) -> Iterator[Cause]:
-        seen: set[str] = set()
-        for attribute in self.proto.attribute:
-            name, wanted = attribute.name, operator.attributes.get(attribute.name)
-            if name in seen:
-                yield "schema", f"twice {name}", f"has attribute {quoted(name)} twice"
-            elif wanted is None:
-                # By ONNX's rules, names with two leading underscores are for internal use and not checked.
-                if not str(name).startswith("__"):
-                    hint = suggest(str(name), operator.attributes)
-                    yield "attribute", str(name), f"has attribute {quoted(name)}, which its schema lacks{hint}"
-            elif attribute.type == AttributeProto.UNDEFINED:  # as in files of IR version 1
-                attribute.type = wanted  # type: ignore[assignment]
-            elif attribute.type != wanted:
-                kinds = [AttributeProto.AttributeType.Name(kind).lower() for kind in (attribute.type, wanted)]
-                yield "schema", f"type {name}", f"has attribute {quoted(name)} of type {kinds[0]}, not {kinds[1]}"
-            seen.add(name)
-        for name in sorted(operator.required - seen):
-            yield "schema", f"lacks {name}", f"lacks its required attribute {quoted(name)}"
 
 
 @dataclass(eq=False)

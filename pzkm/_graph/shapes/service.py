@@ -57,6 +57,9 @@ class Shapes:
         self._evaluator = Evaluator()
         self._constants: dict[tuple[object, ...], TensorInfo] = {}
         self.symbols = self._inference.symbols
+        self._constant_node = self._inference.operation(
+            self._inference.signature("Constant", "", None, ((), ()), ()), ()
+        )
         self.calls = Calls(self)
         self._enter(index.main, {}, None)
 
@@ -64,6 +67,7 @@ class Shapes:
         self.root, self._infos, self._bound = root, infos, bound
         self._omitted = {value for value in root.inputs if value not in infos} if bound is not None else set()
         self._visits: dict[Node, tuple[Operation, list[Value | None], object]] = {}
+        self._signatures: dict[tuple[object, ...], Signature] = {}
         self._arrays: dict[Value, Array | None] = {}
 
     def of_body(
@@ -92,13 +96,16 @@ class Shapes:
         """Return a size as the model would declare it: a number, one of its own names, or `None`."""
         return self.symbols.name(size)
 
-    def type_proto(self, value: Value) -> TypeProto:
-        """Return a new type that is fit to declare, with the model's own names for sizes. It may be empty."""
+    def type_proto(self, value: Value, *, guess: bool = True) -> TypeProto:
+        """Return a new type that is fit to declare, with the model's own names for sizes. It may be empty.
+
+        With `guess`, what the analysis lacks is taken from what the tensor's readers require.
+        """
         info, declared = self[value], self._declared(value)
         if info.container and declared is not None and value.is_input:
             return copy.deepcopy(declared)
         element, dims = info.element, info.dims
-        if self.trust is Trust.HINTS and not info.container:
+        if guess and not info.container:
             element = element or hints.element_from_neighbours(self, value)
             dims = hints.rank_from_readers(self, value) if dims is None else dims
         kind = TensorInfo(element, container=info.container).type_proto()
@@ -128,6 +135,8 @@ class Shapes:
 
     def visit(self, node: Node) -> Operation:
         """Work out the node's outputs again, if it or its inputs have changed."""
+        if is_constant(node):
+            return self._constant_node
         inputs = tuple([self[value] for value in node.inputs])
         signature = self.signature(node)
         if signature.type in _SIZED_BY_DATA:
@@ -137,7 +146,7 @@ class Shapes:
         if node.subgraphs:
             inner = results = [[self[value] for value in scope.outputs] for scope in node.subgraphs]
         elif callee := self.index.callee(node):
-            inner = [attribute.SerializeToString() for attribute in node.proto.attribute]
+            inner = node.signature
         if self._visits.get(node) == (op, node.outputs, inner):
             return op
         self._visits[node] = op, list(node.outputs), inner
@@ -150,21 +159,27 @@ class Shapes:
             if value is None or value.definitions != 1:
                 continue
             info = outputs[slot] if slot < len(outputs) else UNKNOWN
-            if signature.type == "Constant" and (given := self._given(value)) is not None:
-                info = given
-            elif value.infos and (info.dims is None or self.trust is Trust.DECLARATIONS):
+            if value.declarations and (info.dims is None or self.trust is Trust.DECLARATIONS):
                 info = hints.with_declaration(op, info, self._stated(value))
             self._infos[value] = self._named(info if value not in self._opaque else info._replace(items=None))
         return op
 
     def signature(self, node: Node) -> Signature:
         """Return what decides the node's outputs, with its inputs. Nodes that are alike get the same object."""
+        inputs = tuple([value is not None and value not in self._omitted for value in node.inputs])
+        if node.subgraphs:
+            return self._signature(node, inputs)
+        key = node.signature, inputs
+        if key not in self._signatures:
+            self._signatures[key] = self._signature(node, inputs)
+        return self._signatures[key]
+
+    def _signature(self, node: Node, inputs: tuple[bool, ...]) -> Signature:
         attributes = self._attributes(node)
         if node.subgraphs:
             results = {scope.attribute: [self[value] for value in scope.outputs] for scope in node.subgraphs}
             attributes = [control_flow.hollow(a, results[a.name]) if a.name in results else a for a in attributes]
-        inputs = [value is not None and value not in self._omitted for value in node.inputs]
-        ports = tuple(inputs), tuple([value is not None for value in node.outputs])
+        ports = inputs, tuple([value is not None for value in node.outputs])
         # A function of the model's own may have the name of an operator.
         opsets = None if self.index.callee(node) else node.scope.opsets
         return self._inference.signature(node.proto.op_type, node.domain, opsets, ports, attributes)
@@ -262,11 +277,11 @@ class Shapes:
         found = list(inputs)
         for slot, value in enumerate(node.inputs):
             wanted = slot in _SIZED_BY_DATA[signature.type] and found[slot].items is None
-            if wanted and (array := self._array(value)) is not None:
+            if wanted and (array := self.array(value)) is not None:
                 found[slot] = found[slot]._replace(data=tuple(array.reshape(-1).tolist()))
         return tuple(found)
 
-    def _array(self, value: Value | None, steps: int = _MOST_FLOAT_STEPS) -> Array | None:
+    def array(self, value: Value | None, steps: int = _MOST_FLOAT_STEPS) -> Array | None:
         """Return the contents of a small tensor that is a constant, or is computed from constants and known sizes."""
         info = self[value]
         if value is None or value in self._opaque or info.size is None or info.size > _MOST_DATA or not info.element:
@@ -281,8 +296,15 @@ class Shapes:
         if node is None or not steps or not node.is_op(*_FLOAT_ARITHMETIC) or self.trust is not Trust.HINTS:
             return None
         if value not in self._arrays:
-            inputs = [self._array(read, steps - 1) for read in node.inputs]
+            inputs = [self.array(read, steps - 1) for read in node.inputs]
             known = all(array is not None or read is None for array, read in zip(inputs, node.inputs, strict=True))
             outputs = self.evaluate(node, inputs) if known else None
             self._arrays[value] = outputs[0] if outputs and outputs[0].size == info.size else None
         return self._arrays[value]
+
+
+def is_constant(node: Node) -> bool:
+    """Whether it is a Constant node that is no more than a weight."""
+    if node.inputs or len(node.outputs) != 1 or node.outputs[0] is None:
+        return False
+    return node.outputs[0].producer is node and node.outputs[0].constant is not None

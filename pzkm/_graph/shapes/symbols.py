@@ -66,6 +66,11 @@ class Symbols:
             return ""
         return self._term(number // divisor, symbols - cancelled)
 
+    def differ_in_count(self, one: Terms, other: Terms) -> bool:
+        """Whether tensors of these shapes cannot have as many items as each other, unless a varying size is 0."""
+        (number, symbols), (other_number, others) = self._factorized(one), self._factorized(other)
+        return symbols == others and "" not in symbols and number != other_number
+
     def _factorized(self, sizes: Iterable[Term]) -> tuple[int, Counter[str]]:
         number, symbols = 1, Counter[str]()
         for size in sizes:

@@ -5,12 +5,12 @@ from __future__ import annotations
 from onnx import helper
 
 from pzkm._graph.index import Node
-from pzkm.passes._engine.facts import numbers
+from pzkm._graph.shapes import numbers
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 
 def _inline(work: RewriteContext, node: Node) -> None:
-    condition = numbers(work.facts[node.inputs[0]].items)
+    condition = numbers(work.shapes[node.inputs[0]].items)
     if condition is None or len(condition) != 1:
         return
     wanted = "then_branch" if condition[0] else "else_branch"

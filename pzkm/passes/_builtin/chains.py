@@ -8,7 +8,7 @@ import numpy as np
 
 from pzkm._graph.index import Node, Value
 from pzkm._graph.protos import inherit_notes
-from pzkm.passes._engine.facts import Term, Terms, numbers
+from pzkm._graph.shapes import Term, Terms, numbers
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
@@ -29,7 +29,7 @@ def _skip(work: RewriteContext, node: Node, inner: Node, op: str, **lists: Seque
 
 
 def _order(work: RewriteContext, node: Node) -> list[int] | None:
-    order, dims = node.attribute("perm"), work.facts[node.inputs[0]].dims
+    order, dims = node.attribute("perm"), work.shapes[node.inputs[0]].dims
     if order is None and dims is not None:
         return list(reversed(range(len(dims))))
     return order if order and sorted(order) == list(range(len(order))) else None
@@ -69,9 +69,9 @@ def _merge_reshapes(work: RewriteContext, node: Node) -> None:
     if inner is None or work.opset() < 5:
         return
     source = inner.reads[0]
-    before, between, after = (work.facts[value].dims for value in (source, inner.outputs[0], node.outputs[0]))
+    before, between, after = (work.shapes[value].dims for value in (source, inner.outputs[0], node.outputs[0]))
     ops = {inner.proto.op_type, node.proto.op_type}
-    first, second = (work.facts.integers(member, 1, "axes") for member in (inner, node))
+    first, second = (work.shapes.integers(member, 1, "axes") for member in (inner, node))
     if (before is not None and before == after) or (ops == {"Squeeze", "Unsqueeze"} and first and first == second):
         work.bypass(node, source)
     elif ops in ({"Squeeze"}, {"Unsqueeze"}) and first and second:
@@ -95,7 +95,7 @@ def _copies_alike(work: RewriteContext, node: Node, one: Terms | None, other: Te
     """Whether the Reshape's target means the same for inputs of either shape."""
     if node.attribute("allowzero"):
         return True
-    target = work.facts[node.inputs[1]].items
+    target = work.shapes[node.inputs[1]].items
     return target is not None and all(
         (isinstance(term, int) and term != 0)
         or (one and other and axis < min(len(one), len(other)) and one[axis] == other[axis])
@@ -119,7 +119,7 @@ def _joined_axes(wide: Sequence[int], narrow: Sequence[int], dims: Terms | None)
 
 def _bounds(work: RewriteContext, node: Node, rank: int | None) -> dict[int, Bounds] | None:
     """Return the constant bounds of a Slice by axis."""
-    integers = work.facts.integers
+    integers = work.shapes.integers
     starts, ends = integers(node, 1, "starts"), integers(node, 2, "ends")
     if not starts or not ends:
         return None
@@ -152,7 +152,7 @@ def _merge_slices(work: RewriteContext, node: Node) -> None:
     inner = work.producer(node, 0, "Slice")
     if inner is None:
         return
-    dims = work.facts[inner.inputs[0]].dims
+    dims = work.shapes[inner.inputs[0]].dims
     merged, second = (_bounds(work, member, None if dims is None else len(dims)) for member in (inner, node))
     if merged is None or second is None:
         return

@@ -60,9 +60,9 @@ def _merge_nodes(work: RewriteContext, node: Node) -> None:
 def _merge_items(work: RewriteContext, node: Node) -> None:
     """Merge sizes that are reached by different routes, such as the shapes of two equally large tensors."""
     output = node.outputs[0]
-    if len(node.outputs) != 1 or work.op(node) in ("", "Constant") or work.facts[output].items is None:
+    if len(node.outputs) != 1 or work.op(node) in ("", "Constant") or work.shapes[output].items is None:
         return
-    key = (node.scope, work.facts[output])
+    key = (node.scope, work.shapes[output])
     twin = work.seen.get(key)
     if twin is None or twin is output or twin.removed:
         work.seen[key] = output
@@ -136,4 +136,4 @@ def _digest(doc: Document, tensor: TensorProto) -> bytes:
 
 
 MERGE_COMMON_SUBEXPRESSIONS = Rewrite("Compute equal nodes once. Random and custom ones stay.", _merge_nodes)
-MERGE_EQUAL_WEIGHTS = Rewrite("Store equal initializers once.", _merge_weights, needs_facts=False)
+MERGE_EQUAL_WEIGHTS = Rewrite("Store equal initializers once.", _merge_weights, needs_shapes=False)

@@ -63,7 +63,7 @@ class _Conversion:
         op = work.op(node)
         if not op or op in _LEFT_ALONE or node.subgraphs or (takes_seed(node) and op != "Dropout"):
             return None
-        if any(not work.facts[value].element for value in (*node.reads, *node.writes)):
+        if any(not work.shapes[value].element for value in (*node.reads, *node.writes)):
             return None
         # Only the type of the data changes: not that of a Resize's region, or of a Dropout's ratio.
         first = operator.input(1 if op == "Where" else 0)
@@ -74,7 +74,7 @@ class _Conversion:
             return [
                 slot
                 for slot, (value, port) in enumerate(zip(values, ports, strict=True))
-                if work.facts[value].element == FLOAT
+                if work.shapes[value].element == FLOAT
                 and port is not None
                 and "tensor(float16)" in port.allowed
                 and (port.group == first.group or op in NORMALISING or op == "Attention")
@@ -84,11 +84,11 @@ class _Conversion:
         outputs = slots(node.outputs, list(map(operator.output, range(len(node.outputs)))))
         if op in NORMALISING and (len(node.writes) > 1 or node.attribute("training_mode")):
             return None
-        if len(outputs) < sum(work.facts[value].element == FLOAT for value in node.outputs):
+        if len(outputs) < sum(work.shapes[value].element == FLOAT for value in node.outputs):
             return None  # the type of the other outputs might follow that of the data, or not
         if any(value in work.protection.values for value in node.reads):
             return None
-        return (inputs, outputs) if work.facts[node.inputs[op == "Where"]].element == FLOAT else None
+        return (inputs, outputs) if work.shapes[node.inputs[op == "Where"]].element == FLOAT else None
 
     def _half(self, value: Value | None, reader: Node) -> Value:
         """Return the value as float16, converting a constant or adding a Cast."""

@@ -72,7 +72,7 @@ class Ranges:
             self._ranges[value] = self._tensor_range(tensor)
         if value.sparse is not None:
             return self._tensor_range(value.sparse.values)
-        fact = self._work.facts[value]
+        fact = self._work.shapes[value]
         return self._ranges.get(value, Range.FITS) if fact.element in (0, FLOAT) else Range.FITS
 
     def _tensor_range(self, tensor: TensorProto) -> Range:
@@ -97,7 +97,7 @@ class Ranges:
         if op in ("Mul", "Div") and self._magnifies(node):
             return Range.HUGE
         if op in ("Cast", "CastLike"):
-            source = self._work.facts[node.inputs[0]].element
+            source = self._work.shapes[node.inputs[0]].element
             narrow = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, FLOAT16, FLOAT)
             return Range.FITS if source in narrow else Range.DELICATE
         found = Range.FITS
@@ -114,7 +114,7 @@ class Ranges:
         """Whether a Mul or Div scales by a constant that fits itself, but makes modest values overflow."""
         is_div = node.proto.op_type == "Div"
         for value in node.inputs[is_div:]:
-            if self._work.facts[value].element == FLOAT and (array := self._work.array(value, 64)) is not None:
+            if self._work.shapes[value].element == FLOAT and (array := self._work.array(value, 64)) is not None:
                 sizes = np.abs(array)
                 if (sizes < 1 / _LARGEST_FACTOR if is_div else sizes > _LARGEST_FACTOR).any():
                     return True

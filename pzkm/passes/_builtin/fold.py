@@ -14,10 +14,10 @@ from pzkm._core.arrays import Array
 from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import operator
 from pzkm._graph.protos import inherit_notes
+from pzkm._graph.shapes import TensorInfo, numbers
+from pzkm._graph.shapes.values import KEEP_ORDER
 from pzkm._graph.types import schema_name
 from pzkm.passes._builtin.chains import fixed_target
-from pzkm.passes._engine.facts import Fact, numbers
-from pzkm.passes._engine.items import KEEP_ORDER
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 from pzkm.passes._engine.workspace import MOST_BYTES_READ
 
@@ -60,17 +60,17 @@ def _fold(work: RewriteContext, node: Node) -> None:
         if not work.is_kept(outputs[0]) and (tensor := work.constant(outputs[0])) is not None:
             _replace(work, node, [tensor])
         return
-    facts = [work.facts[value] for value in outputs]
+    infos = [work.shapes[value] for value in outputs]
     if op == "Identity" and work.is_kept(outputs[0]) and work.constant(node.inputs[0]) is not None:
         return
-    if not outputs or not all(_can_hold(work, *pair) for pair in zip(outputs, facts, strict=True)):
+    if not outputs or not all(_can_hold(work, *pair) for pair in zip(outputs, infos, strict=True)):
         return
-    if op in KEEP_ORDER and (reshaped := _reshaped_reference(work, node, facts[0])) is not None:
+    if op in KEEP_ORDER and (reshaped := _reshaped_reference(work, node, infos[0])) is not None:
         _replace(work, node, [reshaped])
         return
-    arrays = _from_items(facts)
+    arrays = _from_items(infos)
     if arrays is None and op in _FOLDED and _is_constant(work, node):
-        arrays = _evaluate(work, node, facts)
+        arrays = _evaluate(work, node, infos)
     if arrays is not None:
         tensors = [work.doc.tensor("", array) for array in arrays]
         # A weight that was only transposed or cast is still the weight that its notes describe.
@@ -81,15 +81,15 @@ def _fold(work: RewriteContext, node: Node) -> None:
         _fix_target(work, node)
     elif op == "CastLike" and work.constant(node.inputs[0]) is not None:
         options = {entry.name: node.attribute(entry.name) for entry in node.proto.attribute}
-        work.become(node, "Cast", node.inputs[:1], to=facts[0].element, **options)
+        work.become(node, "Cast", node.inputs[:1], to=infos[0].element, **options)
 
 
-def _reshaped_reference(work: RewriteContext, node: Node, fact: Fact) -> TensorProto | None:
+def _reshaped_reference(work: RewriteContext, node: Node, info: TensorInfo) -> TensorProto | None:
     """Return a weight under the node's output shape, without reading it."""
-    source, dims = work.constant(node.inputs[0]), numbers(fact.dims)
+    source, dims = work.constant(node.inputs[0]), numbers(info.dims)
     if source is None or dims is None or not work.doc.is_reference(source):
         return None
-    if fact.size != math.prod(source.dims) or not work.affords(work.doc.nbytes(source), node):
+    if info.size != math.prod(source.dims) or not work.affords(work.doc.nbytes(source), node):
         return None
     tensor = copy.deepcopy(source)
     tensor.dims[:] = dims
@@ -100,38 +100,38 @@ def _is_constant(work: RewriteContext, node: Node) -> bool:
     return all(value is None or work.constant(value) is not None for value in node.inputs)
 
 
-def _can_hold(work: RewriteContext, value: Value, fact: Fact) -> bool:
+def _can_hold(work: RewriteContext, value: Value, info: TensorInfo) -> bool:
     """Whether the value can be stored. An output needs a Constant node, which once took only floats."""
-    if fact.element not in _PLAIN_ELEMENTS:
+    if info.element not in _PLAIN_ELEMENTS:
         return False
     if not work.is_kept(value):
         return True
     constant = operator("Constant", "", work.opset())
-    return constant is not None and schema_name(fact.type_proto()) in constant.outputs[0].allowed
+    return constant is not None and schema_name(info.type_proto()) in constant.outputs[0].allowed
 
 
-def _from_items(facts: list[Fact]) -> list[Array] | None:
+def _from_items(infos: list[TensorInfo]) -> list[Array] | None:
     arrays = []
-    for fact in facts:
-        if (items := numbers(fact.items)) is None:
+    for info in infos:
+        if (items := numbers(info.items)) is None:
             return None
-        arrays.append(np.array(items, _dtype(fact)).reshape(numbers(fact.dims) or ()))
+        arrays.append(np.array(items, _dtype(info)).reshape(numbers(info.dims) or ()))
     return arrays
 
 
-def _dtype(fact: Fact) -> np.dtype[np.generic]:
-    return np.dtype(elements.BY_ONNX[fact.element].dtype())
+def _dtype(info: TensorInfo) -> np.dtype[np.generic]:
+    return np.dtype(elements.BY_ONNX[info.element].dtype())
 
 
-def _bytes(facts: list[Fact]) -> int | None:
-    if not all(fact.size is not None and fact.element in _PLAIN_ELEMENTS for fact in facts):
+def _bytes(infos: list[TensorInfo]) -> int | None:
+    if not all(info.size is not None and info.element in _PLAIN_ELEMENTS for info in infos):
         return None
-    return sum((fact.size or 0) * _dtype(fact).itemsize for fact in facts)
+    return sum((info.size or 0) * _dtype(info).itemsize for info in infos)
 
 
-def _evaluate(work: RewriteContext, node: Node, facts: list[Fact]) -> list[Array] | None:
-    op, given = node.proto.op_type, [work.facts[value] for value in filter(None, node.inputs)]
-    size, read = _bytes(facts), _bytes(given)
+def _evaluate(work: RewriteContext, node: Node, infos: list[TensorInfo]) -> list[Array] | None:
+    op, given = node.proto.op_type, [work.shapes[value] for value in filter(None, node.inputs)]
+    size, read = _bytes(infos), _bytes(given)
     if read is None or read > MOST_BYTES_READ or not _is_portable(work, node, given):
         return None
     if size is None:
@@ -148,28 +148,28 @@ def _evaluate(work: RewriteContext, node: Node, facts: list[Fact]) -> list[Array
     if widen:
         half = _dtype(given[0])
         inputs = [a.astype(np.float32) if a is not None and a.dtype == half else a for a in inputs]
-    arrays = work.facts.evaluator.run(node, inputs)
-    if arrays is None or len(arrays) != len(facts):
+    arrays = work.shapes.evaluate(node, inputs)
+    if arrays is None or len(arrays) != len(infos):
         return None
-    for place, (array, fact) in enumerate(zip(arrays, facts, strict=True)):
-        if widen and fact.element in _HALVES:
+    for place, (array, info) in enumerate(zip(arrays, infos, strict=True)):
+        if widen and info.element in _HALVES:
             with np.errstate(over="ignore"):
-                arrays[place] = array.astype(_dtype(fact))
+                arrays[place] = array.astype(_dtype(info))
             # A runtime may keep a whole chain of 16-bit operators in float32, so rounding here could lose more.
             if not np.array_equal(arrays[place].astype(array.dtype), array):
                 return None
-        if arrays[place].dtype != _dtype(fact) or numbers(fact.dims) not in (None, array.shape):
+        if arrays[place].dtype != _dtype(info) or numbers(info.dims) not in (None, array.shape):
             return None
     return arrays if size is not None or work.affords(sum(a.nbytes for a in arrays), node) else None
 
 
 def _may_overflow(work: RewriteContext, node: Node, inputs: list[Array | None]) -> bool:
     assert inputs[0] is not None
-    results = work.facts.evaluator.run(node, [inputs[0].astype(np.float64), *inputs[1:]])
+    results = work.shapes.evaluate(node, [inputs[0].astype(np.float64), *inputs[1:]])
     return results is None or not (np.abs(results[0]) <= min(np.iinfo(inputs[0].dtype).max, 2**53)).all()
 
 
-def _is_portable(work: RewriteContext, node: Node, given: list[Fact]) -> bool:
+def _is_portable(work: RewriteContext, node: Node, given: list[TensorInfo]) -> bool:
     """Whether the reference evaluator follows the specification, and runtimes, for this use."""
     op, first = node.proto.op_type, given[0]
     rank, is_float = len(first.dims or ()), _dtype(first).kind not in "iub"
@@ -184,7 +184,7 @@ def _is_portable(work: RewriteContext, node: Node, given: list[Fact]) -> bool:
     if op == "Pow":
         return is_float or given[1].element == first.element
     if op == "Pad":
-        pads = work.facts.integers(node, 1, "pads")
+        pads = work.shapes.integers(node, 1, "pads")
         return pads is not None and min(pads, default=0) >= 0 and node.attribute("mode") in (None, b"constant")
     if op == "NonZero":
         return rank > 0
@@ -199,8 +199,8 @@ def _affords_together(work: RewriteContext, node: Node) -> bool:
     if not all(work.op(reader) in ("Slice", "Gather") and _is_constant(work, reader) for reader in readers):
         return False
     for reader in readers:
-        work.facts.visit(reader)
-    size = _bytes([work.facts[reader.outputs[0]] for reader in readers])
+        work.shapes.visit(reader)
+    size = _bytes([work.shapes[reader.outputs[0]] for reader in readers])
     return size is not None and work.affords(size, *readers)
 
 
@@ -218,7 +218,7 @@ def _replace(work: RewriteContext, node: Node, tensors: list[TensorProto]) -> No
     outputs = node.writes
     work.remove(node)
     for value in outputs:
-        work.facts.forget(value)
+        work.shapes.forget(value)
     work.remove_unused(outputs)
 
 
@@ -227,7 +227,7 @@ def _fix_target(work: RewriteContext, node: Node) -> None:
     data, target = node.inputs[0], node.input(1)
     if target is None or work.constant(target) is not None:
         return
-    terms, dims = work.facts[target].items, work.facts[data].dims
+    terms, dims = work.shapes[target].items, work.shapes[data].dims
     if terms is None or (node.attribute("allowzero") and 0 in terms):
         return
     if (fixed := fixed_target(terms, dims)) is not None:

@@ -37,7 +37,7 @@ def _conv_batchnorm(work: RewriteContext, norm: Node) -> None:
         return
     channels = tensor.dims[1] * groups if transposed else tensor.dims[0]
     vectors = [*norm.inputs[1:], *filter(None, [bias])]
-    if any(work.constant(value) is None or work.facts[value].dims != (channels,) for value in vectors):
+    if any(work.constant(value) is None or work.shapes[value].dims != (channels,) for value in vectors):
         return
     size = work.doc.nbytes(tensor)
     if size > MOST_BYTES_READ or not work.affords(size, conv, norm):
@@ -73,10 +73,10 @@ def _matmul_add(work: RewriteContext, add: Node) -> None:
         matmul, bias = work.producer(add, slot, "MatMul"), add.inputs[1 - slot]
         if matmul is None or bias is None or not work.is_private(matmul.outputs[0], add):
             continue
-        left, right = (work.facts[value] for value in matmul.inputs)
+        left, right = (work.shapes[value] for value in matmul.inputs)
         if left.element not in _FLOATS or left.dims is None or right.dims is None:
             continue
-        dims = work.facts[bias].dims
+        dims = work.shapes[bias].dims
         if (len(left.dims), len(right.dims)) != (2, 2) or dims is None or len(dims) > 2:
             continue
         # Add may stretch either side; Gemm only its bias.
@@ -88,8 +88,8 @@ def _matmul_add(work: RewriteContext, add: Node) -> None:
 
 def _zero_pads(work: RewriteContext, pad: Node, rank: int) -> list[int] | None:
     """Return what the node adds before, then after, each axis, if that is nothing but zeros."""
-    pads = work.facts.integers(pad, 1, "pads")
-    axes = work.facts.integers(pad, 3, "axes") if pad.input(3) else range(rank)
+    pads = work.shapes.integers(pad, 1, "pads")
+    axes = work.shapes.integers(pad, 3, "axes") if pad.input(3) else range(rank)
     if pads is None or axes is None or len(pads) != 2 * len(axes) or min(pads, default=0) < 0:
         return None
     if pad.attribute("mode", b"constant") != b"constant" or pad.attribute("value"):
@@ -106,7 +106,7 @@ def _zero_pads(work: RewriteContext, pad: Node, rank: int) -> list[int] | None:
 
 def _pad_conv(work: RewriteContext, conv: Node) -> None:
     pad = work.producer(conv, 0, "Pad")
-    dims = work.facts[conv.inputs[1]].dims or work.facts[conv.inputs[0]].dims
+    dims = work.shapes[conv.inputs[1]].dims or work.shapes[conv.inputs[0]].dims
     if pad is None or dims is None or conv.attribute("auto_pad", b"NOTSET") not in (b"NOTSET", b"VALID"):
         return
     rank = len(dims)

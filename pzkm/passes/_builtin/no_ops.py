@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from pzkm._core.blobs import SMALL
 from pzkm._graph.index import Node, Value
-from pzkm.passes._engine.facts import numbers
+from pzkm._graph.shapes import numbers
 from pzkm.passes._engine.randomness import is_random
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
@@ -23,8 +23,8 @@ _NEUTRAL = {
 
 
 def _keeps_shape(work: RewriteContext, node: Node, value: Value | None) -> bool:
-    dims = work.facts[value].dims
-    return dims is not None and dims == work.facts[node.outputs[0]].dims
+    dims = work.shapes[value].dims
+    return dims is not None and dims == work.shapes[node.outputs[0]].dims
 
 
 def _reshapes_nothing(work: RewriteContext, node: Node) -> bool:
@@ -32,32 +32,32 @@ def _reshapes_nothing(work: RewriteContext, node: Node) -> bool:
 
 
 def _casts_nothing(work: RewriteContext, node: Node) -> bool:
-    element = work.facts[node.inputs[0]].element
+    element = work.shapes[node.inputs[0]].element
     # The float8 kinds, which follow bfloat16, saturate even on a cast to themselves.
-    return 0 < element <= 16 and element == work.facts[node.outputs[0]].element
+    return 0 < element <= 16 and element == work.shapes[node.outputs[0]].element
 
 
 def _transposes_nothing(work: RewriteContext, node: Node) -> bool:
-    order, dims = node.attribute("perm"), work.facts[node.inputs[0]].dims
+    order, dims = node.attribute("perm"), work.shapes[node.inputs[0]].dims
     return dims is not None and len(dims) < 2 if order is None else len(order) > 0 and order == list(range(len(order)))
 
 
 def _slices_nothing(work: RewriteContext, node: Node) -> bool:
-    steps = work.facts.integers(node, 4, "steps") if node.input(4) else (1,)
+    steps = work.shapes.integers(node, 4, "steps") if node.input(4) else (1,)
     if steps is None or min(steps, default=1) < 1:
         return False
-    starts, ends = work.facts.integers(node, 1, "starts"), work.facts.integers(node, 2, "ends")
+    starts, ends = work.shapes.integers(node, 1, "starts"), work.shapes.integers(node, 2, "ends")
     whole = starts and ends and not any(starts) and min(ends) >= 2**31 - 1 and set(steps) == {1}
     return bool(whole) or _reshapes_nothing(work, node)
 
 
 def _pads_nothing(work: RewriteContext, node: Node) -> bool:
-    pads = work.facts.integers(node, 1, "pads")
+    pads = work.shapes.integers(node, 1, "pads")
     return pads is not None and not any(pads)
 
 
 def _tiles_nothing(work: RewriteContext, node: Node) -> bool:
-    return len(node.inputs) == 2 and set(numbers(work.facts[node.inputs[1]].items) or ()) == {1}
+    return len(node.inputs) == 2 and set(numbers(work.shapes[node.inputs[1]].items) or ()) == {1}
 
 
 _PASSES_THROUGH: dict[str, Callable[[RewriteContext, Node], bool]] = {
@@ -88,7 +88,7 @@ def _uniform(work: RewriteContext, value: Value | None) -> object:
 def _not_stretched(work: RewriteContext, node: Node, value: Value | None) -> bool:
     """Whether broadcasting with the node's other inputs leaves the value's shape alone."""
     others = (other for other in node.inputs if other is not value)
-    return all(work.facts[other].dims == () for other in others) or _keeps_shape(work, node, value)
+    return all(work.shapes[other].dims == () for other in others) or _keeps_shape(work, node, value)
 
 
 def _unchanged_input(work: RewriteContext, node: Node) -> Value | None:
@@ -114,7 +114,7 @@ def _drop_empty_parts(work: RewriteContext, node: Node) -> None:
     axis = node.attribute("axis", 1)
 
     def is_empty(value: Value | None) -> bool:
-        dims = work.facts[value].dims or ()
+        dims = work.shapes[value].dims or ()
         return bool(-len(dims) <= axis < len(dims) and dims[axis] == 0)
 
     parts = [value for value in node.inputs if not is_empty(value)]

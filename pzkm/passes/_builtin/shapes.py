@@ -9,33 +9,35 @@ from onnx import TypeProto, ValueInfoProto
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
 from pzkm._graph.input_shapes import InputShapes, set_input_shapes
+from pzkm._graph.shapes import Shapes, Term, numbers
+from pzkm._graph.shapes.onnx_inference import TRIAL_SIZE
 from pzkm._graph.types import set_shape, shape_of
-from pzkm.passes._engine.facts import Term
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext, run_rewrites
 
 
 def _record(work: RewriteContext, inputs_changed: bool = False) -> None:
     """Correct what is declared, and declare the rest. The model's inputs stay as they are."""
-    static = all(work.facts[value].size is not None for value in work.main.inputs)
+    static = all(work.shapes[value].size is not None for value in work.main.inputs)
+    trial = _trial(work)
     undeclared: list[tuple[Value, ValueInfoProto]] = []
     for scope in work.main.inward():
         for value in scope.values.values():
-            fact = work.facts[value]
-            if value in work.protection.spared or not (fact.element or fact.container):
+            found = work.shapes[value]
+            if value in work.protection.spared or not found.is_typed:
                 continue
             if value.is_input:
                 # An output that passes an input through has a declaration of its own.
                 for info in value.infos[1:] if inputs_changed and scope is work.main else ():
                     info.type.CopyFrom(value.infos[0].type)
                 continue
-            kind = fact._replace(dims=None).type_proto()
-            if fact.dims is not None and fact.element:
-                set_shape(kind, [_name(work, size) for size in fact.dims])
+            kind = found._replace(dims=None).type_proto()
+            if found.dims is not None and found.element:
+                set_shape(kind, [_name(work, size) for size in found.dims])
             # The name of an output's size is part of the interface, until the inputs decide it.
             keep_names = work.main in value.output_of and not (static or inputs_changed)
             for info in value.infos:
                 work.bytes -= info.ByteSize()
-                _merge(info.type, kind, keep_names)
+                _correct(info.type, kind, value, trial, keep_names)
                 work.bytes += info.ByteSize()
             if not value.infos and value.producer is not None:
                 undeclared.append((value, ValueInfoProto(name=value.name, type=kind)))
@@ -48,33 +50,35 @@ def _record(work: RewriteContext, inputs_changed: bool = False) -> None:
     work.changes = changes  # declarations alone are no reason to raise the IR version
 
 
+def _trial(work: RewriteContext) -> Shapes:
+    """Return an analysis with a number for each varying size. A declared number that it contradicts is stale."""
+    shapes = {value.name: dims for value in work.main.inputs if (dims := work.shapes[value].dims)}
+    fixed = {name: [size if isinstance(size, int) else TRIAL_SIZE for size in dims] for name, dims in shapes.items()}
+    return Shapes(work.doc, work, fixed)
+
+
 def _name(work: RewriteContext, size: Term) -> int | str | None:
-    if isinstance(size, int):
-        return size
-    if work.opset() == 10:
-        # ONNX Runtime shares buffers between sizes of one name, and wrongly keeps a name across this opset's Slice.
-        return None
-    names = {work.facts.size_names.get(part) for part in work.facts.symbols.parts(size)}
-    return names.pop() if len(names) == 1 else None
+    # ONNX Runtime shares buffers between sizes of one name, and wrongly keeps a name across opset 10's Slice.
+    return None if isinstance(size, str) and work.opset() == 10 else work.shapes.name(size)
 
 
-def _merge(declared: TypeProto, found: TypeProto, keep_names: bool) -> None:
+def _correct(declared: TypeProto, found: TypeProto, value: Value, trial: Shapes, keep_names: bool) -> None:
     if declared.WhichOneof("value") is None:
         declared.MergeFrom(found)
     if not (declared.HasField("tensor_type") and found.HasField("tensor_type")):
         return
-    if not declared.tensor_type.elem_type:
+    if not (declared.tensor_type.elem_type and value.output_of):  # callers rely on the type of an output
         declared.tensor_type.elem_type = found.tensor_type.elem_type
     old, new = shape_of(declared), shape_of(found)
-    if new is not None and old is not None and len(old) == len(new):
-        new = [
-            ours
-            if theirs is None or (isinstance(ours, int) and not (keep_names and isinstance(theirs, str)))
-            else theirs
-            for ours, theirs in zip(new, old, strict=True)
-        ]
-    if new is not None and new != old:
-        set_shape(declared, new)
+    if new is None:
+        return
+    for axis, (ours, theirs) in enumerate(zip(new, old, strict=True) if old and len(old) == len(new) else ()):
+        if isinstance(theirs, str) and (keep_names or ours is None):
+            new[axis] = theirs
+        elif isinstance(theirs, int) and not isinstance(ours, int):
+            tried = (trial[value].dims or ())[axis : axis + 1]
+            new[axis] = ours if numbers(tried) and tried != (theirs,) else theirs
+    set_shape(declared, new)
 
 
 def fix_input_shapes(doc: Document, shapes: InputShapes) -> Document:

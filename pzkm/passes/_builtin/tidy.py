@@ -8,8 +8,8 @@ from onnx import FunctionProto, ModelProto, inliner
 from pzkm._core.errors import PzkmError, printable, warn
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
-from pzkm._graph.infer import ONNX_ERRORS
 from pzkm._graph.mutable import MutableGraph
+from pzkm._graph.shapes.onnx_inference import ONNX_ERRORS
 from pzkm.passes._builtin.shapes import INFER_SHAPES
 from pzkm.passes._engine.sweep import run_rewrites
 from pzkm.passes._engine.workspace import Workspace

@@ -25,5 +25,5 @@ REMOVE_UNUSED = Rewrite(
     "Remove dead nodes, unused weights and unused functions.",
     before=_remove_dead,
     after=_remove_functions,
-    needs_facts=False,
+    needs_shapes=False,
 )

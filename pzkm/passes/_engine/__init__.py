@@ -1,1 +1,1 @@
-"""What the built-in passes stand on: a graph that is cheap to change, and facts about its tensors."""
+"""What the built-in passes stand on: what a rewrite may touch, and the loop that runs rewrites."""

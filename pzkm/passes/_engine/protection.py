@@ -58,18 +58,10 @@ class Protection:
 def _is_malformed(node: Node) -> bool:
     """Whether the node departs from its schema, so that no rewrite can know what it means."""
     operator = operator_of(node)
-    if operator is None or not node.outputs:
+    if operator is None or not operator.standard or not node.outputs:
         return True
-    for values, ports in ((node.inputs, operator.inputs), (node.outputs, operator.outputs)):
-        if len(values) > len(ports) and not (ports and ports[-1].variadic):
-            return True
-        for slot, port in enumerate(ports):
-            if port.required and (slot >= len(values) or values[slot] is None):
-                return True
-            if port.variadic and None in values[slot:]:
-                return True
-    kinds = {entry.name: entry.type for entry in node.proto.attribute}
-    return not (kinds.items() <= operator.attributes.items() and operator.required <= kinds.keys())
+    has_gap = operator.inputs and operator.inputs[-1].variadic and None in node.inputs[len(operator.inputs) - 1 :]
+    return bool(has_gap or operator.violations(node.inputs, node.outputs, node.proto.attribute))
 
 
 def _training_names(index: Index) -> Iterator[str]:

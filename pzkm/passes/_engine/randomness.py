@@ -10,7 +10,7 @@ from pzkm.passes._engine.workspace import Workspace
 def takes_seed(node: Node) -> bool:
     """Whether the operator can draw random numbers. ONNX gives each that can a `seed` attribute."""
     operator = operator_of(node)
-    return operator is not None and "seed" in operator.attributes
+    return operator is not None and operator.takes_seed
 
 
 def is_random(work: Workspace, node: Node) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from pzkm._core.parallel import collector_paused
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope
-from pzkm.passes._engine.analysis import Analysis
+from pzkm._graph.shapes import Shapes, Trust
 from pzkm.passes._engine.workspace import Workspace
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._report import PassReport
@@ -21,7 +21,7 @@ _MOST_ROUNDS = 50
 
 
 class RewriteContext(Workspace):
-    """What a rewrite works with: the graph, the facts about it, and the round's memory."""
+    """What a rewrite works with: the graph, its shapes, and the round's memory."""
 
     def __init__(self, doc: Document, alone: bool, spared: Collection[str]) -> None:
         super().__init__(doc, spared)
@@ -33,8 +33,8 @@ class RewriteContext(Workspace):
         self.known: dict[Hashable, Any] = {}
 
     @cached_property
-    def facts(self) -> Analysis:
-        return Analysis(self)
+    def shapes(self) -> Shapes:
+        return Shapes(self.doc, self, trust=Trust.PROOF, opaque=self.protection.values)
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Rewrite:
     ops: Collection[str] = ()
     before: Callable[[RewriteContext], None] | None = None
     after: Callable[[RewriteContext], None] | None = None
-    needs_facts: bool = True
+    needs_shapes: bool = True
 
 
 def run_rewrites(doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str] = ()) -> list[PassReport]:
@@ -73,7 +73,7 @@ class _Run:
         self._work = work = RewriteContext(doc, len(rewrites) == 1, spared)
         self._nodes, self._bytes = work.node_count, work.bytes
         self._accounts = {name: _Account(rewrite) for name, rewrite in rewrites.items()}
-        self._facts = work.facts if any(rewrite.needs_facts for rewrite in rewrites.values()) else None
+        self._shapes = work.shapes if any(rewrite.needs_shapes for rewrite in rewrites.values()) else None
         self._by_op: dict[str, Sequence[_Account]] = {}
 
     def finish(self) -> list[PassReport]:
@@ -131,8 +131,8 @@ class _Run:
 
     def _rewrite(self, node: Node) -> bool:
         work = self._work
-        if self._facts is not None:
-            self._facts.visit(node)
+        if self._shapes is not None:
+            self._shapes.visit(node)
         op, changes = work.op(node), work.changes
         if op not in self._by_op:
             self._by_op[op] = [
