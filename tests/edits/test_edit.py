@@ -153,7 +153,7 @@ def test_the_command_names_the_list_in_an_error(tmp_path):
 
 
 def random_operation(rng, bench, number):
-    nodes = list(bench.index.nodes())
+    nodes = list(bench.graph.nodes())
     node = rng.choice([node for node in nodes if node.writes])
     graph, handle, new = bench.find.place(node.scope), bench.find.handle(node), f"new{rng.randrange(number + 1)}"
     other = rng.choice([v.name for scope in node.scope.outward() for v in scope.values.values()])
@@ -168,7 +168,7 @@ def random_operation(rng, bench, number):
         op("add_output", name=other),
         op("add_input", name=other),
         op("add_input", name=new, dtype="float32", shape=[1]),
-        op("remove_output", name=bench.index.model.graph.output[-1].name),
+        op("remove_output", name=bench.graph.model.graph.output[-1].name),
         op("set_quantization", name=rng.choice([other, other, "*"]), scale=1, zero_point=0, graph=graph),
         op("set_batch", value=rng.choice([2, "n"])),
     ])  # fmt: skip
