@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from pzkm._info import info
     from pzkm._model.graph import Graph, Layer, Quantization, Tensor
     from pzkm._model.model import Model, open
+    from pzkm._quantize.quantize import quantize
     from pzkm._running.compare import compare
     from pzkm._running.profiling.profile import profile
     from pzkm._running.run import run
@@ -38,6 +39,7 @@ _HOMES = {
     "_info": ("info",),
     "_model.graph": ("Graph", "Layer", "Quantization", "Tensor"),
     "_model.model": ("Model", "open"),
+    "_quantize.quantize": ("quantize",),
     "_running.compare": ("compare",),
     "_running.profiling.profile": ("profile",),
     "_running.run": ("run",),
@@ -72,6 +74,7 @@ __all__ = [
     "open",
     "optimize",
     "profile",
+    "quantize",
     "run",
     "session",
     "split",

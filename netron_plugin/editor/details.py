@@ -16,9 +16,9 @@ from pzkm._core.errors import PzkmError
 from pzkm._diff.difference import plain
 from pzkm._edits.attributes import KIND_NAMES, known_attributes
 from pzkm._edits.nodes import domain_for, doomed_nodes
-from pzkm._edits.quantization import KEYS
 from pzkm._edits.session import EditSession
 from pzkm._edits.weights import stored
+from pzkm._graph.annotations import KEYS
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import KNOWN_DOMAINS, operator, operator_names, operator_of
 from pzkm._graph.shapes import Shapes

@@ -1,4 +1,4 @@
-"""Quantization parameters, kept as ONNX's annotations: notes that name initializers and change no result."""
+"""The edits that set and remove quantization parameters."""
 
 from __future__ import annotations
 
@@ -11,11 +11,9 @@ from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits import literals
 from pzkm._edits.fields import Dtype, Integer, Json, Name, Place
 from pzkm._edits.session import EditSession
+from pzkm._graph.annotations import add_parameters
 from pzkm._graph.index import Scope, Value
 from pzkm._graph.types import describe, shape_of
-
-#: The keys of an annotation, by the names of the fields that they come from.
-KEYS = {"scale": "SCALE_TENSOR", "zero_point": "ZERO_POINT_TENSOR", "axis": "AXIS_TENSOR"}
 
 
 def _numbers(key: str, values: object, element: Element) -> Array:
@@ -60,15 +58,9 @@ def _check_axis(session: EditSession, values: list[Value], axis: int, channels: 
 
 
 def _annotate(session: EditSession, scope: Scope, values: list[Value], stem: str, parameters: dict[str, Array]) -> None:
-    graph = session.graph
-    # Before IR 4 a subgraph could have no initializer, but it sees the main graph's.
-    home = scope if graph.main.overridable else graph.main
-    tensors = {
-        KEYS[key]: graph.add_constant(home, session.doc.tensor(graph.names.fresh(f"{stem}_{key}"), array))
-        for key, array in parameters.items()
-    }
+    tensors = add_parameters(session.doc, session.graph, scope, stem, parameters)
     for value in values:
-        session.release(graph.annotate(value, tensors))
+        session.release(session.graph.annotate(value, tensors))
 
 
 def _everywhere(session: EditSession, graph: Place | None) -> list[Scope]:

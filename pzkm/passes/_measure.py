@@ -8,6 +8,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
 
 from pzkm._graph.document import Document
 from pzkm._graph.index import subgraphs
+from pzkm.schema.records import Encoding
 
 
 def bodies(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
@@ -20,6 +21,11 @@ def bodies(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
 
 def count_nodes(model: ModelProto) -> int:
     return sum(len(body.node) for body in bodies(model))
+
+
+def has_only_external_weights(doc: Document) -> bool:
+    references = filter(None, map(doc.reference, doc.proto.graph.initializer))
+    return {reference.encoding for reference in references} == {Encoding.EXTERNAL}
 
 
 def _attribute_tensors(node: NodeProto) -> Iterator[TensorProto]:

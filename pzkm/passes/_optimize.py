@@ -9,15 +9,14 @@ from typing import Any
 
 from pzkm._core.errors import StrPath, errors_in_file, import_extra
 from pzkm._core.source import ModelLike
-from pzkm._graph.document import Document, load
+from pzkm._graph.document import load
 from pzkm._running.check import check_outputs, check_tolerance
 from pzkm._running.feeds import Inputs, sources
 from pzkm.converters.formats import check_target
-from pzkm.passes._measure import count_nodes, model_bytes
+from pzkm.passes._measure import count_nodes, has_only_external_weights, model_bytes
 from pzkm.passes._pipeline import plan, run_steps
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport, Report
-from pzkm.schema.records import Encoding
 
 
 def optimize(
@@ -59,16 +58,11 @@ def optimize(
         with errors_in_file(src):
             differences = check_outputs(before, after, inputs, tolerance) if check else None
         # Weights that passes have made go where the old ones were.
-        external_data |= format == "onnx" and bool(steps) and _has_only_external_weights(before)
+        external_data |= format == "onnx" and bool(steps) and has_only_external_weights(before)
         after.save(dst, compress=compress, external_data=external_data)
         nodes = (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
         sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2
     return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds), differences)
-
-
-def _has_only_external_weights(doc: Document) -> bool:
-    references = filter(None, map(doc.reference, doc.proto.graph.initializer))
-    return {reference.encoding for reference in references} == {Encoding.EXTERNAL}
 
 
 def _listed(items: Any) -> list[Any]:

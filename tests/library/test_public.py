@@ -25,6 +25,8 @@ PARAMETERS = {
     "open": "path verify",
     "optimize": "src dst passes custom_passes input_shapes check inputs tolerance compress external_data",
     "profile": "path inputs input_shapes run",
+    "quantize": "src dst weights activations inputs input_shapes max_error exclude measure record_only compress "
+    "external_data",
     "run": "path inputs output providers",
     "session": "path providers sess_options verify",
     "split": "src folder at parts",

@@ -1,0 +1,96 @@
+"""A copy of a model that is being quantized, with the steps that all its rewrites share."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from pzkm._core.arrays import Array
+from pzkm._core.blobs import SMALL, Blob
+from pzkm._graph.annotations import KEYS, add_parameters
+from pzkm._graph.document import Document
+from pzkm._graph.index import Index, Node, Scope, Value
+from pzkm._graph.mutable import MutableGraph, Port
+from pzkm._quantize.parameters import Parameters
+
+#: An operator, its inputs after the first, and its attributes.
+Step = tuple[str, Sequence[Value], Mapping[str, Any]]
+
+
+class Draft:
+    """Plans speak of the source's nodes and values, and `nodes` and `values` give their copies."""
+
+    def __init__(self, source: Document, index: Index) -> None:
+        self.doc = source.with_proto(copy.deepcopy(source.proto))
+        self.graph = MutableGraph(self.doc.proto)
+        self.nodes = dict(zip(index.nodes(), self.graph.nodes(), strict=True))
+        self.values = dict(zip(index.values(), self.graph.values(), strict=True))
+        #: Values that have lost a reader, and go at the end if it was their last.
+        self.released: list[Value] = []
+
+    def first_reader(self, value: Value) -> Node:
+        """Given a value of the source, return the first node in its scope that reads it, or holds one that does."""
+        holders = filter(None, map(value.scope.holder, value.consumers))
+        return self.nodes[min(holders, key=lambda node: node.position)]
+
+    def constant(self, before: Node, stem: str, array: Array) -> Value:
+        tensor = self.doc.tensor(self.graph.names.fresh(stem), array)
+        return self.graph.add_constant(before.scope, tensor, before)
+
+    def lazy_constant(self, before: Node, stem: str, data_type: int, dims: Sequence[int], blob: Blob) -> Value:
+        tensor = TensorProto(name=self.graph.names.fresh(stem), data_type=data_type, dims=dims)
+        if blob.size < SMALL:
+            tensor.raw_data = bytes(blob.read())
+        else:
+            self.doc.refer(tensor, blob)
+        return self.graph.add_constant(before.scope, tensor, before)
+
+    def compute(self, before: Node, op: str, inputs: Sequence[Port], stem: str, **attributes: Any) -> Value:
+        return self.graph.compute(before, op, inputs, stem, **attributes)
+
+    def finish_with(self, node: Node, steps: Sequence[Step]) -> None:
+        """Pass the node's output through further operators, the last of which takes over its name."""
+        if not steps:
+            return
+        result = node.writes[0]
+        names = [self.graph.names.fresh(f"{result.name}_before_{op}") for op, _, _ in steps] + [result.name]
+        last = node
+        for (op, others, attributes), name, following in zip(steps, names, names[1:], strict=False):
+            proto = helper.make_node(op, [name], [following], **attributes)
+            last = self.graph.add_node(node.scope, proto, after=last)
+            self.graph.set_inputs(last, [name, *others])
+        self.graph.set_outputs(node, names[:1])
+
+    def redefine(self, value: Value, before: Node, op: str, inputs: Sequence[Value], **attributes: Any) -> None:
+        """Have a node compute what was a constant, under the same name."""
+        old = value.producer
+        proto = helper.make_node(op, [read.name for read in inputs], [value.name], **attributes)
+        if value.is_input:  # as every weight is before IR 4
+            self.graph.remove_input(value)
+        self.graph.add_node(value.scope, proto, before)
+        self.released += self.graph.remove_nodes([old]) if old else self.graph.remove_weight(value)
+        self.released += [*self.graph.remove_annotations(value), value]
+
+    def annotate(self, value: Value, scale: Value, zero_point: Value | None = None, axis: int | None = None) -> None:
+        """Name a tensor's parameters for viewers, where ONNX has a place for that."""
+        if scale.is_weight and value.scope.graph is not None:
+            tensors = {KEYS["scale"]: scale} | ({KEYS["zero_point"]: zero_point} if zero_point else {})
+            if axis is not None:
+                tensors |= self._parameters(value.scope, value.name, {"axis": np.array(axis, np.int64)})
+            self.released += self.graph.annotate(value, tensors)
+
+    def record(self, value: Value, parameters: Parameters) -> None:
+        self.graph.annotate(value, self._parameters(value.scope, value.name, parameters.arrays()))
+
+    def _parameters(self, scope: Scope, stem: str, arrays: Mapping[str, Array]) -> dict[str, Value]:
+        return add_parameters(self.doc, self.graph, scope, stem, arrays)
+
+    def finish(self) -> Document:
+        self.graph.remove_unused(self.released)
+        self.graph.sort_nodes()
+        self.graph.commit()
+        return self.doc

@@ -1,0 +1,124 @@
+"""Matrices in 4 bits, laid out for MatMulNBits, with a searched scale for each block."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Iterator
+from itertools import groupby
+
+import numpy as np
+
+from pzkm._core.arrays import Array
+from pzkm._core.blobs import Blob, Span, whole_units
+from pzkm._core.spool import Spool
+from pzkm._graph.document import Document
+from pzkm._quantize.tiles import ComputedBlob, Matrix, as_float
+from pzkm._quantize.weights import Weight
+
+BLOCK = 32
+# Each trial maps a block's largest value to minus this. Beyond 8 it is clipped, to give the rest finer steps.
+_TRIALS = (7.0, 7.4, 7.7, 8.0, 8.3, 8.6, 9.0)
+# Scales are stored as float16 if the weight's largest value is in this range, where none overflows or goes coarse.
+_FLOAT16_PEAKS = (2.0**-6, 2.0**15)
+_STRIP_BYTES = 2**22
+
+# A spool takes one writer at a time.
+_writing = threading.RLock()
+
+
+def _search(blocks: Array, scale_type: np.dtype[np.floating]) -> tuple[Array, Array]:
+    """Return the codes, from -8 to 7, and the scale of each column of `blocks`.
+
+    Each trial's scale is refitted by least squares, in which large values count for more.
+    """
+    high, low = blocks.max(0), blocks.min(0)
+    peak = np.where(high > -low, high, low)
+    peak[np.abs(peak) < np.finfo(np.float32).tiny] = np.inf  # which makes the block zeros
+    unit = blocks / -peak
+    importance = np.abs(unit)
+    importance += np.sqrt(np.einsum("kb,kb->b", unit, unit) / BLOCK)
+    codes, weighted = np.empty_like(unit), np.empty_like(unit)
+    best_gain, step = np.zeros_like(peak), np.ones_like(peak)
+    for trial in _TRIALS:
+        np.multiply(unit, trial, out=codes)
+        np.clip(np.rint(codes, out=codes), -8, 7, out=codes)
+        np.multiply(codes, importance, out=weighted)
+        along = np.einsum("kb,kb->b", weighted, unit)
+        fitted = along / np.maximum(np.einsum("kb,kb->b", weighted, codes), 1e-6)
+        gain = fitted * along  # what this scale takes off the squared error
+        step = np.where(gain > best_gain, fitted, step)
+        np.maximum(gain, best_gain, out=best_gain)
+    scales = np.where(np.isinf(peak), 0, -peak * step).astype(scale_type)
+    np.divide(blocks, np.where(scales == 0, np.inf, scales).astype(np.float32), out=codes)
+    return np.clip(np.rint(codes, out=codes), -8, 7, out=codes), scales
+
+
+class Blocks:
+    """A matrix with `inputs` values for each of `outputs` channels, in whichever order it is stored.
+
+    Codes and scales come from one search. It runs when either is first read, and its result waits in `spool`.
+    """
+
+    def __init__(self, doc: Document, weight: Weight, peak: float, spool: Spool) -> None:
+        dims = weight.tensor.dims
+        self._matrix, self._spool = Matrix(doc, weight.tensor, dims[1]), spool
+        self._by_column = weight.axis == 1
+        self.outputs, self.inputs = dims[weight.axis], dims[1 - weight.axis]
+        self.count = -(-self.inputs // BLOCK)
+        is_half = self._matrix.dtype == np.float16 or _FLOAT16_PEAKS[0] <= peak <= _FLOAT16_PEAKS[1]
+        self.scale_type: np.dtype[np.floating] = np.dtype(np.float16 if is_half else np.float32)
+        self._record = np.dtype([("codes", np.uint8, BLOCK // 2), ("scale", self.scale_type)])
+        self._bands: list[Span] | None = None
+
+    def _blocks(self, tile: Array) -> Array:
+        """Return a tile as [BLOCK, block, channel]. With the long axes last, numpy's loops are long too."""
+        lines = as_float(tile) if self._by_column else as_float(tile).T
+        if len(lines) % BLOCK:
+            lines = np.pad(lines, ((0, -len(lines) % BLOCK), (0, 0)))
+        return np.ascontiguousarray(lines.reshape(-1, BLOCK, lines.shape[1]).swapaxes(0, 1))
+
+    def _encode(self, tile: Array, row: int, column: int) -> tuple[int, bytes]:
+        """Return the number of a tile's band, and its records channel by channel."""
+        blocks = self._blocks(tile)
+        codes, scales = _search(blocks.reshape(BLOCK, -1), self.scale_type)
+        nibbles = (codes + 8).astype(np.uint8).reshape(blocks.shape)
+        records = np.empty(blocks.shape[:0:-1], self._record)
+        records["codes"] = (nibbles[0::2] | nibbles[1::2] << 4).T
+        records["scale"] = scales.reshape(blocks.shape[1:]).T
+        return row if self._by_column else 0, records.tobytes()
+
+    def _records(self) -> Iterator[Array]:
+        """Yield the blocks in MatMulNBits' order. A band holds some of the blocks of every channel."""
+        with _writing:
+            if self._bands is None:
+                tiles = self._matrix.map(self._encode, BLOCK if self._by_column else 1)
+                bands = groupby(tiles, key=lambda tile: tile[0])
+                self._bands = [self._spool.add(data for _, data in band) for _, band in bands]
+        if len(self._bands) == 1:
+            for chunk in whole_units(self._bands[0].chunks(), self._record.itemsize):
+                yield np.frombuffer(chunk, self._record)
+            return
+        step = max(1, _STRIP_BYTES // (self.count * self._record.itemsize))
+        for first in range(0, self.outputs, step):
+            channels, parts = min(step, self.outputs - first), []
+            for band in self._bands:
+                each = band.size // self.outputs
+                parts.append(np.frombuffer(band.read_range(first * each, channels * each), np.uint8))
+            strip = np.concatenate([part.reshape(channels, -1) for part in parts], axis=1)
+            yield strip.reshape(-1).view(self._record)
+
+    def field(self, name: str) -> Blob:
+        """Return the "codes" or the "scale" of every block."""
+
+        def compute() -> Iterator[bytes]:
+            return (np.ascontiguousarray(records[name]).tobytes() for records in self._records())
+
+        recipe = "int4", name, self._matrix.dtype, self._matrix.columns, self._by_column
+        return ComputedBlob(self._matrix.blob, recipe, self.outputs * self.count * self._record[name].itemsize, compute)
+
+    def sample(self) -> tuple[Array, Array]:
+        """Return the first tile's blocks as they are, and as they are restored."""
+        tile, _, _ = next(self._matrix.tiles(BLOCK if self._by_column else 1))
+        blocks = self._blocks(tile).reshape(BLOCK, -1)
+        codes, scales = _search(blocks, self.scale_type)
+        return blocks, codes * scales

@@ -1,0 +1,90 @@
+"""One quantization: calibrating, choosing a plan, rewriting and measuring."""
+
+from __future__ import annotations
+
+import copy
+from contextlib import ExitStack, closing
+from typing import Any
+
+from pzkm._core.errors import PzkmError, import_extra, warn
+from pzkm._graph.document import Document
+from pzkm._graph.index import Index
+from pzkm._graph.input_shapes import InputShapes, set_input_shapes
+from pzkm._quantize import report
+from pzkm._quantize.assess import Assessment, assess
+from pzkm._quantize.calibrate import calibrate
+from pzkm._quantize.meter import Meter
+from pzkm._quantize.plan import Activations, Candidates, Weights
+from pzkm._quantize.rewrite import placement_for, rewrite
+from pzkm._quantize.search import Search
+from pzkm._quantize.weights import matching
+from pzkm._running.inputs import InputSets, input_sets
+from pzkm._running.loading import new_load_failure
+from pzkm._running.store import TensorStore
+
+# The first opsets with DynamicQuantizeLinear, and with a scale for each channel in DequantizeLinear.
+_OPSETS = {"none": 0, "dynamic": 11, "static": 13}
+
+
+class Job:
+    def __init__(
+        self,
+        stack: ExitStack,
+        source: Document,
+        weights: Weights,
+        activations: Activations,
+        patterns: list[str],
+        sets: InputSets | None,
+    ) -> None:
+        self._stack, self._source, self._sets, self._notes = stack, source, sets, list[str]()
+        index = Index(source.proto)
+        candidates = Candidates(source, index, weights, activations, matching(index, patterns))
+        self._candidates = stack.enter_context(closing(candidates))
+        if activations == "static":
+            self._calibrate()
+
+    def _calibrate(self) -> None:
+        candidates = self._candidates
+        main = candidates.index.main
+        placement = placement_for(candidates, candidates.smallest(), lambda v: v.scope is main or bool(v.annotations))
+        wanted = [value for value in placement.tensors if self._sets or value not in placement.inherited]
+        found = calibrate(candidates.doc, candidates.index, wanted, self._sets)
+        inherited = {value: found[other] for value, other in placement.inherited.items() if other in found}
+        candidates.calibration = inherited | found
+
+    def _meter(self, shapes: InputShapes | None, required: bool) -> Meter | None:
+        doc = self._candidates.doc
+        if shapes and self._sets is None:  # a wrong shape is the user's mistake, and no reason not to measure
+            set_input_shapes(copy.deepcopy(doc.proto.graph), shapes)
+        try:
+            import_extra("onnxruntime", "onnxruntime")
+            self._sets = self._sets or input_sets(doc, None, shapes)
+            return Meter(doc, self._sets, self._stack.enter_context(TensorStore()))
+        except PzkmError as error:
+            if required:
+                raise
+            self._notes.append(f"The error was not measured: {' '.join(str(error).splitlines())}")
+            return None
+
+    def run(self, shapes: InputShapes | None, limit: float | None, measure: bool) -> tuple[Document, dict[str, Any]]:
+        candidates = self._candidates
+        meter = self._meter(shapes, required=limit is not None) if measure else None
+        plan, errors = candidates.smallest(), None
+        if meter and limit is not None and plan:
+            search = Search(candidates, meter, limit)
+            plan = dict(search.run())
+            errors, self._notes = search.errors(plan), self._notes + search.notes
+        result = rewrite(candidates, plan)
+        found = assess(candidates.index, meter, result, errors) if meter else Assessment()
+        if meter and plan and (failure := new_load_failure(self._source, result.doc)):
+            raise PzkmError(f"ONNX Runtime does not load the result, so nothing was written: {failure}")
+        if not plan:
+            warn("no weight was quantized, so the model is written as it was")
+        found.warn_if_ruined()
+        unmeasured = [] if measure else ["The error was not measured, as asked."]
+        found.notes[:0] = [*unmeasured, *self._notes, *report.notes(candidates, result)]
+        rows = {
+            "nodes": report.node_rows(candidates, result, found.nodes),
+            "weights": report.weight_rows(candidates, result),
+        }
+        return result.doc, report.summary(found, self._sets if meter else None) | rows

@@ -1,0 +1,104 @@
+"""Static quantization: QuantizeLinear and DequantizeLinear around the nodes that are to run in integers."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from pzkm._core.arrays import Array
+from pzkm._graph.document import Document
+from pzkm._graph.index import Node, Value
+from pzkm._quantize.draft import Draft
+from pzkm._quantize.parameters import Parameters
+from pzkm._quantize.placement import Placement
+from pzkm._quantize.storage import Stored
+from pzkm._quantize.weights import Use, Weight
+
+# A bias shares an int32 with the sum of the products, so it may take half the range.
+_LARGEST_BIAS = 2**30
+
+
+def _bias(doc: Document, weight: Weight, use: Use) -> Array | None:
+    """Return the node's bias, if it is a constant with one number for each channel that is added as it is."""
+    value = use.node.input(2)
+    while value and value.producer and value.producer.is_op("Identity"):  # how torch shares equal biases
+        value = value.producer.inputs[0]
+    if value is None or value.constant is None or list(value.constant.dims) != [weight.tensor.dims[use.axis]]:
+        return None
+    if use.node.attribute("alpha", 1) != 1 or use.node.attribute("beta", 1) != 1:
+        return None
+    bias = doc.array(value.constant).astype(np.float64)
+    return bias if np.isfinite(bias).all() else None
+
+
+class StaticQuantizer:
+    def __init__(self, draft: Draft, placement: Placement, calibration: Mapping[Value, Parameters]) -> None:
+        self._draft, self._placement, self._calibration = draft, placement, calibration
+
+    def _parameters(self, value: Value) -> Parameters:
+        return self._calibration[self._placement.inherited.get(value, value)]
+
+    def _input(self, use: Use) -> Parameters:
+        return self._parameters(self._placement.readers[use.node][0])
+
+    def least_scales(self, weight: Weight, uses: list[Use]) -> Array:
+        """Return the smallest scales at which every bias fits. A channel may be near zero while its bias is not."""
+        least = np.zeros(weight.tensor.dims[weight.axis])
+        for use in uses:
+            if (bias := _bias(self._draft.doc, weight, use)) is not None:
+                least = np.maximum(least, np.abs(bias) / (float(self._input(use).scale.min()) * _LARGEST_BIAS))
+        return least
+
+    def rewrite(self, weight: Weight, use: Use, stored: Stored) -> None:
+        """Give a node its weight and its bias through DequantizeLinear."""
+        draft, node = self._draft, self._draft.nodes[use.node]
+        axis = {} if stored.parameters.axis is None else {"axis": use.order.index(use.axis)}
+        inputs = [stored.codes(use.order), stored.scale(), stored.zero_point()]
+        restored = draft.compute(node, "DequantizeLinear", inputs, f"{weight.value.name}_dequantized", **axis)
+        draft.released += draft.graph.set_input(node, 1, restored)
+        bias, activation = _bias(draft.doc, weight, use), self._input(use)
+        if bias is None or activation.axis is not None:
+            return
+        scale = np.asarray(stored.parameters.scale * activation.scale)
+        if (np.abs(bias) <= scale.astype(np.float64) * 1.5 * _LARGEST_BIAS).all() and scale.all():
+            stem = use.node.proto.input[2]
+            codes = draft.constant(node, f"{stem}_quantized", np.rint(bias / scale).astype(np.int32))
+            scales = draft.constant(node, f"{stem}_scale", scale)
+            zero_point = draft.constant(node, f"{stem}_zero_point", np.zeros(scale.shape, np.int32))
+            draft.annotate(codes, scales)
+            axis = {"axis": 0} if scale.ndim else {}
+            restored = draft.compute(
+                node, "DequantizeLinear", [codes, scales, zero_point], f"{stem}_dequantized", **axis
+            )
+            draft.released += draft.graph.set_input(node, 2, restored)
+
+    def round_activations(self) -> None:
+        """Call this before the nodes are given their weights."""
+        readers: dict[Value, list[Node]] = {}
+        for node, values in self._placement.readers.items():
+            for value in values:
+                readers.setdefault(value, []).append(self._draft.nodes[node])
+        results = set(self._placement.results.values())
+        for value in self._placement.tensors:
+            self._round(value, None if value in results else readers[value])
+
+    def _round(self, source: Value, readers: list[Node] | None) -> None:
+        """Round a tensor for some readers, or for all. It keeps its name; a graph's output has it once rounded."""
+        draft, value, name, parameters = self._draft, self._draft.values[source], source.name, self._parameters(source)
+        producer = value.producer if readers is None and (value.output_of or not value.consumers) else None
+        before = producer or draft.first_reader(source)
+        scale = draft.constant(before, f"{name}_scale", parameters.scale)
+        zero_point = draft.constant(before, f"{name}_zero_point", parameters.zero_point)
+        both, axis = [scale, zero_point], {} if parameters.axis is None else {"axis": parameters.axis}
+        if producer:
+            draft.finish_with(producer, [("QuantizeLinear", both, axis), ("DequantizeLinear", both, axis)])
+            assert value.producer is not None
+            codes = value.producer.reads[0]
+        else:
+            readers = list(value.consumers) if readers is None else readers
+            codes = draft.compute(before, "QuantizeLinear", [value, *both], f"{name}_quantized", **axis)
+            restored = draft.compute(before, "DequantizeLinear", [codes, *both], f"{name}_dequantized", **axis)
+            for node in readers:
+                draft.graph.set_inputs(node, [restored if read is value else read for read in node.inputs])
+        draft.annotate(codes, scale, zero_point, parameters.axis)

@@ -1,0 +1,131 @@
+"""What `pzkm.quantize` returns, and `pzkm quantize --json` prints."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+from pzkm._core.errors import quoted
+from pzkm._graph.index import Node
+from pzkm._quantize.assess import Assessment
+from pzkm._quantize.meter import rounding_error
+from pzkm._quantize.plan import UNTOUCHED, Candidates
+from pzkm._quantize.rewrite import Result
+from pzkm._running.comparison import first_output, node_name
+from pzkm._running.inputs import InputSets
+
+Row = dict[str, Any]
+
+RAISED = "raised to meet --max-error"
+
+
+def finite(number: float | None) -> float | None:
+    return number if number is not None and math.isfinite(number) else None
+
+
+def summary(found: Assessment, sets: InputSets | None) -> Row:
+    """Return all of the report but the sizes, with no rows yet for nodes and weights."""
+    outputs = [
+        {
+            "name": name,
+            "error": finite(total.error),
+            "worst": finite(total.worst),
+            "note": total.note,
+            "aligned_error": finite(found.aligned[name].error) if found.aligned else None,
+        }
+        for name, total in found.outputs.items()
+    ]
+    return {
+        "error": finite(max((total.error for total in found.outputs.values()), default=None)),
+        "outputs": outputs,
+        "inputs": sets.as_json() if sets else None,
+        "notes": found.notes,
+        "nodes": [],
+        "weights": [],
+    }
+
+
+def notes(candidates: Candidates, result: Result) -> list[str]:
+    """Return what the user should know of a result, beyond its size and error."""
+    found = []
+    if any(precision.storage == "int4" for precision in result.plan.values()):
+        found.append("The result needs ONNX Runtime, since MatMulNBits is its own operator.")
+    if candidates.weights_type == "int4" and len(candidates.blocks) < len(candidates.channels):
+        found.append("Only matrices that nothing but MatMul and Gemm reads get int4; other weights get int8.")
+    if candidates.activations == "none" or not result.plan:
+        return found
+    is_static = candidates.activations == "static"
+    products = {
+        use.node
+        for weight, precision in result.plan.items()
+        for use in weight.uses
+        if precision == candidates.ladder(weight)[0] and not use.node.is_op("Gather")
+    }
+    if floats := products - result.integer_nodes:
+        able = "float32 Conv, MatMul and Gemm whose input has a finite range in the main graph"
+        found.append(
+            f"{len(floats):,} nodes with a quantized weight still compute in floats: {candidates.activations} "
+            f"applies to {able if is_static else 'float32 MatMul and Gemm'}."
+        )
+    if is_static and candidates.blocks:
+        found.append("Products with int4 weights quantize their activations as they run, without calibration.")
+    rounded = set(result.placement.tensors)
+    annotated = (value for value in candidates.index.values() if value.annotations and value.constant is None)
+    if is_static and (unused := [value for value in annotated if value not in rounded]):
+        found.append(
+            f"The parameters of {len(unused):,} tensors, such as {quoted(unused[0].name)}, stay annotations: "
+            "no integer node reads or writes them."
+        )
+    return found
+
+
+def node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, float] | None) -> list[Row]:
+    """Return a row for each node that has a weight or now computes in integers, those that err most first.
+
+    A node that could not be watched, as in a subgraph, has the error of its weight, and says so.
+    """
+
+    def row(node: Node, precision: str) -> Row:
+        activations = candidates.activations if node in result.integer_nodes else "none"
+        return {
+            "name": node_name(node),
+            "output": first_output(node),
+            "type": node.proto.op_type,
+            "precision": precision,
+            "activations": "dynamic" if precision == "int4" and activations != "none" else activations,
+            "error": None if measured is None else finite(measured.get(node, None if node in changed else 0.0)),
+            "estimated": False,
+            "reason": None,
+        }
+
+    changed = result.nodes
+    rows = {node: row(node, "int8") for node in result.placement.readers}
+    # Of a node's several weights, one that has changed comes last, and so gives the row.
+    for weight in sorted(candidates.weights, key=lambda weight: result.plan.get(weight, UNTOUCHED) != UNTOUCHED):
+        precision = result.plan.get(weight, UNTOUCHED)
+        for node in (use.node for use in weight.uses):
+            rows[node] = row(node, weight.element.name if precision == UNTOUCHED else precision.storage)
+            is_raised = precision != candidates.ladder(weight)[0]
+            rows[node]["reason"] = RAISED if is_raised else weight.reason
+            if measured is not None and node not in measured and precision != UNTOUCHED:
+                rows[node] |= {"error": finite(rounding_error(candidates, weight, precision)), "estimated": True}
+    ordered = [rows[node] for node in candidates.index.nodes() if node in rows]
+    return sorted(ordered, key=lambda row: -(row["error"] or 0))
+
+
+def weight_rows(candidates: Candidates, result: Result) -> list[Row]:
+    rows = []
+    for weight in candidates.weights:
+        precision = result.plan.get(weight, UNTOUCHED)
+        is_left = precision == UNTOUCHED
+        rows.append(
+            {
+                "name": weight.value.name,
+                "precision": weight.element.name if is_left else precision.storage,
+                "bytes_before": candidates.size(weight, UNTOUCHED),
+                "bytes_after": candidates.size(weight, precision),
+                "reason": (weight.reason or RAISED) if is_left else None,
+            }
+        )
+    return rows

@@ -1,0 +1,95 @@
+"""Storing a weight in fewer bits, with standard operators that restore it for nodes that compute in floats."""
+
+from __future__ import annotations
+
+from onnx import TensorProto
+
+from pzkm._core import arrays
+from pzkm._core.arrays import Array
+from pzkm._graph.index import Node, Value
+from pzkm._quantize.draft import Draft, Step
+from pzkm._quantize.int8 import Channels
+from pzkm._quantize.parameters import Parameters
+from pzkm._quantize.weights import Use, Weight
+
+
+class Stored:
+    """An 8-bit weight in a draft. What nodes need of it is added on first use, and shared."""
+
+    def __init__(self, draft: Draft, weight: Weight, channels: Channels, parameters: Parameters) -> None:
+        self._draft, self._weight, self.parameters = draft, weight, parameters
+        self._value = draft.values[weight.value]
+        self._name = self._value.name
+        #: The node before which whatever is computed from the weight alone goes.
+        self.before = draft.first_reader(weight.value)
+        data_type, blob = arrays.element_of(parameters.zero_point).onnx, channels.quantized(parameters)
+        self._codes = draft.lazy_constant(self.before, f"{self._name}_quantized", data_type, weight.tensor.dims, blob)
+        self._added: dict[tuple[str, tuple[int, ...]], Value] = {}
+
+    def codes(self, order: tuple[int, ...]) -> Value:
+        """Return the integers, with their axes in this order."""
+        if order == tuple(sorted(order)):
+            return self._codes
+        if ("codes", order) not in self._added:
+            stem = f"{self._codes.name}_transposed"
+            self._added["codes", order] = self._draft.compute(self.before, "Transpose", [self._codes], stem, perm=order)
+        return self._added["codes", order]
+
+    def scale(self, broadcast: bool = False) -> Value:
+        """Return the scales as a vector, or in the shape that broadcasts over the weight."""
+        return self._parameter("scale", self.parameters.scale.astype(self._weight.element.dtype()), broadcast)
+
+    def zero_point(self, broadcast: bool = False) -> Value:
+        return self._parameter("zero_point", self.parameters.zero_point, broadcast)
+
+    def _parameter(self, kind: str, array: Array, broadcast: bool) -> Value:
+        if broadcast and self.parameters.axis is not None:
+            array = array.reshape(-1, *[1] * (len(self._weight.tensor.dims) - 1 - self.parameters.axis))
+        if (kind, array.shape) not in self._added:
+            self._added[kind, array.shape] = self._draft.constant(self.before, f"{self._name}_{kind}", array)
+            self._draft.released.append(self._added[kind, array.shape])
+        return self._added[kind, array.shape]
+
+    def restore(self, uses: list[Use]) -> None:
+        """Compute the weight again, for these uses that stay in floats and for whatever reads its shape.
+
+        That takes Cast and Mul, which every opset has and runtimes fold as they load. DequantizeLinear has an
+        axis only from opset 13, and ONNX Runtime computes it in each run, or quantizes the activations too.
+        """
+        draft, before, name, data_type = self._draft, self.before, self._name, self._weight.tensor.data_type
+        has_offset = self.parameters.zero_point.any()
+        restored = draft.compute(before, "Cast", [self._codes], f"{name}_unscaled", to=data_type)
+        offset = None
+        if has_offset:
+            offset = draft.compute(before, "Cast", [self.zero_point(True)], f"{name}_offset", to=data_type)
+            restored = draft.compute(before, "Sub", [restored, offset], f"{name}_centered")
+        draft.redefine(self._value, before, "Mul", [restored, self.scale(True)])
+        zero_point = self.zero_point(bool(uses)) if has_offset else None
+        draft.annotate(self._codes, self.scale(bool(uses)), zero_point, self.parameters.axis)
+        for use in uses:
+            if use.node.is_op("Gather") and not (use.is_cast or use.is_transposed):
+                self._gather_first(draft.nodes[use.node], offset)
+
+    def _gather_first(self, node: Node, offset: Value | None) -> None:
+        """Look rows up before they are restored, so that an embedding stays small while the model runs."""
+        draft, stem = self._draft, node.writes[0].name
+
+        def for_rows(parameter: Value, kind: str) -> Value:
+            if self.parameters.axis != 0:
+                return parameter
+            return draft.compute(node, "Gather", [parameter, node.inputs[1]], f"{stem}_{kind}")
+
+        steps: list[Step] = [("Cast", [], {"to": self._weight.tensor.data_type})]
+        if offset:
+            steps.append(("Sub", [for_rows(offset, "offset")], {}))
+        draft.finish_with(node, [*steps, ("Mul", [for_rows(self.scale(True), "scale")], {})])
+        draft.released += draft.graph.set_input(node, 0, self._codes)
+
+
+def store_float16(draft: Draft, weight: Weight, channels: Channels) -> None:
+    value = draft.values[weight.value]
+    before = draft.first_reader(weight.value)
+    half = draft.lazy_constant(
+        before, f"{value.name}_float16", TensorProto.FLOAT16, weight.tensor.dims, channels.halved()
+    )
+    draft.redefine(value, before, "Cast", [half], to=weight.tensor.data_type)
