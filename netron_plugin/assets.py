@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import html
 import importlib.util
+import os
 import re
 from pathlib import Path
 
-from pzkm._core.errors import PzkmError, file_error, printable, warn
+from pzkm._core.errors import PzkmError, file_error, name_of, printable, warn
 
 STATIC = Path(__file__).with_name("static")
 TEMPLATES = Path(__file__).with_name("templates")
 EXTENSIONS = (".pzkm", ".pmodelmeta")
 MODEL_URL = "model.pzkm"
+RESULTS_URL = "overlay/results.json"
 
 # The range that pyproject.toml allows.
 OLDEST, NEWEST = "9.3.0", "9.3.8"
@@ -74,7 +76,17 @@ def site_files(*, editor: bool = False) -> dict[str, Path]:
     return {url: path for url, path in files.items() if path.suffix in MEDIA_TYPES}
 
 
-def page(model_name: str | None, *, editor: bool = False) -> str:
+def title_of(file: object) -> str:
+    """Return what the page calls a model or a report."""
+    return printable(os.path.basename(name_of(file) or "model"))
+
+
+def page_title(model: object, diff: object = None) -> str | None:
+    """Return the name of the model, or of the two that are compared; None for the file picker."""
+    return " \u2192 ".join(title_of(item) for item in (model, diff) if item is not None) or None
+
+
+def page(model_name: str | None, *, editor: bool = False, results: bool = False) -> str:
     """Return Netron's page with the overlay added. Given a name, it opens `MODEL_URL` under that title."""
     path = netron_folder() / "index.html"
     text = path.read_text(encoding="utf-8")
@@ -84,16 +96,15 @@ def page(model_name: str | None, *, editor: bool = False) -> str:
         raise file_error(path, f"pzkm cannot use this version of Netron: its page has no {hook}; {_REMEDY}")
     if not is_between(version_of(text), OLDEST, NEWEST):
         warn(f"pzkm is not tested with Netron {printable(version_of(text))}; if the viewer fails, {_REMEDY}")
-    tags = [
-        '<link rel="stylesheet" href="overlay/overlay.css">',
-        '<link rel="stylesheet" href="overlay/drawing.css">',
-        '<script type="module" src="overlay/main.js"></script>',
-    ]
+    tags = [f'<link rel="stylesheet" href="overlay/{name}.css">' for name in ("overlay", "drawing", "results")]
+    tags.append('<script type="module" src="overlay/main.js"></script>')
     # Left to itself, the browser would find these one level of imports, and one round trip, at a time.
     tags += [f'<link rel="modulepreload" href="{url}">' for url in _our_files(editor) if url.endswith(".js")]
     if model_name is not None:
         tags.append(f'<meta name="pzkm-model" content="{MODEL_URL}">')
         tags.append(f'<meta name="pzkm-name" content="{html.escape(printable(model_name))}">')
+    if results:
+        tags.append(f'<meta name="pzkm-results" content="{RESULTS_URL}">')
     if editor:
         tags += [
             '<meta name="pzkm-editor" content="on">',

@@ -5,13 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pzkm._core.atomic import check_local, replacing, writing
 from pzkm._core.blobs import Span, digest
-from pzkm._core.errors import StrPath, file_error, name_of, warn
+from pzkm._core.errors import PzkmError, StrPath, file_error, warn
 from pzkm._core.source import FileSource, ModelLike, open_source
 from pzkm.converters.formats import read_source
 from pzkm.netron_plugin import assets
+
+if TYPE_CHECKING:
+    from pzkm.netron_plugin.results.sources import Report
 
 _MODEL_RECORD = "overlay/model.sha256"
 
@@ -60,7 +64,7 @@ def _is_from_a_build(root: Path) -> bool:
     return record.is_file() and record.read_bytes() == _fingerprint(root / assets.MODEL_URL)
 
 
-def _add_model(model: ModelLike, root: Path) -> None:
+def _add_model(model: ModelLike, root: Path, *, lowered: bool) -> None:
     path, source = root / assets.MODEL_URL, open_source(model)
     with read_source(source) as opened:
         opened.check_not_own_data(path)
@@ -69,7 +73,7 @@ def _add_model(model: ModelLike, root: Path) -> None:
         if path.exists() and not _is_from_a_build(root):
             raise file_error(path, "this file would be overwritten; delete it, or choose another folder")
         # A 2021 file keeps its own layers, which saving would lower to ONNX's. It has no checksums to check.
-        if opened.format == "pzkm" and opened.contents().is_2021:
+        if opened.format == "pzkm" and opened.contents().is_2021 and not lowered:
             with replacing(path) as file:
                 file.writelines(source.chunks(0, source.size))
         else:
@@ -77,16 +81,30 @@ def _add_model(model: ModelLike, root: Path) -> None:
     _write(root / _MODEL_RECORD, _fingerprint(path))
 
 
-def build_site(folder: StrPath, model: ModelLike | None = None) -> None:
+def _results(model: ModelLike | None, diff: ModelLike | None, report: Report | None) -> bytes | None:
+    if diff is None and report is None:
+        return None
+    if model is None:
+        raise PzkmError("there is nothing to show the results on: name a model")
+    from pzkm.netron_plugin.results.sources import results_json
+
+    return results_json(model, diff, report)
+
+
+def build_site(
+    folder: StrPath, model: ModelLike | None = None, *, diff: ModelLike | None = None, report: Report | None = None
+) -> None:
     """Write Netron with the overlay into `folder`, with `model` as the one that it opens.
 
-    An earlier build is replaced. No other file is: a clash is an error, and nothing is written.
+    `diff` and `report` are those of `pzkm.view`. An earlier build is replaced.
+    No other file is: a clash is an error, and nothing is written.
     """
     check_local(folder)
     root = Path(folder)
     # Netron's package declares the MIT licence but does not carry its text.
     files = {**assets.site_files(), "LICENSE": assets.TEMPLATES / "site-license.txt"}
-    page = assets.page(None if model is None else Path(name_of(model) or "model").name)
+    results = _results(model, diff, report)
+    page = assets.page(assets.page_title(model, diff), results=results is not None)
     model_path = root / assets.MODEL_URL
     if not (root / "overlay" / "overlay.css").is_file():
         for name in ["index.html", *files]:
@@ -96,8 +114,13 @@ def build_site(folder: StrPath, model: ModelLike | None = None) -> None:
         warn(f"{model_path} is left from an earlier build; delete it unless you mean to publish it")
     with _made(root):
         if model is not None:
-            _add_model(model, root)
+            _add_model(model if diff is None else diff, root, lowered=results is not None)
         # The overlay goes first, since it marks the folder as a build, and the page last.
         for name in sorted(files, key=lambda name: name != "overlay/overlay.css"):
             _write(root / name, files[name].read_bytes())
+        if results is None:
+            with writing(root / assets.RESULTS_URL):
+                (root / assets.RESULTS_URL).unlink(missing_ok=True)
+        else:
+            _write(root / assets.RESULTS_URL, results)
         _write(root / "index.html", page.encode())

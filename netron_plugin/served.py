@@ -27,19 +27,22 @@ def _from_image(image: VirtualFile) -> Served:
     return Served(image.size, image.read, "graph")
 
 
-def _opened(model: ModelLike) -> tuple[ModelFile, Served]:
+def _opened(model: ModelLike, lowered: bool) -> tuple[ModelFile, Served]:
     source = open_source(model)
     opened = read_source(source)  # so that a damaged graph is reported where the command was typed
-    if opened.format == "pzkm":
+    if opened.format == "pzkm" and not (lowered and opened.contents().is_2021):
         return opened, Served(source.size, source.chunks, "all")
     with errors_in_file(source):
         return opened, _from_image(VirtualFile(opened.current().contents(read_weights=False)))
 
 
-def follow_file(model: ModelLike) -> Callable[[], Served]:
-    """Return a function that gives the model, and opens it again whenever its file or a data file has changed."""
+def follow_file(model: ModelLike, *, lowered: bool = False) -> Callable[[], Served]:
+    """Return a function that gives the model, and opens it again whenever its file or a data file has changed.
+
+    With `lowered`, a 2021 file has the ONNX nodes that the other commands see, and not its own layers.
+    """
     lock = threading.Lock()
-    opened, served = _opened(model)
+    opened, served = _opened(model, lowered)
     # A notebook may change its folder.
     location = model if is_url(model) else opened.path and os.path.abspath(opened.path)
 
@@ -47,7 +50,7 @@ def follow_file(model: ModelLike) -> Callable[[], Served]:
         nonlocal opened, served
         with lock:
             if location and opened.changed_file():
-                opened, served = _opened(location)
+                opened, served = _opened(location, lowered)
             return served
 
     return current

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Iterator
 from importlib import import_module
 from itertools import chain
+from typing import TYPE_CHECKING
 
 import flask
 from werkzeug.exceptions import RequestedRangeNotSatisfiable
 
-from pzkm._core.errors import PzkmError, name_of, warn
+from pzkm._core.errors import PzkmError, warn
 from pzkm._core.source import ModelLike
 from pzkm.netron_plugin import assets
 from pzkm.netron_plugin.served import Served, follow_file, follow_images
+
+if TYPE_CHECKING:
+    from pzkm.netron_plugin.results.sources import Report
 
 # Any port will do, so that a tunnel may forward another one.
 _LOOPBACK_HOST = re.compile(r"(localhost|127\.0\.0\.1|\[::1\])(:\d{1,5})?", re.IGNORECASE)
@@ -77,24 +80,49 @@ def _send_model(model: Served) -> flask.Response:
     return flask.Response(body, status, headers, mimetype="application/octet-stream")
 
 
+def _failure(error: PzkmError) -> flask.Response:
+    text = str(error).encode("utf-8", "backslashreplace")
+    return flask.Response(text, 500, {"PzkM-Checksums": "none"}, mimetype="text/plain")
+
+
 def _add_model(app: flask.Flask, current: Callable[[], Served]) -> None:
     @app.get(f"/{assets.MODEL_URL}")
     def model() -> flask.Response:
         try:
             return _send_model(current())
         except PzkmError as error:
-            text = str(error).encode("utf-8", "backslashreplace")
-            return flask.Response(text, 500, {"PzkM-Checksums": "none"}, mimetype="text/plain")
+            return _failure(error)
 
 
-def create_app(path: ModelLike | None, *, edit: bool = False) -> flask.Flask:
+def _add_results(app: flask.Flask, model: ModelLike, diff: ModelLike | None, report: Report | None) -> None:
+    # This imports onnx, which plain viewing does without.
+    from pzkm.netron_plugin.results.sources import follow_results
+
+    drawn = follow_file(model if diff is None else diff, lowered=True)
+    current = follow_results(model, diff, report, drawn)
+    _add_model(app, drawn)
+
+    @app.get(f"/{assets.RESULTS_URL}")
+    def results() -> flask.Response:
+        try:
+            return flask.Response(current(), mimetype="application/json")
+        except PzkmError as error:
+            return _failure(error)
+
+
+def create_app(
+    path: ModelLike | None, *, edit: bool = False, diff: ModelLike | None = None, report: Report | None = None
+) -> flask.Flask:
     """Return the application for the model at `path`, which is opened now, or for the file picker."""
-    if edit and path is None:
-        raise PzkmError("there is nothing to edit: name a model")
+    has_results = diff is not None or report is not None
+    if path is None and (edit or has_results):
+        raise PzkmError(f"there is nothing to {'edit' if edit else 'show the results on'}: name a model")
+    if edit and has_results:
+        raise PzkmError("the editor cannot show a diff or a report, which its edits would outdate")
     app = flask.Flask(__name__, static_folder=None)
     app.before_request(_refuse_foreign_host)
     app.after_request(_add_headers)
-    page = assets.page(None if path is None else os.path.basename(name_of(path) or "model"), editor=edit)
+    page = assets.page(assets.page_title(path, diff), editor=edit, results=has_results)
     files = assets.site_files(editor=edit)
 
     @app.get("/")
@@ -110,6 +138,8 @@ def create_app(path: ModelLike | None, *, edit: bool = False) -> flask.Flask:
 
     if path is not None and edit:
         _add_model(app, follow_images(import_module("pzkm.netron_plugin.editor").install(app, path)))
+    elif path is not None and has_results:
+        _add_results(app, path, diff, report)
     elif path is not None:
         _add_model(app, follow_file(path))
     return app

@@ -10,13 +10,16 @@ import threading
 import time
 import webbrowser
 from contextlib import suppress
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from werkzeug.serving import WSGIRequestHandler, make_server
 
 from pzkm._core.errors import PzkmError, warn
 from pzkm._core.source import ModelLike
 from pzkm.netron_plugin.server import create_app
+
+if TYPE_CHECKING:
+    from pzkm.netron_plugin.results.sources import Report
 
 _HOST = "127.0.0.1"
 # A browser keeps Netron's settings for each port, so the same one is tried first.
@@ -44,8 +47,17 @@ def _listen(port: int | None) -> socket.socket:
 class Viewer:
     """A running viewer, at `url`. It stops on `close`, at the end of a `with` block, or with the program."""
 
-    def __init__(self, path: ModelLike | None, *, port: int | None, edit: bool, height: int) -> None:
-        app = create_app(path, edit=edit)
+    def __init__(
+        self,
+        path: ModelLike | None,
+        *,
+        port: int | None,
+        edit: bool,
+        height: int,
+        diff: ModelLike | None = None,
+        report: Report | None = None,
+    ) -> None:
+        app = create_app(path, edit=edit, diff=diff, report=report)
         # Given only a port, Werkzeug would end the process if that were busy.
         with _listen(port) as listener:
             port = listener.getsockname()[1]
@@ -117,14 +129,19 @@ def view(
     edit: bool = False,
     block: bool | None = None,
     height: int = 600,
+    diff: ModelLike | None = None,
+    report: Report | None = None,
 ) -> Viewer:
     """Show a PzkM, ONNX or JSON model in Netron, or with no `path` the file picker.
 
     In a notebook the viewer appears in the cell, `height` pixels high. Elsewhere its URL is printed and,
     with `browser`, opened. A script then waits for Ctrl-C, and a notebook or prompt goes on; `block`
     overrides that. The result has the `url` and `close()`. With `edit`, the page can edit the model.
+
+    `diff` is a second model: the page marks the nodes that it adds, removes and changes. `report` is a result
+    of `profile`, `compare` or `quantize`, or a JSON file of one, to show as a heat map.
     """
-    viewer = Viewer(path, port=port, edit=edit, height=height)
+    viewer = Viewer(path, port=port, edit=edit, height=height, diff=diff, report=report)
     notebook = _notebook() is not None
     if notebook:
         from IPython.display import display

@@ -25,13 +25,17 @@ def scope_at(index: Index, path: list[dict[str, Any]]) -> Scope:
     return scope
 
 
-def position_of(index: Index, node: Node) -> dict[str, Any]:
-    """Return the path of a node's graph and its place there."""
+def path_of(index: Index, graph: Scope) -> list[dict[str, Any]]:
     path: list[dict[str, Any]] = []
-    for scope in node.scope.outward():
+    for scope in graph.outward():
         if scope.owner is not None:
             name, _, number = scope.attribute.removesuffix("]").partition("[")
             path.insert(0, {"layer": scope.owner.position, "attribute": name, "index": int(number or 0)})
         elif scope.graph is None:
             path.insert(0, {"function": _functions(index).index(scope)})
-    return {"path": path, "index": node.position}
+    return path
+
+
+def position_of(index: Index, node: Node) -> dict[str, Any]:
+    """Return the path of a node's graph and its place there."""
+    return {"path": path_of(index, node.scope), "index": node.position}

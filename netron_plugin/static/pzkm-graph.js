@@ -63,6 +63,14 @@ export class Graph {
         return new Graph(this._context, this, path, key).load(record);
     }
 
+    /** Add a node that the file does not have. Its `attributes` and `metadata` are Netron's plain entries. */
+    addNode({ index, name, opType, domain, inputNames, outputNames, attributes, metadata }) {
+        const layer = { name, type: opType, domain, metadata_props: [] };
+        const node = new Node(this._context, this, index, layer, { inputNames, outputNames });
+        this.nodes.push(Object.assign(node, { attributes, metadata }));
+        return node;
+    }
+
     _constant(name) {
         return this._constants?.get(name) ?? this.parent?._constant(name) ?? null;
     }

@@ -10,6 +10,9 @@ const BY_CODE = new Map(ELEMENTS.map(({ code, name, bits }) => [code, { name: ne
 const BY_ONNX = new Map(ELEMENTS.map(({ onnx, code }) => [onnx, BY_CODE.get(code)]));
 BY_ONNX.set(0, { name: 'undefined', bits: 0 });
 
+/** The size of an element, by Netron's name for its type. */
+export const bitsOf = (dataType) => [...BY_CODE.values()].find(({ name }) => name === dataType)?.bits ?? 0;
+
 export const onnxElement = (number) => BY_ONNX.get(Number(number ?? 0)) ?? { name: `type${number}`, bits: 0 };
 
 /** The element type of a `Tensor` table: `{ name, bits }`, with 0 bits for strings and unknown types. */

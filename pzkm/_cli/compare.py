@@ -7,7 +7,7 @@ from typing import Annotated, Any
 import typer
 
 import pzkm
-from pzkm._cli import console, measured, options
+from pzkm._cli import console, measured, options, viewer
 from pzkm._core.errors import printable, quoted
 
 _MOST_NODES = 5
@@ -26,6 +26,7 @@ def compare(
         typer.Option(min=0, metavar="X", help="The error that an output may have. Default: 1e-4; 2e-2 for float16."),
     ] = None,
     as_json: options.AsJson = False,
+    view: viewer.ThenView = False,
 ) -> None:
     """Run two models, and find the node where their results part.
 
@@ -41,6 +42,8 @@ def compare(
         else:
             _print_answer(found, {"a": printable(a), "b": printable(b)})
             _print_tables(found)
+        if view:
+            viewer.view_result(a, report=found)
     sys.exit(0 if found["agree"] else 1)
 
 

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import pzkm
-from pzkm._cli import console, measured, options
+from pzkm._cli import console, measured, options, viewer
 from pzkm._core.errors import printable, quoted
 
 Row = dict[str, Any]
@@ -26,6 +26,7 @@ def profile(
         bool, typer.Option("--no-run", help="Only count: needs no runtime, and reads no weight.")
     ] = False,
     as_json: options.AsJson = False,
+    view: viewer.ThenView = False,
 ) -> None:
     """Count a model's multiply-adds and memory, and time it node by node.
 
@@ -38,6 +39,8 @@ def profile(
         _print_totals(found)
         _print_parts(found)
         _print_notes(found)
+    if view:
+        viewer.view_result(model, report=found)
 
 
 def _count(number: float) -> str:

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import pzkm
-from pzkm._cli import console, options
+from pzkm._cli import console, options, viewer
 from pzkm._core.errors import errors_in_file, quoted
 
 _MOST_LINES = 50
@@ -104,6 +104,7 @@ def diff(
     b: Annotated[str, typer.Argument(metavar="B", help="The second model.")],
     as_json: options.AsJson = False,
     everything: Annotated[bool, typer.Option("--all", help=f"Print more than {_MOST_LINES} lines a section.")] = False,
+    view: viewer.ThenView = False,
 ) -> None:
     """List what differs between two models' graphs and weights.
 
@@ -124,4 +125,6 @@ def diff(
                 print(f"{section.capitalize()} ({len(items):,})", *shown, sep="\n  ")
                 if len(shown) < len(items):
                     print(f"  and {len(items) - len(shown):,} more; --all prints them")
+        if view:
+            viewer.view_result(a, diff=b)
     sys.exit(1 if found else 0)

@@ -37,10 +37,6 @@ class Difference:
     max_difference: float | None = None
 
     def __str__(self) -> str:
-        def shown(item: object) -> str:
-            text = "none" if item is None else f"[{', '.join(map(str, item))}]" if isinstance(item, list) else str(item)
-            return text if len(text) <= 200 else text[:200] + "..."
-
         if self.change in _SIGNS:
             detail = shown(self.after if self.change == "added" else self.before)
         elif self.change == "renamed":
@@ -49,10 +45,8 @@ class Difference:
             detail = f"{shown(self.before)} -> {shown(self.after)}"
         else:
             detail = shown(self.after)
-        if self.changed_values is not None:
-            detail += f", {self.changed_values:,} of its values changed"
-        if self.max_difference is not None:
-            detail += f", largest difference {self.max_difference:.6g}"
+        if gap := gap_text(self):
+            detail += f", {gap}"
         label = "rewired " * (self.change == "rewired") + self.field
         place = f" (in {self.graph})" if self.graph else ""
         return printable(f"{_SIGNS.get(self.change, '~')} {self.name}{place}: {label}{' ' * bool(label)}{detail}")
@@ -66,6 +60,19 @@ class Difference:
             return list(map(strict, item)) if isinstance(item, list) else item
 
         return {key: strict(item) for key, item in vars(self).items()}
+
+
+def gap_text(difference: Difference) -> str:
+    """Return how far the values are apart, in words; "" if they were not compared."""
+    count, largest = difference.changed_values, difference.max_difference
+    parts = [] if count is None else [f"{count:,} of its values changed"]
+    return ", ".join(parts if largest is None else [*parts, f"largest difference {largest:.6g}"])
+
+
+def shown(item: object) -> str:
+    """Return a plain value as a text of bounded length."""
+    text = "none" if item is None else f"[{', '.join(map(str, item))}]" if isinstance(item, list) else str(item)
+    return text if len(text) <= 200 else text[:200] + "..."
 
 
 def plain(item: Any) -> Any:

@@ -174,3 +174,18 @@ def test_weights_of_a_replaced_file_are_never_mixed_with_the_old_graph(page, con
         assert "has changed since it was opened" in values(page, "a")
         open_model(page, viewer.url)
     assert "Is it still running?" in values(page, "conv2", "W")
+
+
+def test_open_works_after_a_url_and_says_what_to_do_with_a_json_dump(page, serve, cnn_pzkm, convert):
+    def choose(path):
+        with page.expect_file_chooser() as chooser:
+            page.keyboard.press("ControlOrMeta+o")
+        chooser.value.set_files(path)
+
+    open_model(page, f"{serve(cnn_pzkm)}?url=model.pzkm")
+    choose(convert(MODEL, "other.pzkm"))
+    assert json.loads(values(page, "a")) == WEIGHTS["a"].tolist()
+    dump = convert(MODEL, "dump.json")
+    dump.write_bytes(b"\xef\xbb\xbf" + dump.read_bytes())
+    choose(dump)
+    page.locator("#message-text", has_text="dump.json: This is a JSON dump").wait_for()

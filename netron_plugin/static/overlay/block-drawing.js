@@ -88,7 +88,7 @@ class Frame {
         this.name = `block:${block.id}`;
         this.block = block;
         this.blockId = block.id;
-        this._press = press;
+        this.press = press;
         this.heading = new Node();
         addHeading(this.heading, block, '\u2212', press);
     }
@@ -96,10 +96,10 @@ class Frame {
     build(document, parent) {
         this.heading.build(document, parent);
         this.heading.element.classList.add('block-heading');
-        makeButton(this.heading.element, this.block, true, this._press);
+        makeButton(this.heading.element, this.block, true, this.press);
         this.element.classList.add('block-frame');
         this.rectangle.setAttribute('rx', 8);
-        this.element.addEventListener('dblclick', this._press);
+        this.element.addEventListener('dblclick', this.press);
     }
 
     async measure() {

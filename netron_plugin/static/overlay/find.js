@@ -1,7 +1,8 @@
-// Netron's sidebars list the whole graph. This makes their entries reach into closed blocks.
+// Netron's sidebars list the whole graph. This makes their entries reach into closed blocks and into subgraphs.
 
 import { need, wrap } from './hooks.js';
 import { Outline } from './outline.js';
+import { subgraphsOf, valuesIn } from './wiring.js';
 
 // Netron makes an element for every match at every keystroke.
 const MAX_MATCHES = 2000;
@@ -20,6 +21,33 @@ const limitMatches = (sidebar) => {
     });
 };
 
+/** The subgraph that each of the matches in one is in. */
+const homes = new WeakMap();
+
+const searchSubgraphs = (sidebar) => {
+    const entered = [];
+    wrap(sidebar, '_add', (add, item, ...rest) => {
+        if (entered.length > 0) {
+            homes.set(item, entered.at(-1));
+        }
+        add(item, ...rest);
+    });
+    wrap(sidebar, '_node', (search, node) => {
+        search(node);
+        for (const graph of subgraphsOf(node)) {
+            entered.push(graph);
+            graph.nodes.forEach((inner) => sidebar._node(inner));
+            const own = [...valuesIn(graph.inputs), ...graph.nodes.flatMap((inner) => valuesIn(inner.outputs))];
+            if (sidebar._state.connection) {
+                own.forEach((value) => sidebar._edge(value));
+            }
+            // Netron lists a name once, but the next branch may use it for a tensor of its own.
+            own.forEach(({ name }) => sidebar._edges.delete(name));
+            entered.pop();
+        }
+    });
+};
+
 export const installFind = (viewer) => {
     const { view } = viewer;
     const { prototype } = viewer.Drawing;
@@ -28,7 +56,7 @@ export const installFind = (viewer) => {
     /** The nodes to draw for a node, value or weight that is inside closed blocks. */
     const missing = (drawing, item) => {
         const outline = Outline.of(drawing.target);
-        return item && outline.grouped && !drawing._table.has(item) ? outline.holdersOf(item) : [];
+        return item && outline.grouped && !drawing.find(item) ? outline.holdersOf(item) : [];
     };
     const hiding = (drawing, item) =>
         missing(drawing, item).flatMap((node) => Outline.of(drawing.target).hiding(node) ?? []);
@@ -36,8 +64,11 @@ export const installFind = (viewer) => {
         const item = activate ? selection : selection?.[0];
         // What is drawn now may be closed by the time that an earlier request is done.
         const mustWait = item && viewer.revealing;
-        if (source === 'sidebar' && this === view.target && (mustWait || missing(this, item).length > 0)) {
-            viewer.reveal(item, { activate });
+        const graph = item && homes.get(item);
+        const isInside = graph && !this._table.has(item);
+        const isOutOfReach = () => mustWait || isInside || missing(this, item).length > 0;
+        if (source === 'sidebar' && this === view.target && isOutOfReach()) {
+            viewer.reveal(item, { activate, graph });
             return [];
         }
         return original(selection, source);
@@ -52,6 +83,7 @@ export const installFind = (viewer) => {
     wrap(view._sidebar, 'open', (open, content, ...rest) => {
         if (content.identifier === 'find') {
             limitMatches(content);
+            searchSubgraphs(content);
         }
         open(content, ...rest);
     });

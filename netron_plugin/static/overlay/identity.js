@@ -24,6 +24,9 @@ const byIndex = ({ index }) => index;
 const byKey = ({ key }) => key;
 const byPath = ({ path }) => JSON.stringify(path);
 
+/** The graph of `model` at a `path`, which the server gives. */
+export const graphAt = (model, path) => match({ path }, model.allGraphs, [byPath]);
+
 /**
  * What stands in `model` for a graph, node, input or output of an earlier reading, or null. Names decide;
  * where those have changed, the position does, unless nodes have come or gone.

@@ -4,8 +4,12 @@ import { ModelFactoryService, View } from '../view.js';
 import { installBlocks } from './block-drawing.js';
 import { installFind } from './find.js';
 import { installFirstScreen } from './first-screen.js';
+import { installHistogram } from './histogram.js';
 import { need, wrap } from './hooks.js';
 import { installLoading } from './loading.js';
+import { installPictures } from './picture.js';
+import { installResults } from './results.js';
+import { installSaving } from './saving.js';
 import { installSidebars } from './sidebars.js';
 import { viewer } from './viewer.js';
 
@@ -25,6 +29,10 @@ const install = async (view) => {
     installFirstScreen(viewer);
     installFind(viewer);
     installSidebars(view);
+    installSaving(view);
+    installHistogram(view);
+    installResults(viewer);
+    installPictures(view);
     installLoading(viewer);
 };
 

@@ -61,8 +61,10 @@ const handOver = (view, next, selected, focused) => {
  *   block      a block to keep in its place on the screen
  *   successor  gives the object of `graph` that stands for one of the current graph, or null
  *   commit     is called just before the change shows
+ *   anew       lays the graph out even if it is wired as before
  */
-export const redraw = async (view, { graph = view.activeTarget, block, successor = (item) => item, commit } = {}) => {
+export const redraw = async (view, options = {}) => {
+    const { graph = view.activeTarget, block, successor = (item) => item, commit, anew } = options;
     const previous = view.target;
     const next = new previous.constructor(view, graph.groups || false);
     // These are Netron's: the subgraphs that are drawn inside their nodes.
@@ -70,7 +72,7 @@ export const redraw = async (view, { graph = view.activeTarget, block, successor
     next.add(graph, view.activeSignature);
     next.addTunnels();
     next.values.forEach((value) => value.build());
-    const alike = isWiredAlike(previous, next);
+    const alike = !anew && isWiredAlike(previous, next);
     const taken = alike && next.blocks.size === 0 ? reuseElements(previous, next) : null;
 
     const origin = document.getElementById('origin');

@@ -4,6 +4,7 @@ import { need, wrap } from './hooks.js';
 import { counterpart } from './identity.js';
 import { Outline } from './outline.js';
 import { findDrawingClass, redraw } from './redraw.js';
+import { targetsFor, trailTo } from './subgraphs.js';
 
 /** Sends a 'draw' event after every drawing. */
 class Viewer extends EventTarget {
@@ -88,20 +89,20 @@ class Viewer extends EventTarget {
         return counterpart(item, this.view.model);
     }
 
-    /** Open the blocks around a node, value or weight's port of the current graph, select it and scroll to it. */
-    reveal(item, { activate = false } = {}) {
-        const request = { item, activate, centre: this._request?.centre };
+    /**
+     * Open the blocks and subgraphs around a node, port, value or weight's argument, select it and scroll to it.
+     * `graph` is the one that it is in, if that is neither its own `graph` nor the current one.
+     */
+    reveal(item, { activate = false, centre = false, graph } = {}) {
+        const request = { item, activate, centre: centre || this._request?.centre };
         this._request = request;
         return this._inTurn(async () => {
             // Stepping through search results asks for many in a row, and only the last matters.
             if (this._request !== request) {
                 return;
             }
-            const outline = Outline.of(this.view.activeTarget);
-            const holders = outline.grouped ? outline.holdersOf(item) : [];
-            if (holders.some((node) => outline.hiding(node))) {
+            if (await this._uncover(item, graph ?? (item.graph?.nodes ? item.graph : this.view.activeTarget))) {
                 request.centre = true;
-                await this._change(outline, () => outline.borrow(holders));
             }
             if (this._request === request) {
                 this._request = null;
@@ -115,10 +116,32 @@ class Viewer extends EventTarget {
         return Boolean(this._request);
     }
 
+    /** Draw `item`, which is in `graph`. Returns whether that took a new drawing. */
+    async _uncover(item, graph) {
+        const { view } = this;
+        const isElsewhere = !trailTo(view.activeTarget, graph);
+        if (isElsewhere) {
+            await view._updateTarget(view.model, targetsFor(view.model, graph));
+        }
+        const trail = trailTo(view.activeTarget, graph) ?? [];
+        const wanted = new Map(trail.map((step) => [Outline.of(step.graph), [step.holder]]));
+        wanted.set(Outline.of(graph), Outline.of(graph).holdersOf(item));
+        const hiding = [...wanted.keys()].filter((outline) => wanted.get(outline).some((held) => outline.hiding(held)));
+        const collapsed = trail.filter(({ subgraph }) => !view.target.blocks.has(subgraph));
+        if (hiding.length + collapsed.length === 0) {
+            return isElsewhere;
+        }
+        collapsed.forEach(({ subgraph }) => view.target.blocks.add(subgraph));
+        await this._change(hiding, () => hiding.forEach((outline) => outline.borrow(wanted.get(outline))));
+        return true;
+    }
+
     _point({ item, activate, centre }) {
         const { target } = this.view;
-        if (target._table.has(item)) {
-            const elements = activate ? target.activate(item, 'sidebar') : target.select([item], 'sidebar');
+        // A subgraph that is drawn inside its node has a drawing of its own.
+        const drawing = target?.find(item)?.context;
+        if (drawing) {
+            const elements = activate ? drawing.activate(item, 'sidebar') : drawing.select([item], 'sidebar');
             if (centre) {
                 elements[0]?.scrollIntoView({ block: 'center', inline: 'center' });
             } else {
@@ -137,24 +160,32 @@ class Viewer extends EventTarget {
     /** Open a closed block, or close an open one. */
     toggleBlock(outline, block) {
         const opening = !outline.isOpen(block);
-        return this._inTurn(() => this._change(outline, () => outline.setOpen(block, opening), block));
+        return this._inTurn(() => this._change([outline], () => outline.setOpen(block, opening), block));
     }
 
     /** Switch the current graph between blocks and all of its nodes. */
     toggleGrouping() {
         return this._inTurn(() => {
             const outline = Outline.of(this.view.activeTarget);
-            return this._change(outline, () => outline.toggleGrouping());
+            return this._change([outline], () => outline.toggleGrouping());
         });
     }
 
-    /** Change an outline and draw it. If the user cancels the layout, or it fails, the change is undone. */
-    async _change(outline, change, block) {
-        const { state } = outline;
+    /** Make a `change` to how nodes look, and draw them again. */
+    repaint(change) {
+        return this._inTurn(() => this._change([], change));
+    }
+
+    /** Change outlines and draw them. If the user cancels the layout, or it fails, they are put back. */
+    async _change(outlines, change, block) {
+        const states = outlines.map(({ state }) => state);
         change();
-        const drawn = await this._redraw({ block }).catch((error) => this.view.error(error).then(() => null));
+        const drawn = await this._redraw({ block, anew: true })
+            .catch((error) => this.view.error(error).then(() => null));
         if (!drawn) {
-            outline.state = state;
+            outlines.forEach((outline, i) => {
+                outline.state = states[i];
+            });
         }
     }
 

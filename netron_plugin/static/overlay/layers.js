@@ -1,0 +1,155 @@
+// The ways to colour a graph: by what has changed, or by an amount. netron_plugin/results/layers.py has their data.
+//
+// A layer gives `badges(item)`, the coloured cells of a node, port or block, and a `legend` of such cells. A cell has
+// its `text` and a `style`, which names a class of drawing.css.
+
+import { Block } from './block.js';
+import { subgraphsOf } from './wiring.js';
+
+const SIGNS = { added: '+', removed: '\u2212', changed: '\u2260' };
+const HEAT_STEPS = 5;
+
+const digits = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 });
+const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
+const percent = new Intl.NumberFormat('en', { style: 'percent', maximumSignificantDigits: 2 });
+
+/** `units` has a name for each factor of 1,000, from `smallest` up. */
+const inUnits = (smallest, units) => (amount) => {
+    const step = Math.floor(Math.log10(amount / smallest / 0.9995) / 3);
+    const unit = Math.max(0, Math.min(step, units.length - 1));
+    return `${digits.format(amount / smallest / 1000 ** unit)} ${units[unit]}`;
+};
+
+const FORMATS = {
+    seconds: inUnits(1e-6, ['\u00B5s', 'ms', 's']),
+    bytes: inUnits(1, ['B', 'kB', 'MB', 'GB', 'TB']),
+    count: (amount) => compact.format(amount).replace('B', 'G'),
+    error: (amount) =>
+        amount === 0 || (amount >= 1e-3 && amount < 1e4) ? digits.format(amount) : amount.toExponential(1),
+};
+
+class Layer {
+
+    /** Each of the `rows` has its node or port as `item`, if it is drawn. */
+    constructor({ name, unit, source, summary, rows }) {
+        Object.assign(this, { name, unit, source, summary, rows });
+        this._rowsOf = new Map();
+        for (const row of rows.filter(({ item }) => item)) {
+            this._rowsOf.set(row.item, [...this.rowsOf(row.item), row]);
+        }
+    }
+
+    rowsOf(item) {
+        return this._rowsOf.get(item) ?? [];
+    }
+
+    /** The nodes or ports that an item hides: those of a block, or of a node's subgraphs. */
+    _inside(item) {
+        return item instanceof Block ? item.members() : subgraphsOf(item).flatMap(({ nodes }) => nodes);
+    }
+
+    /** Fit the colours to `items`, which are on show. */
+    scaleTo() {}
+}
+
+class Changes extends Layer {
+
+    get legend() {
+        return Object.entries(SIGNS).map(([style, sign]) => ({ style, text: `${sign} ${style}` }));
+    }
+
+    /** The cell of a row in the list. */
+    cell({ value }) {
+        return { style: value, text: SIGNS[value] ?? '\u00B7' };
+    }
+
+    _count(item, counts) {
+        this.rowsOf(item).forEach(({ value }) => counts[value]++);
+        this._inside(item).forEach((inner) => this._count(inner, counts));
+        return counts;
+    }
+
+    badges(item) {
+        const own = this.rowsOf(item).find(({ value }) => value in SIGNS);
+        if (own) {
+            return [{ style: own.value, text: `${SIGNS[own.value]} ${own.value}` }];
+        }
+        const counts = this._count(item, { added: 0, removed: 0, changed: 0, other: 0 });
+        return Object.entries(SIGNS).filter(([style]) => counts[style] > 0)
+            .map(([style, sign]) => ({ style, text: sign + counts[style].toLocaleString('en') }));
+    }
+}
+
+class Amounts extends Layer {
+
+    constructor(data) {
+        super(data);
+        this._isSummed = this.unit !== 'error';
+        // Sums span a wider range than errors do.
+        this._factor = this._isSummed ? 3 : 2;
+        const amounts = this.rows.map(({ value }) => Number(value)).filter(Number.isFinite);
+        this._total = this._combine(amounts);
+        this._largestRow = amounts.reduce((one, other) => Math.max(one, other), 0);
+        this._top = 0;
+        if (this._isSummed) {
+            this.summary = [`${this._format(this._total)} over all nodes`, ...this.summary];
+        }
+    }
+
+    _format(amount) {
+        return Number.isFinite(amount) ? FORMATS[this.unit](amount) : '\u221E';
+    }
+
+    _combine(amounts) {
+        return amounts.reduce((one, other) => this._isSummed ? one + other : Math.max(one, other), 0);
+    }
+
+    /** An item's own amount, or else that of what it hides; null if there is none. */
+    _amountOf(item) {
+        const own = this.rowsOf(item)[0]?.value ?? null;
+        if (own !== null) {
+            return Number(own);
+        }
+        const amounts = this._inside(item).map((inner) => this._amountOf(inner)).filter((amount) => amount !== null);
+        return amounts.length > 0 ? this._combine(amounts) : null;
+    }
+
+    scaleTo(items) {
+        const amounts = items.map((item) => this._amountOf(item)).filter(Number.isFinite);
+        this._top = amounts.reduce((one, other) => Math.max(one, other), 0);
+    }
+
+    /** The amount at which each colour after the first begins. */
+    get _thresholds() {
+        return Array.from({ length: HEAT_STEPS - 1 }, (_, i) => this._top / this._factor ** (HEAT_STEPS - 1 - i));
+    }
+
+    get legend() {
+        const texts = ['less', ...this._thresholds.map((amount) => `\u2265${this._format(amount)}`)];
+        return this._top > 0 ? texts.map((text, step) => ({ style: `heat-${step}`, text })) : [];
+    }
+
+    describe(amount) {
+        const share = this._isSummed && this._total > 0 && Number.isFinite(amount) ? amount / this._total : null;
+        const shareText = share < 0.001 ? '<0.1%' : percent.format(share);
+        return this._format(amount) + (share === null ? '' : ` \u00B7 ${shareText}`);
+    }
+
+    cell({ value }) {
+        const amount = Number(value);
+        const bar = Math.min(1, amount / this._largestRow) || 0;
+        return { text: value === null ? '\u2013' : this._format(amount), bar };
+    }
+
+    badges(item) {
+        const amount = this._amountOf(item);
+        if (amount === null) {
+            return [];
+        }
+        const step = this._thresholds.filter((threshold) => amount > 0 && amount >= threshold).length;
+        const isLargest = !this._isSummed && this.rowsOf(item).length === 0;
+        return [{ style: `heat-${step}`, text: (isLargest ? 'max ' : '') + this.describe(amount) }];
+    }
+}
+
+export const createLayer = (data) => data.unit === 'changes' ? new Changes(data) : new Amounts(data);

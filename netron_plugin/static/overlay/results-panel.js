@@ -1,0 +1,108 @@
+// The panel beside a drawing with results: the choice of layer, its legend, and the list of its rows.
+
+import { element, svg } from './dom.js';
+import { LEGEND, drawLegend } from './legend.js';
+import { showRow } from './results-sidebar.js';
+
+const PAGE = 200;
+
+const matches = ({ label, operator, note, value }, terms) => {
+    const text = `${label} ${operator} ${note} ${typeof value === 'string' ? value : ''}`.toLowerCase();
+    return terms.every((term) => text.includes(term));
+};
+
+/** A long name may break after each of its scopes. */
+const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, element('wbr', {})]);
+
+export class ResultsPanel {
+
+    constructor(viewer) {
+        this._viewer = viewer;
+        this._source = element('h1', {});
+        this._tabs = element('div', { className: 'results-tabs' });
+        this._summary = element('div', { className: 'results-summary' });
+        this._legend = svg('svg', { ...LEGEND, 'role': 'img', 'aria-label': 'Legend' });
+        this._filter = element('input', { type: 'search', placeholder: 'Filter', oninput: () => this._list(PAGE) });
+        this._filter.setAttribute('aria-label', 'Filter the list');
+        this._rows = element('div', { className: 'results-rows' });
+        const parts = [this._source, this._tabs, this._summary, this._legend, this._filter, this._rows];
+        this._element = element('aside', { id: 'results' }, ...parts);
+        // Netron would take Backspace for its own command, and any key to deselect the node.
+        this._element.addEventListener('keydown', (event) => {
+            if (event.key !== 'Escape' && !event.ctrlKey && !event.metaKey) {
+                event.stopPropagation();
+            }
+        });
+    }
+
+    /** Show the current layer of `results`, or with none, nothing. */
+    show(results) {
+        if (!results) {
+            this._element.remove();
+            return;
+        }
+        if (!this._element.isConnected) {
+            document.getElementById('target').after(this._element);
+        }
+        const layer = results.current;
+        this._legend.replaceChildren(drawLegend(layer));
+        if (results !== this._results) {
+            this._results = results;
+            this._tabs.replaceChildren(...results.layers.map((item) => this._tab(item)));
+        }
+        if (layer !== this._layer) {
+            this._layer = layer;
+            this._source.textContent = layer.source;
+            results.layers.forEach((item, i) => this._tabs.children[i].setAttribute('aria-pressed', item === layer));
+            this._summary.replaceChildren(...layer.summary.map((line) => element('p', {}, ...breakable(line))));
+            this._list(PAGE);
+            this._rows.scrollTop = 0;
+        }
+    }
+
+    _tab(layer) {
+        const onclick = () => this._viewer.repaint(() => {
+            this._results.current = layer;
+        });
+        return element('button', { onclick }, layer.name);
+    }
+
+    _list(count) {
+        const terms = this._filter.value.toLowerCase().split(/\s+/);
+        const rows = this._layer.rows.filter((row) => matches(row, terms));
+        this._rows.replaceChildren(...rows.slice(0, count).map((row) => this._row(row)));
+        if (rows.length > count) {
+            const more = { className: 'list-row results-more', onclick: () => this._list(count + PAGE) };
+            this._rows.append(element('button', more, `${(rows.length - count).toLocaleString('en')} more`));
+        }
+    }
+
+    _row(row) {
+        const { text, style, bar } = this._layer.cell(row);
+        const cell = element('span', { className: style ? `results-sign result-${style}` : 'results-amount' }, text);
+        cell.style.setProperty('--bar', `${100 * (bar ?? 0)}%`);
+        const isMissing = !row.item && row.details.length === 0;
+        const note = [row.operator, row.note, isMissing && 'not in this model'].filter((part) => part).join(' \u00B7 ');
+        const name = element('span', { className: 'list-name' },
+            element('span', { className: 'results-label' }, ...breakable(row.label)),
+            element('span', { className: 'list-note' }, note));
+        const button = element('button', { className: 'list-row', disabled: isMissing }, cell, name);
+        button.onclick = () => {
+            this._rows.querySelector('[aria-current]')?.removeAttribute('aria-current');
+            button.setAttribute('aria-current', true);
+            this._open(row);
+        };
+        return button;
+    }
+
+    _open(row) {
+        const { item } = row;
+        const isNode = item?.opType !== undefined;
+        if (!isNode) {
+            showRow(this._viewer.view, this._layer, row);
+        }
+        if (item) {
+            this._viewer.reveal(item, { activate: isNode, centre: true });
+        }
+    }
+}
