@@ -32,7 +32,7 @@ PARAMETERS = {
     "split": "src folder at parts",
     "to_onnx": "path",
     "verify": "path strict",
-    "view": "path port browser edit block height",
+    "view": "path port browser edit block height diff report",
 }
 CLASSES = "Difference Finding Graph Layer Model PzkmError PzkmWarning Quantization Tensor Value"
 
