@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, suppress
+from itertools import groupby
 from typing import BinaryIO
 
 from pzkm._core import elements, progress
 from pzkm._core.atomic import Draft, mode_of, replacing, writing
-from pzkm._core.blobs import CHUNK, SMALL, Blob, expect, first_equal
+from pzkm._core.blobs import CHUNK, SMALL, Blob, expect, first_equal, in_memory
+from pzkm._core.copying import chunks_of, write_all
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, warn
 from pzkm._core.locks import publishing
 from pzkm._core.source import Source
@@ -100,14 +102,14 @@ def joined(parts: list[Part]) -> bytes:
 
 
 def _copy(parts: list[Part], file: BinaryIO, advance: progress.Advance) -> None:
-    expect(part for part in parts if not isinstance(part, bytes))
-    for part in parts:
-        if isinstance(part, bytes):
-            file.write(part)
-        else:
-            for chunk in part.chunks():
-                file.write(chunk)
-                advance(len(chunk))
+    blobs = [in_memory(part) if isinstance(part, bytes) else part for part in _with_bytes_joined(parts)]
+    write_all(file, (chunk for _, chunk in chunks_of(blobs, advance)), size_of(parts))
+
+
+def _with_bytes_joined(parts: list[Part]) -> Iterator[Part]:
+    for is_bytes, run in groupby(parts, lambda part: isinstance(part, bytes)):
+        items = list(run)
+        yield from [joined(items)] if is_bytes else items
 
 
 class _DataFile:

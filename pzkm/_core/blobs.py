@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 from pzkm._core.source import CHUNK as CHUNK
@@ -20,6 +20,10 @@ class Blob(ABC):
     @abstractmethod
     def chunks(self) -> Iterator[bytes]:
         """Yield the bytes in pieces of about `CHUNK`. Damage raises before the last piece."""
+
+    def pieces(self) -> Iterator[bytes | Callable[[], bytes]]:
+        """As `chunks`, but a chunk that takes long to decode may come as a function for any thread to call."""
+        return self.chunks()
 
     def check(self) -> None:  # noqa: B027
         """Raise now if the bytes are known to be out of reach, without reading them."""

@@ -7,7 +7,10 @@ import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 T = TypeVar("T")
 
@@ -16,20 +19,30 @@ _MAX_WORKERS = 12
 _MANY_OBJECTS = 20_000
 
 
-def ordered_map(function: Callable[..., T], arguments: Iterable[tuple[Any, ...]]) -> Iterator[T]:
-    """Like `itertools.starmap`, on threads, taking arguments only a little ahead of the results."""
-    from concurrent.futures import Future, ThreadPoolExecutor
-
+def worker_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    workers = min(cores, _MAX_WORKERS)
+    return min(cores, _MAX_WORKERS)
+
+
+def thread_pool(workers: int) -> ThreadPoolExecutor:
+    from concurrent.futures import ThreadPoolExecutor
+
     # Once glibc has seen a block this large freed, it reuses the memory of chunks instead of returning it
     # to the system each time. Faulting it in again took a third of the time to unpack a model.
     bytes(2**23)
-    with ThreadPoolExecutor(workers) as pool:
+    return ThreadPoolExecutor(workers)
+
+
+def ordered_map(
+    function: Callable[..., T], arguments: Iterable[tuple[Any, ...]], workers: int | None = None, ahead: int = 6
+) -> Iterator[T]:
+    """Like `itertools.starmap`, on threads, taking arguments only a little `ahead` of those being worked on."""
+    workers = workers or worker_count()
+    with thread_pool(workers) as pool:
         pending: deque[Future[T]] = deque()
         for item in arguments:
             pending.append(pool.submit(function, *item))
-            if len(pending) > workers + 6:
+            if len(pending) > workers + ahead:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

@@ -5,8 +5,9 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
-from functools import cached_property
-from itertools import pairwise, starmap
+from functools import cached_property, partial
+from itertools import pairwise
+from typing import TYPE_CHECKING
 from weakref import WeakKeyDictionary
 
 from zlib_ng.zlib_ng import crc32
@@ -18,6 +19,11 @@ from pzkm._core.source import Source
 from pzkm._format.codecs import CODECS
 from pzkm._format.header import ALIGNMENT, Header
 from pzkm.schema.records import Segment, Transpose
+
+if TYPE_CHECKING:
+    from pzkm._format.planes import Chunk
+
+_WORTH_A_THREAD = 2**17
 
 Namer = Callable[[Segment], str]
 
@@ -151,17 +157,29 @@ class _Compressed(Blob):
                 raise
             raise _damaged(self._source, self._name(self._segment), error) from None
 
-    def chunks(self) -> Iterator[bytes]:
+    def _decode(self, chunk: Chunk, stored: bytes) -> bytes:
+        from pzkm._format import planes
+
+        with self._naming_errors():
+            return planes.decode(chunk, stored)
+
+    def pieces(self) -> Iterator[bytes | Callable[[], bytes]]:
         from pzkm._format import planes
 
         stream, left = _Stream(self._source, self._segment), self.size
-        each = ordered_map if self.size > CHUNK else starmap
         with self._naming_errors():
-            for chunk in each(planes.decode, planes.split(stream.read, self.size, self._last_filter)):
-                left -= len(chunk)
+            for chunk, stored in planes.split(stream.read, self.size, self._last_filter):
+                left -= chunk.raw_length
                 if not left and (stream.left or stream.crc != self._segment.crc32):
                     raise PzkmError("its checksum does not match")
-                yield chunk
+                decode = partial(self._decode, chunk, stored)
+                yield decode if chunk.raw_length >= _WORTH_A_THREAD else decode()
+
+    def chunks(self) -> Iterator[bytes]:
+        def chunk(piece: bytes | Callable[[], bytes]) -> bytes:
+            return piece() if callable(piece) else piece
+
+        return ordered_map(chunk, zip(self.pieces())) if self.size > CHUNK else map(chunk, self.pieces())
 
     @cached_property
     def _starts(self) -> tuple[list[int], list[int]]:

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pzkm._core.blobs import CHUNK, Blob, digest, whole_units
+from pzkm._core.source import Source
 from pzkm._core.spool import Spool
 
 # About three bands are in memory at a time.
@@ -91,6 +92,9 @@ class Transposed(Blob):
     @property
     def identity(self) -> Hashable:
         return self._blob.identity, self._matrix
+
+    def stored_range(self) -> tuple[Source, int, int] | None:
+        return self._blob.stored_range()
 
     def check(self) -> None:
         self._blob.check()

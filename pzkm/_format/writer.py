@@ -6,6 +6,7 @@ import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from itertools import groupby
+from operator import itemgetter
 from typing import TYPE_CHECKING, BinaryIO
 
 from zlib_ng.zlib_ng import crc32
@@ -13,6 +14,7 @@ from zlib_ng.zlib_ng import crc32
 from pzkm._core import progress
 from pzkm._core.atomic import replacing
 from pzkm._core.blobs import CHUNK, Blob, first_equal, whole_units
+from pzkm._core.copying import chunks_of, write_all
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file
 from pzkm._core.parallel import collector_paused, ordered_map
 from pzkm._format import header
@@ -78,10 +80,23 @@ def _write_segment(file: BinaryIO, chunks: Iterator[bytes], raw_length: int, cod
     return Segment(offset, file.tell() - offset, raw_length, codec, crc)
 
 
-def _counted(blob: Blob, advance: progress.Advance) -> Iterator[bytes]:
-    for chunk in blob.chunks():
-        yield chunk
-        advance(len(chunk))
+def _write_stored(file: BinaryIO, blobs: Sequence[Blob], advance: progress.Advance) -> list[Segment]:
+    offsets, crcs, end = [], [0] * len(blobs), file.tell()
+    for blob in blobs:
+        offsets.append(_aligned(end))
+        end = offsets[-1] + blob.size
+
+    def padded(at: int) -> Iterator[bytes]:
+        for index, chunk in chunks_of(blobs, advance):
+            if at < offsets[index]:
+                yield bytes(offsets[index] - at)
+            at, crcs[index] = max(at, offsets[index]) + len(chunk), crc32(chunk, crcs[index])
+            yield chunk
+        yield bytes(end - at)  # up to an empty last segment
+
+    write_all(file, padded(file.tell()), end - file.tell())
+    places = zip(offsets, blobs, crcs, strict=True)
+    return [Segment(offset, blob.size, blob.size, Codec.STORED, crc) for offset, blob, crc in places]
 
 
 def _write_compressed(
@@ -90,10 +105,10 @@ def _write_compressed(
     from pzkm._format import planes
 
     def jobs() -> Iterator[tuple[int, bytes]]:
-        for index in indices:
-            for chunk in whole_units(_counted(contents.blobs[index], advance), CHUNK):
+        for position, run in groupby(chunks_of([contents.blobs[i] for i in indices], advance), itemgetter(0)):
+            for chunk in whole_units(map(itemgetter(1), run), CHUNK):
                 for start in range(0, len(chunk), planes.MAX_CHUNK):
-                    yield index, chunk[start : start + planes.MAX_CHUNK]
+                    yield indices[position], chunk[start : start + planes.MAX_CHUNK]
 
     def encode(index: int, chunk: bytes) -> tuple[int, bytes]:
         return index, planes.encode(chunk, plan.method(index))
@@ -126,10 +141,8 @@ def write(contents: Contents, path: StrPath, *, compress: bool = False) -> None:
         file.seek(head.length)
         with progress.task("Writing", sum(blobs[index].size for index in distinct)) as advance:
             written = _write_compressed(file, contents, plan, distinct, advance) if plan else {}
-            for index in distinct:
-                if index not in written:
-                    chunks = _counted(blobs[index], advance)
-                    written[index] = _write_segment(file, chunks, blobs[index].size, Codec.STORED)
+            rest = [index for index in distinct if index not in written]
+            written |= zip(rest, _write_stored(file, [blobs[index] for index in rest], advance), strict=True)
         start = head.finish([written[index] for index in first], file.tell())
         file.seek(0)
         file.write(start)

@@ -13,6 +13,7 @@ from pzkm._core.atomic import writing
 from pzkm._core.blobs import Blob
 from pzkm._core.errors import PzkmError, errors_in_file, file_error, import_extra, printable
 from pzkm._core.locks import scratch_folder
+from pzkm._core.parallel import thread_pool
 from pzkm._core.source import ModelLike, Stamp
 from pzkm._format.header import ALIGNMENT
 from pzkm.converters.formats import open_any
@@ -48,6 +49,8 @@ class _Plan(NamedTuple):
     model: bytes
     folder: str | None
     stamps: dict[str, Stamp]
+    #: The weights in those files, whose checksums nothing has checked yet.
+    unchecked: list[Blob]
 
     def check_files(self) -> None:
         for path, stamp in self.stamps.items():
@@ -55,11 +58,12 @@ class _Plan(NamedTuple):
                 raise file_error(path, "the file has changed since the session was started; start a new one")
 
 
-def _mapped(skeleton: Skeleton, verify: bool, most_in_memory: int) -> _Plan | None:
+def _mapped(skeleton: Skeleton, most_in_memory: int) -> _Plan | None:
     """Return a model that points into the files where its weights lie, if it can be had."""
     folder = None if skeleton.path is None else os.path.dirname(os.path.realpath(skeleton.path))
     pointed: dict[object, Blob] = {}
     stamps: dict[str, Stamp] = {}
+    locations: dict[str, str] = {}
 
     def point(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
         blob = reference.blob
@@ -69,20 +73,20 @@ def _mapped(skeleton: Skeleton, verify: bool, most_in_memory: int) -> _Plan | No
             # Kernels may assume that elements are aligned, and inside an ONNX file they are not.
             if place is None or place[1] % 16:
                 return None
-            path = os.path.realpath(place[0].absolute_path)
-            if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
-                return None
-            if path not in stamps and place[0].changed_file():  # its name is another file's now
-                return None
-            pointed[blob.identity], stamps[path] = blob, place[0].stamp
-        return onnx_write.place_in(os.path.relpath(path, folder), place[1], blob.size)
+            if place[0].absolute_path not in locations:
+                path = os.path.realpath(place[0].absolute_path)
+                if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
+                    return None
+                if place[0].changed_file():  # its name is another file's now
+                    return None
+                locations[place[0].absolute_path], stamps[path] = os.path.relpath(path, folder), place[0].stamp
+            pointed[blob.identity] = blob
+        return onnx_write.place_in(locations[place[0].absolute_path], place[1], blob.size)
 
     parts = onnx_write.assemble(skeleton, point)
     if size_of(parts) > min(MAX_MESSAGE, len(skeleton.data) + most_in_memory):
         return None
-    for blob in pointed.values() if verify else ():
-        blob.verify()
-    return _Plan(onnx_write.joined(parts), folder if pointed else None, stamps)
+    return _Plan(onnx_write.joined(parts), folder if pointed else None, stamps, list(pointed.values()))
 
 
 def _unpacked(skeleton: Skeleton, stack: ExitStack) -> _Plan:
@@ -102,7 +106,25 @@ def _unpacked(skeleton: Skeleton, stack: ExitStack) -> _Plan:
         parts = onnx_write.assemble(skeleton, copy)
     if size_of(parts) > MAX_MESSAGE:
         raise PzkmError("ONNX Runtime cannot load it: its small and sparse weights take more than 2 GiB")
-    return _Plan(onnx_write.joined(parts), folder, {})
+    return _Plan(onnx_write.joined(parts), folder, {}, [])
+
+
+@contextmanager
+def _checked_meanwhile(blobs: list[Blob]) -> Iterator[None]:
+    """Check checksums on another thread during the block. Damage is raised in place of any error that it caused."""
+
+    def check() -> None:
+        for blob in blobs:
+            blob.verify()
+
+    with thread_pool(1) as pool:
+        checking = pool.submit(check)
+        try:
+            yield
+        except PzkmError:
+            checking.result()
+            raise
+        checking.result()
 
 
 def _name_folder(options: SessionOptions, folder: str | None) -> None:
@@ -130,7 +152,7 @@ def _start(
     if options is None:
         options = runtime.SessionOptions()
     with errors_in_file(skeleton.path), ExitStack() as stack:
-        mapped = _mapped(skeleton, verify, most_in_memory)
+        mapped = _mapped(skeleton, most_in_memory)
         plan = mapped or _unpacked(skeleton, stack)
 
         class Session(runtime.InferenceSession):  # type: ignore[misc, name-defined]
@@ -140,7 +162,7 @@ def _start(
                 _name_folder(options, plan.folder)
                 super().set_providers(*arguments, **keywords)
 
-        with runtime_errors("load the model"):
+        with _checked_meanwhile(plan.unchecked if verify else []), runtime_errors("load the model"):
             _name_folder(options, plan.folder)
             started = Session(plan.model, options, providers=providers)
         plan.check_files()
@@ -158,7 +180,7 @@ def session(
 ) -> InferenceSession:
     """Return an ONNX Runtime session for a model file, which maps uncompressed weights straight from it.
 
-    Checksums are checked first, unless `verify` is false. Compressed weights are unpacked into memory, or
+    Checksums are checked while it loads, unless `verify` is false. Compressed weights are unpacked into memory, or
     above 2 GiB into a temporary file. `sess_options` gains the entry that names the weights' folder.
     """
     import_extra("onnxruntime", "onnxruntime")
