@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
 from importlib import metadata
 
 from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._graph.document import Document
+from pzkm._running.feeds import Inputs
 from pzkm.passes._builtin import branches, chains, duplicates, fold, fuse, no_ops, shapes, tidy, unused
-from pzkm.passes._builtin.float16 import TO_FLOAT16
+from pzkm.passes._builtin.float16 import to_float16
 from pzkm.passes._builtin.onnxscript import Onnxscript
 from pzkm.passes._custom import custom_step, summary
 from pzkm.passes._engine.sweep import Rewrite, run_rewrites
@@ -47,6 +49,10 @@ def _alone(name: str, rewrite: Rewrite) -> Step:
     return _together(name, rewrite.description, {name: rewrite})
 
 
+def _measuring(name: str, rewrite: Callable[[Inputs | None], Rewrite]) -> Step:
+    return replace(_alone(name, rewrite(None)), with_inputs=lambda inputs: _alone(name, rewrite(inputs)))
+
+
 _BUILT_IN: dict[str, list[Step | Group]] = {
     "Pipelines": [
         _together("default", "Run the passes of the default pipeline until nothing changes.", DEFAULT),
@@ -60,7 +66,7 @@ _BUILT_IN: dict[str, list[Step | Group]] = {
     ],
     "Default pipeline": [_alone(name, rewrite) for name, rewrite in DEFAULT.items()],
     "Opt-in": [
-        _alone("to_float16", TO_FLOAT16),
+        _measuring("to_float16", to_float16),
         *(
             simple_step(function.__name__, summary(function), function)
             for function in (tidy.unique_node_names, tidy.sort_nodes, tidy.inline_functions, tidy.strip_docs)

@@ -52,6 +52,8 @@ def optimize(
         passes = [name.strip() for name in passes.split(",")]
     with load(src) as before:
         steps = plan(_listed("default" if passes is None else passes), _listed(custom_passes))
+        if inputs is not None:
+            steps = [step.with_inputs(inputs) if step.with_inputs else step for step in steps]
         start = perf_counter()
         after, reports = run_steps(before, steps, input_shapes)
         seconds = perf_counter() - start

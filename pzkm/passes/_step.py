@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from time import perf_counter
 
 from pzkm._graph.document import Document
+from pzkm._running.feeds import Inputs
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._report import PassReport
 
@@ -24,6 +25,8 @@ class Step:
     place: str | None = None
     #: For a built-in rewrite, `run` that leaves alone the named tensors and what they are computed from.
     run_sparing: Callable[[Document, Collection[str]], Outcome] | None = None
+    #: For a pass that measures the model, the same pass on the user's inputs.
+    with_inputs: Callable[[Inputs], Step] | None = None
 
 
 @dataclass(frozen=True)

@@ -1,94 +1,59 @@
-"""Conversion to float16, of all that fits."""
+"""Conversion to float16, of all that fits and gains by it."""
 
 from __future__ import annotations
 
 import copy
 import math
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
 from pzkm._core.blobs import SMALL, Blob
+from pzkm._core.errors import warn
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
-from pzkm._graph.operators import Operator, Port, operator_of
 from pzkm._graph.protos import inherit_notes
-from pzkm.passes._builtin.float16_ranges import FLOAT, FLOAT16, MIXING, NORMALISING, Ranges
-from pzkm.passes._engine.randomness import takes_seed
+from pzkm._running.feeds import Inputs
+from pzkm._running.inputs import given_sets
+from pzkm._running.ranges import measure_ranges
+from pzkm._running.repeatable import with_equal_seeds
+from pzkm.passes._builtin.float16_plan import Plan
+from pzkm.passes._builtin.float16_ranges import FLOAT, FLOAT16
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
-
-_WEIGHT_ITEMS = 256
-
-
-# These count, take positions or sum internally, or have a type that their attributes decide.
-_LEFT_ALONE = frozenset(
-    {"Cast", "CastLike", "BitCast", "Constant", "ConstantOfShape", "EyeLike", "Shape", "Size", "OneHot"}
-    | {"QuantizeLinear", "DequantizeLinear", "QLinearMatMul", "QLinearConv", "GridSample", "RoiAlign"}
-    | {"ReduceLogSum", "ReduceLogSumExp", "MeanVarianceNormalization", "LpNormalization", "LRN"}
-    | {"Optional", "OptionalGetElement", "OptionalHasElement", "NegativeLogLikelihoodLoss"}
-    | {"SoftmaxCrossEntropyLoss", "ScatterElements", "ScatterND", "Mod", "Floor", "Ceil", "Round"}
-)
 
 
 class _Conversion:
     def __init__(self, work: RewriteContext) -> None:
         self._work = work
-        self._ranges = Ranges(work)
         #: The float16 form of a value, for each graph that has one.
         self._halves: dict[tuple[Value, Scope], Value] = {}
         #: The declaration and the node of each such value, which outlive it.
         self._notes: dict[Value, tuple[tuple[ValueInfoProto, ...], Node | None]] = {}
 
-    def convert(self, scope: Scope) -> None:
+    def apply(self, plan: Plan) -> None:
         work = self._work
-        for node in scope.nodes:
-            if node.removed:
-                continue
-            self._ranges.enter(node)
-            for inner in node.subgraphs:
-                self.convert(inner)
-            fits, operator = self._ranges.leave(node), operator_of(node)
-            if operator and fits and (slots := self._half_slots(node, operator)):
-                inputs = list(node.inputs)
-                for slot in slots[0]:
-                    inputs[slot] = self._half(node.inputs[slot], node)
-                work.rewire(node, inputs)
-                for slot in reversed(slots[1]):
-                    self._halve_output(node, slot)
+        for node, slots in plan.nodes.items():
+            inputs = list(node.inputs)
+            for slot in slots.inputs:
+                inputs[slot] = self._half(node.inputs[slot], node)
+            work.rewire(node, inputs)
+            for slot in reversed(slots.outputs):
+                self._halve_output(node, slot)
+        stored = [value for value in plan.stored if not value.removed]
+        starts = {scope: self._first_computing_node(scope) for scope in {value.scope for value in stored}}
+        for value in stored:
+            start = starts[value.scope]
+            wide = work.compute(start, "Cast", [self._half(value, start)], f"{value.name}_float32", to=FLOAT)
+            work.redirect(value, wide)
+            work.remove_unused([value])
+        self._take_free_names()
 
-    def _half_slots(self, node: Node, operator: Operator) -> tuple[list[int], list[int]] | None:
-        """Return the inputs and outputs that become float16, or `None` if the node stays as it is."""
-        work = self._work
-        op = work.op(node)
-        if not op or op in _LEFT_ALONE or node.subgraphs or (takes_seed(node) and op != "Dropout"):
-            return None
-        if any(not work.shapes[value].element for value in (*node.reads, *node.writes)):
-            return None
-        # Only the type of the data changes: not that of a Resize's region, or of a Dropout's ratio.
-        first = operator.input(1 if op == "Where" else 0)
-        if first is None or "tensor(float16)" not in first.allowed:
-            return None
-
-        def slots(values: list[Value | None], ports: list[Port | None]) -> list[int]:
-            return [
-                slot
-                for slot, (value, port) in enumerate(zip(values, ports, strict=True))
-                if work.shapes[value].element == FLOAT
-                and port is not None
-                and "tensor(float16)" in port.allowed
-                and (port.group == first.group or op in NORMALISING or op == "Attention")
-            ]
-
-        inputs = slots(node.inputs, list(map(operator.input, range(len(node.inputs)))))
-        outputs = slots(node.outputs, list(map(operator.output, range(len(node.outputs)))))
-        if op in NORMALISING and (len(node.writes) > 1 or node.attribute("training_mode")):
-            return None
-        if len(outputs) < sum(work.shapes[value].element == FLOAT for value in node.outputs):
-            return None  # the type of the other outputs might follow that of the data, or not
-        if any(value in work.protection.values for value in node.reads):
-            return None
-        return (inputs, outputs) if work.shapes[node.inputs[op == "Where"]].element == FLOAT else None
+    @staticmethod
+    def _first_computing_node(scope: Scope) -> Node:
+        """A Constant node may go along with its weight."""
+        return next(node for node in scope.nodes if not node.is_op("Constant"))
 
     def _half(self, value: Value | None, reader: Node) -> Value:
         """Return the value as float16, converting a constant or adding a Cast."""
@@ -119,28 +84,9 @@ class _Conversion:
         work.set_outputs(node, [name if output is value else output for output in node.outputs])
         self._remember(value, node.scope, node.scope.values[name])
 
-    def _is_stored_halved(self, value: Value) -> bool:
-        """Whether a weight that float32 operators still read is better stored as float16, and cast back."""
+    def _take_free_names(self) -> None:
+        """Give converted tensors the names of the float32 ones that are gone."""
         work = self._work
-        tensor = work.constant(value)
-        if tensor is None or tensor.data_type != FLOAT or math.prod(tensor.dims) < _WEIGHT_ITEMS:
-            return False
-        if value.removed or work.is_kept(value) or value.producer is not None or self._ranges.of(value):
-            return False
-        return (value, value.scope) in self._halves or any(work.op(n) in MIXING for n in value.consumers)
-
-    def finish(self) -> None:
-        """Store no weight in both types, and give converted tensors the names that have become free."""
-        work = self._work
-        for scope in work.main.inward():
-            nodes = scope.nodes
-            for value in list(scope.values.values()):
-                if self._is_stored_halved(value):
-                    wide = work.compute(
-                        nodes[0], "Cast", [self._half(value, nodes[0])], f"{value.name}_float32", to=FLOAT
-                    )
-                    work.redirect(value, wide)
-                    work.remove_unused([value])
         for (value, scope), half in self._halves.items():
             if value.removed and not half.removed and value.scope is scope:
                 infos, producer = self._notes[value]
@@ -180,15 +126,29 @@ def _halved(doc: Document, tensor: TensorProto, name: str) -> TensorProto:
     return result
 
 
-def _convert(work: RewriteContext) -> None:
-    if work.opset() < 6:  # Cast named its type in another way
+def _convert(work: RewriteContext, inputs: Inputs | None) -> None:
+    if work.opset() < 6:
+        warn("to_float16 changed nothing: it needs the Cast of opset 6 or later")
         return
-    conversion = _Conversion(work)
-    conversion.convert(work.main)
-    conversion.finish()
+    work.commit()
+    measured = None
+    if inputs is not None:
+        (seeded,) = with_equal_seeds(work.doc)
+        measured = measure_ranges(seeded, given_sets(work.doc, inputs))
+    plan = Plan(work, measured)
+    sizing = (value.constant for value in plan.size_deciders)
+    kept = sum(work.doc.nbytes(tensor) for tensor in sizing if tensor is not None and tensor.data_type == FLOAT)
+    if kept > max(work.bytes // 20, SMALL):
+        warn(f"to_float16 leaves {kept / work.bytes:.0%} of the model in float32, since shapes are computed from it")
+    if not (plan.nodes or plan.stored):
+        warn("to_float16 changed nothing: no layer or weight would gain by it")
+    elif measured is None:
+        warn("to_float16 did not measure the ranges of tensors, so some may overflow; give real --inputs")
+    _Conversion(work).apply(plan)
 
 
-TO_FLOAT16 = Rewrite(
-    "Use float16 for weights and operators. Inputs, outputs and what would not fit stay float32.",
-    after=_convert,
-)
+def to_float16(inputs: Inputs | None) -> Rewrite:
+    return Rewrite(
+        "Use float16 for weights and operators. Inputs, outputs and what would not fit stay float32.",
+        after=partial(_convert, inputs=inputs),
+    )

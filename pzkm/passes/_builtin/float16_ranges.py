@@ -2,23 +2,27 @@
 
 Some float32 values do not fit: a mask of -1e30, an epsilon of 1e-12, a sum of squares. Such a value stays
 float32, and so does whatever is computed from it, up to the operator that brings it back into range.
+That much can be told from the graph. Activations that merely grow too large show only in a run.
 """
 
 from __future__ import annotations
 
 import math
+from collections.abc import Mapping
 from enum import IntEnum
 
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
 from pzkm._graph.index import Node, Value
+from pzkm._running.ranges import TensorRange
 from pzkm.passes._engine.sweep import RewriteContext
 
 FLOAT, FLOAT16 = TensorProto.FLOAT, TensorProto.FLOAT16
 _SMALLEST = 2.0**-14  # below it, float16 loses digits and then flushes to zero
 _LARGEST = 2.0**15  # above it, adding two values overflows
 _LARGEST_FACTOR = 2.0**8
+_LARGEST_MEASURED = 2.0**14  # other inputs may give four times as much
 
 
 class Range(IntEnum):
@@ -36,12 +40,20 @@ class Range(IntEnum):
 _BOUNDED = frozenset({"Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan", "Sign"})
 NORMALISING = frozenset(
     {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
-    | {"BatchNormalization", "LpNormalization", "MeanVarianceNormalization"}
+    | {"BatchNormalization", "LpNormalization", "MeanVarianceNormalization", "SimplifiedLayerNormalization"}
 )
-MIXING = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN"})
+MIXING = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "GroupedMatMul"})
+# ONNX Runtime's own layers, after which a mask or an epsilon no longer shows.
+_RUNTIME_LAYERS = frozenset(
+    {"Attention", "MultiHeadAttention", "GroupQueryAttention", "EmbedLayerNormalization", "GroupNorm"}
+    | {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
+)
+_RUNTIME_PRODUCTS = frozenset({"MatMulNBits", "FusedMatMul", "FusedGemm", "FusedConv"})
+# The input in which a value near zero decides the result.
+_DIVISORS = {"Div": 1, "Reciprocal": 0, "Log": 0}
 # These leave the range even for modest inputs.
 _GROWING = frozenset(
-    {"Pow", "Exp", "Sinh", "Cosh", "CumSum", "CumProd", "Det", "DFT", "STFT", "Range"}
+    {"Pow", "Exp", "Expm1", "Sinh", "Cosh", "CumSum", "CumProd", "Det", "DFT", "STFT", "Range"}
     | {"ReduceSum", "ReduceSumSquare", "ReduceProd", "ReduceL1", "ReduceL2"}
 )
 
@@ -121,22 +133,36 @@ class Ranges:
         return False
 
     def _result(self, node: Node, worst: Range) -> Range:
-        op = self._work.op(node)
-        if not worst or op in _BOUNDED or op in NORMALISING or op == "Log":
+        op = node.proto.op_type if node.domain in ("", "com.microsoft") else ""
+        if not worst or op in _BOUNDED or op in NORMALISING or op in _RUNTIME_LAYERS or op in ("Log", "Log1p"):
             return Range.FITS
         if worst is Range.HUGE:
             return worst
         first, second = (self.of(v) if (v := node.input(slot)) else Range.FITS for slot in (0, 1))
         if op == "Div" and second:
-            if self._work.constant(node.inputs[1]) is not None:
+            if self._work.constant(node.input(1)) is not None:
                 return Range.HUGE
             return Range.FITS if self._work.constant(node.inputs[0]) is None else Range.INVERSE
-        exponent = self._work.array(node.inputs[1], 8) if op == "Pow" else None
+        exponent = self._work.array(node.input(1), 8) if op == "Pow" else None
         if op == "Reciprocal" or (exponent is not None and (exponent < 0).all()):
             return Range.INVERSE
-        if op in MIXING or (op == "Mul" and (first is Range.INVERSE) != (second is Range.INVERSE)):
+        if op in MIXING or op in _RUNTIME_PRODUCTS:
+            return Range.FITS
+        if op == "Mul" and (first is Range.INVERSE) != (second is Range.INVERSE):
             return Range.FITS
         return worst
+
+
+def fits_as_measured(node: Node, measured: Mapping[str, TensorRange]) -> bool:
+    """Whether no tensor that the node reads or writes came near overflow, or vanished, in the measured runs."""
+    for value in (*node.reads, *node.writes):
+        if (found := measured.get(value.name)) is None:
+            continue
+        readers = (reader for reader in value.consumers if reader.proto.op_type in _DIVISORS)
+        divides = any(reader.input(_DIVISORS[reader.proto.op_type]) is value for reader in readers)
+        if found.largest > _LARGEST_MEASURED or 0 < (found.least if divides else found.rms) < _SMALLEST:
+            return False
+    return True
 
 
 def _magnitude(least: float, most: float) -> Range:

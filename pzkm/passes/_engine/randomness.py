@@ -3,14 +3,8 @@
 from __future__ import annotations
 
 from pzkm._graph.index import Node
-from pzkm._graph.operators import operator_of
+from pzkm._running.repeatable import takes_seed
 from pzkm.passes._engine.workspace import Workspace
-
-
-def takes_seed(node: Node) -> bool:
-    """Whether the operator can draw random numbers. ONNX gives each that can a `seed` attribute."""
-    operator = operator_of(node)
-    return operator is not None and operator.takes_seed
 
 
 def is_random(work: Workspace, node: Node) -> bool:
