@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +17,7 @@ from pzkm._running.check import HALF_TOLERANCE, TOLERANCE, check_tolerance
 from pzkm._running.comparison import Comparison, NonFinite, TensorError, first_non_finite, tensor_errors
 from pzkm._running.error import is_float
 from pzkm._running.feeds import Inputs, Values
-from pzkm._running.inputs import InputSets, input_sets, ports, required_inputs, shapes_fixed_in
+from pzkm._running.inputs import InputSets, input_sets, paired, ports, required_inputs, shapes_fixed_in
 from pzkm._running.integer_tensors import with_float_tensors
 from pzkm._running.lockstep import FIRST, SECOND, Errors, Pairing
 from pzkm._running.matching import Matcher, Partners, twins
@@ -57,8 +56,8 @@ def compare_documents(one: Document, other: Document, sets: InputSets, tolerance
     index, other_index = Index(one.proto), Index(other.proto)
     main, other_main = index.main, other_index.main
     with errors_in_file(other.path):
-        inputs = _paired(*([info.name for info in required_inputs(doc)] for doc in (one, other)))
-        outputs = _paired(*([value.name for value in scope.outputs] for scope in (main, other_main)))
+        inputs = paired(*([info.name for info in required_inputs(doc)] for doc in (one, other)))
+        outputs = paired(*([value.name for value in scope.outputs] for scope in (main, other_main)))
         if not outputs:
             raise PzkmError("the models have no output in common: neither their names nor their numbers agree")
     other_sets = sets.mapped(lambda values: _adapted(values, inputs, other))
@@ -97,14 +96,6 @@ def compare_documents(one: Document, other: Document, sets: InputSets, tolerance
         (len(order), len(other_order)),
         _non_finite(errors, order, other_order, main.outputs, other_main.outputs),
     )
-
-
-def _paired(names: Sequence[str], others: Sequence[str]) -> Partners:
-    """Pair inputs or outputs by name, and those that are left by position if both models have as many."""
-    shared = set(names) & set(others)
-    left, other_left = ([name for name in listed if name not in shared] for listed in (names, others))
-    renamed = dict(zip(left, other_left, strict=True)) if len(left) == len(other_left) else {}
-    return {renamed.get(name, name): name for name in names if name in shared or name in renamed}
 
 
 def _adapted(values: Values, inputs: Partners, doc: Document) -> Values:

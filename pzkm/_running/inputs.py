@@ -119,22 +119,34 @@ def candidates(doc: Document, shapes: InputShapes | None = None) -> Iterator[Val
         yield from samples(required_inputs(doc, shapes), known)
 
 
+def paired(names: Sequence[str], others: Sequence[str]) -> dict[str, str]:
+    """Pair inputs or outputs by name, and those that are left by position if both models have as many.
+
+    Returns, for each of `others` that has a partner, its name in `names`.
+    """
+    shared = set(names) & set(others)
+    left, other_left = ([name for name in listed if name not in shared] for listed in (names, others))
+    renamed = dict(zip(left, other_left, strict=True)) if len(left) == len(other_left) else {}
+    return {renamed.get(name, name): name for name in names if name in shared or name in renamed}
+
+
 def shapes_fixed_in(other: Document, doc: Document) -> dict[str, list[int | str]]:
     """Return the input shapes of `other` that fix sizes which `doc` leaves free, so that made-up inputs fit both."""
     ours = {info.name: shape_of(info.type) for info in required_inputs(doc) if info.type.HasField("tensor_type")}
     fixed: dict[str, list[int | str]] = {}
+    names = paired(*([info.name for info in required_inputs(side)] for side in (doc, other)))
     for info in required_inputs(other):
-        theirs = shape_of(info.type)
-        if info.name not in ours or theirs is None:
+        name, theirs = names.get(info.name, ""), shape_of(info.type)
+        if name not in ours or theirs is None:
             continue
-        mine = ours[info.name]
+        mine = ours[name]
         mine = [None] * len(theirs) if mine is None else mine
         if len(mine) == len(theirs):
             merged = [
                 a if isinstance(a, int) or not isinstance(b, int) else b for a, b in zip(mine, theirs, strict=True)
             ]
             if merged != mine:
-                fixed[info.name] = [f"axis{axis}" if size is None else size for axis, size in enumerate(merged)]
+                fixed[name] = [f"axis{axis}" if size is None else size for axis, size in enumerate(merged)]
     return fixed
 
 

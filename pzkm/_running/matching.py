@@ -12,6 +12,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
+from pzkm._core.arrays import Array
 from pzkm._graph.index import Node, Value
 from pzkm._running.sketches import Sketch, Sketches, distances
 
@@ -126,7 +127,12 @@ class Matcher:
             return None
         gaps = distances(samples, sketch.sample[None])
         best = int(np.argmin(gaps))
-        limit = min(limit, _SIMILAR if sketch.sample.size >= _FEWEST_TELLING_SAMPLES else _SAME)
+        if sketch.sample.size < _FEWEST_TELLING_SAMPLES:
+            limit = min(limit, _SAME)
+        elif gaps[best] < _SIMILAR or (partly_equal := _mostly_equal(samples, sketch.sample)) is None:
+            limit = min(limit, _SIMILAR)
+        else:
+            best = partly_equal
         return names[best] if gaps[best] < limit and not self._has_rival(name, names[best], gaps[best]) else None
 
     def _has_rival(self, name: str, partner: str, distance: float) -> bool:
@@ -134,6 +140,14 @@ class Matcher:
         sketch = self._one.by_name[partner]
         _, samples = self._other.around(sketch.shape, self._other.position[name], _WINDOW // 2, _WINDOW // 2)
         return bool(distances(sketch.sample[None], samples).min() < distance / 2 - _SAME)
+
+
+def _mostly_equal(samples: Array, sample: Array) -> int | None:
+    """Return the row that has most of the sample's distinct values, as after a fault in a few channels."""
+    _, places = np.unique(sample, return_index=True)
+    counts = np.isclose(samples[:, places], sample[places], rtol=1e-3, atol=0).sum(axis=1)
+    best = int(np.argmax(counts))
+    return best if counts[best] > max(len(places), _FEWEST_TELLING_SAMPLES) / 2 else None
 
 
 def _passed_on(node: Node) -> Value | None:

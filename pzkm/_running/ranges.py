@@ -26,6 +26,8 @@ class TensorRange:
     finite: bool = True
     #: The smallest size of a value other than zero.
     least: float = math.inf
+    #: The smallest root mean square of a run in which it was not all zero.
+    least_rms: float = math.inf
     _squares: float = 0.0
     _count: int = 0
 
@@ -44,7 +46,9 @@ class TensorRange:
         if values.size:
             self.low, self.high = min(self.low, float(values.min())), max(self.high, float(values.max()))
             self.least = min(self.least, float(np.abs(values).min(initial=math.inf, where=values != 0)))
-            self._squares += float(np.einsum("i,i->", values, values, dtype=np.float64))
+            if squares := float(np.einsum("i,i->", values, values, dtype=np.float64)):
+                self.least_rms = min(self.least_rms, math.sqrt(squares / values.size))
+            self._squares += squares
             self._count += values.size
 
 

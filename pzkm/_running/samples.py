@@ -100,7 +100,8 @@ class _Maker:
         length = next((shape[1] for shape in ids if shape and len(shape) == 2), None)
         self._tokens = length if isinstance(length, int) else recipe.size
         caches = (shape_of(info.type) for info in inputs if "past" in info.name.lower())
-        cached = next((shape[-2] for shape in caches if shape and len(shape) > 2), 0)
+        lengths = [shape[-2] for shape in caches if shape and len(shape) > 2]
+        self._has_cache, cached = bool(lengths), lengths[0] if lengths else 0
         self._cached = cached if isinstance(cached, int) else _CACHED_TOKENS
 
     def values(self) -> Values:
@@ -125,9 +126,9 @@ class _Maker:
         for axis, declared in enumerate(shape):
             if isinstance(declared, int):
                 size = declared
-            elif self._cached and "past" in name and axis == len(shape) - 2:
+            elif self._has_cache and "past" in name and axis == len(shape) - 2:
                 size = self._cached
-            elif self._cached and "mask" in name and "encoder" not in name and 0 < axis == len(shape) - 1:
+            elif self._has_cache and "mask" in name and "encoder" not in name and 0 < axis == len(shape) - 1:
                 size = self._cached + self._tokens  # a decoder's mask covers the cache and the new tokens
             else:
                 size = recipe.batch if not axis else _IMAGE_SIZE if is_image and recipe.conventional else recipe.size

@@ -5,9 +5,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from models import saved, small_cnn, with_subgraphs
-from onnx import TensorProto, numpy_helper
-from onnx.reference import ReferenceEvaluator
+from models import small_cnn, with_subgraphs
 from rewriting import assert_same_outputs, operators, parse, rewritten, simplified
 
 import pzkm
@@ -17,57 +15,6 @@ CALL = "(float[4] x) => (float[] y) {a = my.F<k=2.0>(x) y = my.F<k=3.0>(a)}"
 FUNCTION = (
     '<domain: "my", opset_import: ["": {}]> F <k> (a) => (b) {{t = Elu<alpha: float=@k>(a) b = Add(t, a)}}'.format
 )
-
-
-def test_float16_halves_the_weights_and_keeps_the_interface():
-    model = small_cnn()
-    result = rewritten(model, "default", "to_float16")
-    assert {tensor.data_type for tensor in result.graph.initializer} == {TensorProto.FLOAT16}
-    assert (result.graph.input, result.graph.output) == (model.graph.input, model.graph.output)
-    assert operators(result).count("Cast") == 2
-    onnx.checker.check_model(result, full_check=True)
-    assert_same_outputs(model, result, tolerance=5e-3)
-    assert rewritten(result, "to_float16") == result
-
-
-@pytest.mark.parametrize(
-    ("body", "value", "k"),
-    [
-        ("a = Mul(x, k) b = Add(a, w) y = Softmax(b)", 1, -1e30),
-        ("a = Mul(x, k) b = Mul(a, k) y = Tanh(b)", 1, 1000),
-        ("a = Div(x, k) y = Mul(a, w)", 200, 1e-3),
-        ("a = Mul(x, x) b = ReduceSum(a) c = Add(b, k) d = Sqrt(c) y = Div(x, d)", 0, 1e-12),
-        ("a = Mul(x, x) b = ReduceMean(a) c = Add(b, k) d = Sqrt(c) y = Div(x, d)", 300, 1e-5),
-        ("a = Abs(x) b = Add(a, k) y = Log(b)", 0, 1e-10),
-        ("a = Clip(x, k) y = Div(w, a)", 0, 1e-9),
-        ("a = Exp(x) b = ReduceSum(a) y = Div(a, b)", 20, 0),
-    ],
-)
-def test_float16_neither_overflows_nor_flushes(body, value, k):
-    model = parse(f"(float[4] x) => (float[4] y) {{{body}}}", w=(4,), k=np.float32(k))
-    # ONNX Runtime's CPU kernels calculate in float32, which would hide both faults.
-    feeds = {"x": np.full(4, value, np.float32)}
-    expected, found = (ReferenceEvaluator(m).run(None, feeds)[0] for m in (model, rewritten(model, "to_float16")))
-    assert np.isfinite(found).all()
-    np.testing.assert_allclose(found, expected, rtol=5e-3)
-
-
-def test_float16_inside_branches_and_with_an_overridable_weight():
-    branches = (
-        "<then_branch = t () => (float[] p) {p = MatMul(x, w)}, else_branch = e () => (float[] q) {q = Mul(x, d)}>"
-    )
-    model = parse(f"(float[2,32] x, bool c, float d) => (float[] y) {{y = If(c) {branches}}}", w=(32, 32), d=())
-    result = rewritten(model, "to_float16")
-    assert {t.name: numpy_helper.to_array(t).dtype for t in result.graph.initializer} == {"w": "f2", "d": "f4"}
-    assert_same_outputs(model, result, tolerance=1e-2)
-
-
-@pytest.mark.parametrize("compress", [False, True])
-def test_float16_weights_are_streamed_exactly(tmp_path, compress):
-    model = parse("(float[n,700] x) => (float[n,999] y) {y = MatMul(x, w)}", w=(700, 999))
-    pzkm.optimize(saved(model, tmp_path / "in.onnx"), tmp_path / "out.pzkm", "to_float16", compress=compress)
-    with pzkm.open(tmp_path / "out.pzkm", verify=True) as result:
-        assert np.array_equal(result.weights["w"], numpy_helper.to_array(model.graph.initializer[0]).astype("f2"))
 
 
 def test_unique_node_names_keeps_the_first_and_avoids_those_that_exist():

@@ -138,7 +138,7 @@ def _convert(work: RewriteContext, inputs: Inputs | None) -> None:
     plan = Plan(work, measured)
     sizing = (value.constant for value in plan.size_deciders)
     kept = sum(work.doc.nbytes(tensor) for tensor in sizing if tensor is not None and tensor.data_type == FLOAT)
-    if kept > max(work.bytes // 20, SMALL):
+    if kept >= max(work.bytes // 20, SMALL):
         warn(f"to_float16 leaves {kept / work.bytes:.0%} of the model in float32, since shapes are computed from it")
     if not (plan.nodes or plan.stored):
         warn("to_float16 changed nothing: no layer or weight would gain by it")

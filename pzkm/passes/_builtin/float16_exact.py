@@ -69,5 +69,6 @@ def _sources(index: Index, seeds: Iterable[Value | None], stop: frozenset[str]) 
 def is_in_quantized_unit(node: Node) -> bool:
     """Whether runtimes may fuse the node with its QuantizeLinear or DequantizeLinear, which a Cast would prevent."""
     writers = (value.producer for value in node.reads)
-    readers = (reader for value in node.writes for reader in value.consumers)
+    # A layer with only float inputs is in no unit, whereas the activation after a quantized one is.
+    readers = () if node.proto.op_type in MIXING else (reader for value in node.writes for reader in value.consumers)
     return any(other is not None and other.proto.op_type in _QUANTIZING for other in (node, *writers, *readers))

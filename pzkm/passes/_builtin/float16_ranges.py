@@ -160,7 +160,7 @@ def fits_as_measured(node: Node, measured: Mapping[str, TensorRange]) -> bool:
             continue
         readers = (reader for reader in value.consumers if reader.proto.op_type in _DIVISORS)
         divides = any(reader.input(_DIVISORS[reader.proto.op_type]) is value for reader in readers)
-        if found.largest > _LARGEST_MEASURED or 0 < (found.least if divides else found.rms) < _SMALLEST:
+        if found.largest > _LARGEST_MEASURED or (found.least if divides else found.least_rms) < _SMALLEST:
             return False
     return True
 
