@@ -4,7 +4,7 @@ VENV ?= .venv
 BIN := $(abspath $(VENV))/bin
 SOURCES := pzkm schema converters netron_plugin
 
-.PHONY: demo test lint generate bench
+.PHONY: demo test lint generate bench zoo
 .PRECIOUS: $(VENV)/.has-%
 
 demo: $(VENV)/.has-base
@@ -34,6 +34,11 @@ lint: $(VENV)/.has-lint node_modules
 generate: $(VENV)/.has-base
 	$(BIN)/python -m pzkm.schema.generate
 	$(BIN)/python -m pzkm.netron_plugin.generate
+
+# PyTorch is large and only exports the zoo, so it gets an environment of its own.
+zoo:
+	$(MAKE) build/zoo-venv/.has-zoo VENV=build/zoo-venv
+	build/zoo-venv/bin/python -m benchmarks.zoo
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m compileall -q $(SOURCES)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gzip
 import shutil
 from pathlib import Path
 
@@ -11,7 +12,7 @@ import onnx
 from onnx import numpy_helper
 
 import pzkm as library
-from benchmarks.harness import Report, process, pzkm
+from benchmarks.harness import Call, Report, process, pzkm
 from benchmarks.models import REAL
 
 
@@ -41,6 +42,11 @@ def run(report: Report) -> None:
     size("MiniLM cast up from bfloat16", _cast(minilm, cast, ml_dtypes.bfloat16, np.float32), None)
     size("MiniLM cast up from float16", _cast(minilm, cast, np.float16, np.float32), None)
 
+    size("SmolLM2, whose output layer is tied", models.onnx("SmolLM2"), None)
+    size("the forest", forest := models.onnx("Forest"), 0.12)
+    (zipped := report.folder / "forest.gz").write_bytes(gzip.compress(forest.read_bytes()))
+    report.sizes("size of the forest", packed, "`gzip -9`", zipped, 1)
+
     if not shutil.which("zstd"):
         print("zstd is not installed, so it is not compared")
         return
@@ -50,5 +56,10 @@ def run(report: Report) -> None:
     report.sizes("size of Kokoro", packed, "`zstd -3`", archive, 1)
     ours = pzkm("convert", kokoro, f"{out}.pzkm", "--compress")
     report.compare("compress Kokoro", ours, "`zstd -3`", process("zstd", "-3", "-q", kokoro, "-o", out), 1)
-    ours = pzkm("convert", packed, f"{out}.onnx")
-    report.compare("unpack Kokoro", ours, "`zstd -d`", process("zstd", "-d", "-q", archive, "-o", out))
+    whole, call, peer = report.measure(
+        pzkm("convert", packed, f"{out}.onnx"),
+        Call("import pzkm", "pzkm.convert(*args)", packed, f"{out}.onnx"),
+        process("zstd", "-d", "-q", archive, "-o", out),
+    )
+    report.times("unpack Kokoro", whole, "`zstd -d`", peer)
+    report.times("unpack Kokoro, imports left out", call, "`zstd -d`", peer, 1)

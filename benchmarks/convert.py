@@ -18,19 +18,24 @@ print(collections.Counter(node.op_type for node in onnx.load(sys.argv[1]).graph.
 
 def run(report: Report) -> None:
     models, out = report.models, report.folder / "out"
-    for name, limit in (("Kokoro", 0.6), ("Piper", 1.2), ("MiniLM", None), ("Forest", None)):
-        peer = "`onnx.load` + `onnx.save`", script(LOAD_AND_SAVE, models.onnx(name), f"{out}.onnx")
-        report.compare(f"{name} to PzkM", pzkm("convert", models.onnx(name), f"{out}.pzkm"), *peer, limit)
-        report.compare(f"{name} to ONNX", pzkm("convert", models.pzkm(name), f"{out}.onnx"), *peer, limit)
+    for name, limit in (("Kokoro", 0.3), ("Piper", 1.2), ("MiniLM", None), ("Forest", None)):
+        there, back, peer = report.measure(
+            pzkm("convert", models.onnx(name), f"{out}.pzkm"),
+            pzkm("convert", models.pzkm(name), f"{out}.onnx"),
+            script(LOAD_AND_SAVE, models.onnx(name), f"{out}.onnx"),
+            runs=3,
+        )
+        report.times(f"{name} to PzkM", there, "`onnx.load` + `onnx.save`", peer, limit)
+        report.times(f"{name} to ONNX", back, "`onnx.load` + `onnx.save`", peer, limit)
 
     large = models.onnx("3GiB")
     peer = "`cp` + `import onnx`", script(COPY, f"{large}.data", out)
-    report.compare("3 GiB to PzkM", pzkm("convert", large, f"{out}.pzkm"), *peer, 1.5)
-    report.compare("3 GiB to ONNX", pzkm("convert", models.pzkm("3GiB"), f"{out}.onnx"), *peer, 1.5)
+    report.compare("3 GiB to PzkM", pzkm("convert", large, f"{out}.pzkm"), *peer, 1.5, runs=3)
+    report.compare("3 GiB to ONNX", pzkm("convert", models.pzkm("3GiB"), f"{out}.onnx"), *peer, 1.5, runs=3)
 
     peer = "a script with `onnx.load`", script(SUMMARY, models.onnx("Kokoro"))
-    report.compare("`info` on Kokoro, PzkM", pzkm("info", models.pzkm("Kokoro")), *peer, 0.35)
-    report.compare("`info` on Kokoro, ONNX", pzkm("info", models.onnx("Kokoro")), *peer, 0.35)
+    report.compare("`info` on Kokoro, PzkM", pzkm("info", models.pzkm("Kokoro")), *peer, 0.35, runs=3)
+    report.compare("`info` on Kokoro, ONNX", pzkm("info", models.onnx("Kokoro")), *peer, 0.35, runs=3)
 
     for name in (*REAL, "Forest"):
         library.convert(models.pzkm(name), f"{out}.onnx")

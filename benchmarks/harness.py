@@ -20,6 +20,20 @@ seconds, peak = time.perf_counter() - start, resource.getrusage(resource.RUSAGE_
 print(seconds, peak / (2**20 if sys.platform == "darwin" else 2**10))
 sys.exit(code)
 """
+_CALL = """
+import gc, os, statistics, sys, time
+{setup}
+args, times = sys.argv[1:], []
+for _ in range(1 + {rounds}):
+    if os.path.basename(args[-1]).startswith("out") and os.path.exists(args[-1]):
+        os.unlink(args[-1])
+    start = time.perf_counter()
+    result = {expression}
+    times.append(time.perf_counter() - start)
+    del result
+    gc.collect()
+print(statistics.median(times[1:]))
+"""
 
 
 class Measure(NamedTuple):
@@ -61,6 +75,19 @@ def self_timed(code: str, *arguments: object) -> Work:
     return work
 
 
+class Call:
+    """An expression's time in a process of its own, after an untimed run that does the imports.
+
+    It finds `arguments` as the strings `args`. If the last is named `out*`, that is removed before each run.
+    """
+
+    def __init__(self, setup: str, expression: str, *arguments: object, rounds: int = 1) -> None:
+        self._work = self_timed(_CALL.format(setup=setup, expression=expression, rounds=rounds), *arguments)
+
+    def __call__(self) -> Measure:
+        return Measure(self._work().seconds)
+
+
 def _median(measures: Sequence[Measure]) -> Measure:
     peaks = [measure.mebibytes for measure in measures if measure.mebibytes is not None]
     return Measure(statistics.median(measure.seconds for measure in measures), max(peaks, default=None))
@@ -70,6 +97,10 @@ def _duration(seconds: float) -> str:
     if seconds >= 1:
         return f"{seconds:.3g} s"
     return f"{seconds * 1e3:.3g} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.3g} µs"
+
+
+def _size(size: int) -> str:
+    return f"{size / 1e6:.1f} MB" if size >= 1e6 else f"{size / 1e3:.0f} kB"
 
 
 def _cell(measure: Measure) -> str:
@@ -102,7 +133,7 @@ class Report:
 
     def _warmed(self, work: Work) -> Measure:
         """Run twice: in a virtual machine, memory that the host has taken back is several times slower to touch."""
-        for _ in range(2):
+        for _ in range(1 if isinstance(work, Call) else 2):
             for path in self.folder.glob("out*"):
                 path.unlink()
             measure = work()
@@ -119,8 +150,11 @@ class Report:
     ) -> tuple[Measure, Measure]:
         """Print the ratio of the times. `runs` lowers the number of runs, for slow work."""
         one, other = self.measure(ours, theirs, runs=runs)
-        self.row(work, _cell(one), peer, _cell(other), one.seconds / other.seconds, limit)
+        self.times(work, one, peer, other, limit)
         return one, other
+
+    def times(self, work: str, ours: Measure, peer: str, theirs: Measure, limit: float | None = None) -> None:
+        self.row(work, _cell(ours), peer, _cell(theirs), ours.seconds / theirs.seconds, limit)
 
     def memory(self, work: str, ours: Measure, peer: str, theirs: Measure, limit: float | None = None) -> None:
         """Print the ratio of the peaks."""
@@ -130,4 +164,4 @@ class Report:
 
     def sizes(self, work: str, ours: Path, peer: str, theirs: Path, limit: float | None = None) -> None:
         one, other = ours.stat().st_size, theirs.stat().st_size
-        self.row(work, f"{one / 1e6:.1f} MB", peer, f"{other / 1e6:.1f} MB", one / other, limit)
+        self.row(work, _size(one), peer, _size(other), one / other, limit)
