@@ -25,6 +25,7 @@ _LABELS = {
     "remove_output": "Remove output {name}",
     "set_shape": "Shape of {name}: {shape}",
     "set_type": "Type of {name}: {dtype}",
+    "set_opset": "Opset {version}",
     "set_batch": "Batch size {value}",
     "set_quantization": "Quantization of {name}: scale {scale}",
     "remove_quantization": "Remove quantization of {name}",

@@ -23,6 +23,9 @@ def optimize(
         list[str] | None, typer.Option(metavar="FILE.py", help="Then run this file's passes. Repeat it, or use commas.")
     ] = None,
     input_shape: options.InputShapes = None,
+    opset: Annotated[
+        int | None, typer.Option(metavar="N", help="First convert the model to this opset, newer or older.")
+    ] = None,
     check: Annotated[
         bool, typer.Option("--check", help="Compare outputs in ONNX Runtime, and fail if they differ.")
     ] = False,
@@ -47,6 +50,7 @@ def optimize(
         options.comma_separated(passes, "--passes") if passes else None,
         custom_passes=[file for text in custom_pass or () for file in _pass_files(text)],
         input_shapes=options.input_shapes(input_shape),
+        opset=opset,
         check=check,
         inputs=inputs or None,
         tolerance=tolerance,

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._edits import attributes, batch, fields, interface, nodes, quantization, weights
 from pzkm._edits.extract import extracted
-from pzkm._edits.fields import Json, Name, NameList, Place
+from pzkm._edits.fields import Integer, Json, Name, NameList, Place
 from pzkm._edits.session import EditSession
 from pzkm._graph.protos import remove_where
 
@@ -43,6 +43,16 @@ def run_pass(session: EditSession, name: Name) -> None:
     session.replace(run_passes(session.finish(), [name]))
 
 
+def set_opset(session: EditSession, version: Integer | None = None, value: Integer | None = None) -> None:
+    """`value` is another name for `version`, as `set_batch` has it."""
+    from pzkm._graph.opset import with_opset
+
+    given = [number for number in (version, value) if number is not None]
+    if len(given) != 1:
+        raise PzkmError("give the opset once, as 'version'")
+    session.replace(with_opset(session.finish(), given[0]))
+
+
 def extract(
     session: EditSession, inputs: NameList | None = None, outputs: NameList | None = None, graph: Place | None = None
 ) -> None:
@@ -70,6 +80,7 @@ _FUNCTIONS: tuple[Callable[..., None], ...] = (
     quantization.set_quantization,
     quantization.remove_quantization,
     set_metadata,
+    set_opset,
     run_pass,
     extract,
 )

@@ -439,6 +439,15 @@ class MutableGraph(Links):
         for root in self._roots:  # a subgraph shares the table of its root
             root.opsets.setdefault(domain, version)
 
+    def set_opset(self, root: Scope, version: int) -> None:
+        """Have the model or a function import that version of ONNX's own operators. No node is adapted."""
+        holder = root.body if isinstance(root.body, FunctionProto) else self._model
+        entries = [entry for entry in holder.opset_import if entry.domain in ("", "ai.onnx")]
+        for entry in entries or [holder.opset_import.add(domain="")]:
+            entry.version = version
+        root.opsets[""] = version
+        self.changes += 1
+
     def remove_functions(self, functions: Collection[Scope]) -> None:
         bodies = {id(scope.body) for scope in functions}
         self._unload(functions)

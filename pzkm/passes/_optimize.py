@@ -10,10 +10,12 @@ from typing import Any
 from pzkm._core.errors import StrPath, errors_in_file, import_extra
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import load
+from pzkm._graph.opset import check_version
 from pzkm._running.check import check_outputs, check_tolerance
 from pzkm._running.feeds import Inputs, sources
 from pzkm.converters.formats import check_target
 from pzkm.passes._measure import count_nodes, has_only_external_weights, model_bytes
+from pzkm.passes._opset import run_in_opset
 from pzkm.passes._pipeline import plan, run_steps
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport, Report
@@ -26,6 +28,7 @@ def optimize(
     *,
     custom_passes: StrPath | Pass | Iterable[StrPath | Pass] = (),
     input_shapes: Mapping[str, Sequence[int | str]] | None = None,
+    opset: int | None = None,
     check: bool = False,
     inputs: Inputs | None = None,
     tolerance: float | None = None,
@@ -36,6 +39,7 @@ def optimize(
 
     `input_shapes` are fixed first. `passes` (names, or one string of them with commas, or `Pass` objects)
     take the place of the default pipeline. `custom_passes` (Python files or `Pass` objects) run last.
+    With `opset`, the model is converted to that version of ONNX's operators before the passes.
 
     `check` runs both models in ONNX Runtime and raises if their outputs differ. It uses generated inputs
     unless given `inputs` (arrays by name, .npz files or folders). `inputs` and `tolerance` each imply `check`.
@@ -45,6 +49,8 @@ def optimize(
     """
     format = check_target(dst, compress=bool(compress), external_data=external_data)
     check_tolerance(tolerance)
+    if opset is not None:
+        check_version(opset)
     if check := check or inputs is not None or tolerance is not None:
         import_extra("onnxruntime", "onnxruntime")
     inputs = None if inputs is None else sources(inputs)
@@ -55,12 +61,15 @@ def optimize(
         if inputs is not None:
             steps = [step.with_inputs(inputs) if step.with_inputs else step for step in steps]
         start = perf_counter()
-        after, reports = run_steps(before, steps, input_shapes)
+        if opset is None:
+            after, reports = run_steps(before, steps, input_shapes)
+        else:
+            after, reports = run_in_opset(before, steps, input_shapes, opset)
         seconds = perf_counter() - start
         with errors_in_file(src):
             differences = check_outputs(before, after, inputs, tolerance) if check else None
         # Weights that passes have made go where the old ones were.
-        external_data |= format == "onnx" and bool(steps) and has_only_external_weights(before)
+        external_data |= format == "onnx" and bool(reports) and has_only_external_weights(before)
         after.save(dst, compress=compress, external_data=external_data)
         nodes = (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
         sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2
