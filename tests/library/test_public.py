@@ -23,7 +23,7 @@ PARAMETERS = {
     "from_onnx": "model_proto dst compress author base_dir",
     "info": "path",
     "open": "path verify",
-    "optimize": "src dst passes custom_passes input_shapes check inputs tolerance compress external_data",
+    "optimize": "src dst passes custom_passes input_shapes opset check inputs tolerance compress external_data",
     "profile": "path inputs input_shapes run",
     "quantize": "src dst weights activations inputs input_shapes max_error exclude measure record_only compress "
     "external_data",
