@@ -13,6 +13,10 @@ from pzkm._core.source import FileSource, Source
 # Tensors with fewer bytes than this stay inside the graph.
 SMALL = 1024
 
+Bytes = bytes | memoryview
+#: A chunk, or a function that decodes it and that any thread may call.
+Piece = Bytes | Callable[[], Bytes]
+
 
 class Blob(ABC):
     size: int
@@ -21,8 +25,8 @@ class Blob(ABC):
     def chunks(self) -> Iterator[bytes]:
         """Yield the bytes in pieces of about `CHUNK`. Damage raises before the last piece."""
 
-    def pieces(self) -> Iterator[bytes | Callable[[], bytes]]:
-        """As `chunks`, but a chunk that takes long to decode may come as a function for any thread to call."""
+    def pieces(self) -> Iterator[Piece]:
+        """As `chunks`, but without copies, and with the decoding left to the caller."""
         return self.chunks()
 
     def check(self) -> None:  # noqa: B027

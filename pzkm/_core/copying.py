@@ -8,7 +8,7 @@ from contextlib import ExitStack
 from typing import TYPE_CHECKING, BinaryIO
 
 from pzkm._core import progress
-from pzkm._core.blobs import CHUNK, Blob, expect
+from pzkm._core.blobs import CHUNK, Blob, Bytes, expect
 from pzkm._core.parallel import ordered_map, thread_pool, worker_count
 
 if TYPE_CHECKING:
@@ -19,15 +19,15 @@ _WORTH_THREADS = 8 * 2**20
 _BATCHES_AHEAD = 3
 
 
-def chunks_of(blobs: Sequence[Blob], advance: progress.Advance) -> Iterator[tuple[int, bytes]]:
+def chunks_of(blobs: Sequence[Blob], advance: progress.Advance) -> Iterator[tuple[int, Bytes]]:
     """Yield the chunks of all the blobs in turn, each after the index of its blob.
 
     What must be decoded is decoded on other threads, and ahead, even across blobs.
     """
     expect(blobs)
-    pending: deque[tuple[int, Future[bytes] | bytes]] = deque()
+    pending: deque[tuple[int, Future[Bytes] | Bytes]] = deque()
 
-    def oldest() -> tuple[int, bytes]:
+    def oldest() -> tuple[int, Bytes]:
         index, item = pending.popleft()
         chunk = item if isinstance(item, bytes | bytearray | memoryview) else item.result()
         advance(len(chunk))
@@ -49,7 +49,7 @@ def chunks_of(blobs: Sequence[Blob], advance: progress.Advance) -> Iterator[tupl
             yield oldest()
 
 
-def _batches(chunks: Iterable[bytes]) -> Iterator[tuple[list[bytes]]]:
+def _batches(chunks: Iterable[Bytes]) -> Iterator[tuple[list[Bytes]]]:
     batch, size = [], 0
     for chunk in chunks:
         batch.append(chunk)
@@ -59,7 +59,7 @@ def _batches(chunks: Iterable[bytes]) -> Iterator[tuple[list[bytes]]]:
     yield (batch,)
 
 
-def write_all(file: BinaryIO, chunks: Iterable[bytes], size: int) -> None:
+def write_all(file: BinaryIO, chunks: Iterable[Bytes], size: int) -> None:
     """Write about `size` bytes. Another thread writes, while this one reads and checks the next chunks."""
     if size < _WORTH_THREADS:
         file.writelines(chunks)

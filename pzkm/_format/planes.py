@@ -152,11 +152,11 @@ def _inflate(stored: memoryview, length: int) -> bytes:
     return plane
 
 
-def decode(chunk: Chunk, stored: bytes) -> bytes:
+def decode(chunk: Chunk, stored: bytes) -> memoryview:
     """Return the raw bytes of a chunk, given the planes that follow its header."""
     width, rest = len(chunk.plane_lengths), memoryview(stored)
     count = chunk.raw_length // width
-    words, widened = np.empty((2, count), f"<u{width}")
+    words, widened = np.empty(count, f"<u{width}"), np.empty(count, f"<u{width}")
     for k, length in enumerate(chunk.plane_lengths):
         plane, rest = rest[:length], rest[length:]
         (widened if k else words)[:] = np.frombuffer(plane if length == count else _inflate(plane, count), np.uint8)
@@ -172,5 +172,4 @@ def decode(chunk: Chunk, stored: bytes) -> bytes:
     elif chunk.filter == Filter.DELTA:
         nonzero = words != 0
         words = np.cumsum(_unzigzag(words - nonzero), dtype=words.dtype) * nonzero
-    data: bytes = words.tobytes()
-    return data
+    return words.view(np.uint8).data

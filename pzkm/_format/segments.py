@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from zlib_ng.zlib_ng import crc32
 
-from pzkm._core.blobs import CHUNK, Blob, Span
+from pzkm._core.blobs import CHUNK, Blob, Piece, Span
 from pzkm._core.errors import PzkmError, file_error
 from pzkm._core.parallel import ordered_map
 from pzkm._core.source import Source
@@ -93,47 +93,45 @@ class _Stored(Span):
             yield chunk
 
 
-_PAST_THE_END = "a compressed chunk runs past the end of its segment"
-
-
 class _Cursor:
     """Reads a segment's stored bytes from `at` on, and no more than is asked for."""
 
     def __init__(self, source: Source, segment: Segment, at: int) -> None:
-        self._source, self.at, self._end = source, at, segment.offset + segment.stored_length
+        self._source, self.at, self.end = source, at, segment.offset + segment.stored_length
+        self.crc = 0
 
     def read(self, length: int) -> bytes:
-        if self.at + length > self._end:
-            raise PzkmError(_PAST_THE_END)
-        self.at += length
-        return self._source.read(self.at - length, length)
+        if self.at + length > self.end:
+            raise PzkmError("a compressed chunk runs past the end of its segment")
+        data = self._next(length)
+        self.at, self.crc = self.at + length, crc32(data, self.crc)
+        return data
+
+    def _next(self, length: int) -> bytes:
+        return self._source.read(self.at, length)
 
 
-class _Stream:
-    """Reads all of a segment's stored bytes, in the long runs that a remote source can fetch ahead."""
+class _Stream(_Cursor):
+    """Takes the bytes from the long runs that a remote source fetches ahead, which costs a copy."""
 
-    def __init__(self, source: Source, segment: Segment) -> None:
-        self._pieces = source.chunks(segment.offset, segment.stored_length)
+    def __init__(self, source: Source, segment: Segment, at: int) -> None:
+        super().__init__(source, segment, at)
+        self._runs = source.chunks(at, self.end - at)
         self._rest = memoryview(b"")
-        self.left, self.crc = segment.stored_length, 0
 
-    def read(self, length: int) -> bytes:
-        if length > self.left:
-            raise PzkmError(_PAST_THE_END)
-        self.left -= length
+    def _next(self, length: int) -> bytes:
         parts = []
         while length > len(self._rest):
             parts.append(self._rest)
             length -= len(self._rest)
-            self._rest = memoryview(next(self._pieces))
-            self.crc = crc32(self._rest, self.crc)
+            self._rest = memoryview(next(self._runs))
         parts.append(self._rest[:length])
         self._rest = self._rest[length:]
         return b"".join(parts)
 
 
 # Short ranges often follow one another, so the latest chunk is kept with its number: one, for all blobs together.
-_latest: WeakKeyDictionary[Blob, tuple[int, bytes]] = WeakKeyDictionary()
+_latest: WeakKeyDictionary[Blob, tuple[int, memoryview]] = WeakKeyDictionary()
 
 
 class _Compressed(Blob):
@@ -157,27 +155,28 @@ class _Compressed(Blob):
                 raise
             raise _damaged(self._source, self._name(self._segment), error) from None
 
-    def _decode(self, chunk: Chunk, stored: bytes) -> bytes:
+    def _decode(self, chunk: Chunk, stored: bytes) -> memoryview:
         from pzkm._format import planes
 
         with self._naming_errors():
             return planes.decode(chunk, stored)
 
-    def pieces(self) -> Iterator[bytes | Callable[[], bytes]]:
+    def pieces(self) -> Iterator[Piece]:
         from pzkm._format import planes
 
-        stream, left = _Stream(self._source, self._segment), self.size
+        kind, left = _Stream if self._source.is_remote else _Cursor, self.size
+        stream = kind(self._source, self._segment, self._segment.offset)
         with self._naming_errors():
             for chunk, stored in planes.split(stream.read, self.size, self._last_filter):
                 left -= chunk.raw_length
-                if not left and (stream.left or stream.crc != self._segment.crc32):
+                if not left and (stream.at != stream.end or stream.crc != self._segment.crc32):
                     raise PzkmError("its checksum does not match")
                 decode = partial(self._decode, chunk, stored)
                 yield decode if chunk.raw_length >= _WORTH_A_THREAD else decode()
 
     def chunks(self) -> Iterator[bytes]:
-        def chunk(piece: bytes | Callable[[], bytes]) -> bytes:
-            return piece() if callable(piece) else piece
+        def chunk(piece: Piece) -> bytes:
+            return bytes(piece() if callable(piece) else piece)
 
         return ordered_map(chunk, zip(self.pieces())) if self.size > CHUNK else map(chunk, self.pieces())
 
@@ -196,7 +195,7 @@ class _Compressed(Blob):
             cursor.at += sum(chunk.plane_lengths)
         return raw, stored
 
-    def _chunk(self, number: int) -> bytes:
+    def _chunk(self, number: int) -> memoryview:
         from pzkm._format import planes
 
         latest = _latest.get(self)

@@ -13,7 +13,7 @@ from zlib_ng.zlib_ng import crc32
 
 from pzkm._core import progress
 from pzkm._core.atomic import replacing
-from pzkm._core.blobs import CHUNK, Blob, first_equal, whole_units
+from pzkm._core.blobs import CHUNK, Blob, Bytes, first_equal, whole_units
 from pzkm._core.copying import chunks_of, write_all
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file
 from pzkm._core.parallel import collector_paused, ordered_map
@@ -86,7 +86,7 @@ def _write_stored(file: BinaryIO, blobs: Sequence[Blob], advance: progress.Advan
         offsets.append(_aligned(end))
         end = offsets[-1] + blob.size
 
-    def padded(at: int) -> Iterator[bytes]:
+    def padded(at: int) -> Iterator[Bytes]:
         for index, chunk in chunks_of(blobs, advance):
             if at < offsets[index]:
                 yield bytes(offsets[index] - at)
@@ -106,7 +106,7 @@ def _write_compressed(
 
     def jobs() -> Iterator[tuple[int, bytes]]:
         for position, run in groupby(chunks_of([contents.blobs[i] for i in indices], advance), itemgetter(0)):
-            for chunk in whole_units(map(itemgetter(1), run), CHUNK):
+            for chunk in whole_units((bytes(chunk) for _, chunk in run), CHUNK):
                 for start in range(0, len(chunk), planes.MAX_CHUNK):
                     yield indices[position], chunk[start : start + planes.MAX_CHUNK]
 

@@ -1,8 +1,10 @@
 """What format 1.1 adds: packed lists, the INTEGERS codec, and transposed weights stored once."""
 
+import filecmp
 import gzip
 import io
 import json
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,7 +13,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from models import compact_cases, every_type, forest, model_of, saved, through, weights_only
 from onnx import helper
-from tools import peak_mib
 
 import pzkm
 from pzkm._core.blobs import in_memory
@@ -145,11 +146,17 @@ def test_a_range_of_a_compressed_weight_needs_only_its_own_chunks(tmp_path):
 
 
 @pytest.mark.slow
-def test_memory_does_not_grow_with_a_transposed_weight(tmp_path):
-    matrix = np.zeros((32_000, 1000), np.float32)
+def test_memory_does_not_grow_with_a_transposed_weight(tmp_path, monkeypatch):
+    monkeypatch.setattr("pzkm._core.parallel._MAX_WORKERS", 2)
+    matrix = np.zeros((20_000, 1000), np.float32)
     matrix[::7] = np.arange(1000)
     source, path = saved(weights_only(a=matrix, b=matrix.T), tmp_path / "m.onnx"), tmp_path / "m.pzkm"
-    assert peak_mib("convert", source, path, "--compress") < 110
+    tracemalloc.start()
+    try:
+        pzkm.convert(source, path, compress=True)
+        pzkm.convert(path, tmp_path / "back.onnx")
+        assert tracemalloc.get_traced_memory()[1] < 0.6 * matrix.nbytes
+    finally:
+        tracemalloc.stop()
     assert len(stored_records(path).transposes) == 1
-    assert peak_mib("convert", path, tmp_path / "back.onnx") < 110
-    assert (tmp_path / "back.onnx").read_bytes() == source.read_bytes()
+    assert filecmp.cmp(tmp_path / "back.onnx", source, shallow=False)
