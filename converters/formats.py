@@ -143,7 +143,7 @@ def _contents_to_write(model: ModelFile) -> Contents:
 
 
 def _write_pzkm(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
-    writer.write(_contents_to_write(model.current()), dst, compress=options.compress)
+    writer.write(model.current().contents(), dst, compress=options.compress)
 
 
 def _write_onnx(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:

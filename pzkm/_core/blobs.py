@@ -126,6 +126,7 @@ def first_equal(blobs: Sequence[Blob]) -> list[int]:
     sizes = Counter(blobs[index].size for index in seen.values())
     samples = {i: (blobs[i].size, blobs[i].sample()) for i in seen.values() if sizes[blobs[i].size] > 1}
     alike = Counter(samples.values())
+    expect(blobs[i] for i in samples if alike[samples[i]] > 1)
     digests: dict[bytes, int] = {}
     equal = {i: digests.setdefault(digest(blobs[i], "sha256"), i) for i in samples if alike[samples[i]] > 1}
     return [equal.get(index, index) for index in first]

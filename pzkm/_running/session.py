@@ -66,6 +66,7 @@ def _mapped(skeleton: Skeleton, most_in_memory: int) -> _Plan | None:
     locations: dict[str, str] = {}
 
     def point(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
+        nonlocal folder
         blob = reference.blob
         if folder is None or not onnx_write.may_be_external(reference, tensor, loadable):
             return None
@@ -75,6 +76,8 @@ def _mapped(skeleton: Skeleton, most_in_memory: int) -> _Plan | None:
                 return None
             if place[0].absolute_path not in locations:
                 path = os.path.realpath(place[0].absolute_path)
+                if not pointed and not path.startswith(os.path.join(folder, "")):
+                    folder = os.path.dirname(path)  # in a Hugging Face cache, a model and its data lie apart
                 if not path.startswith(os.path.join(folder, "")) or printable(path) != path:
                     return None
                 if place[0].changed_file():  # its name is another file's now
