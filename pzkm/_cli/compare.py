@@ -8,7 +8,7 @@ import typer
 
 import pzkm
 from pzkm._cli import console, measured, options, viewer
-from pzkm._core.errors import printable, quoted
+from pzkm._core.errors import name_of, printable, quoted
 
 _MOST_NODES = 5
 _MOST_OUTPUTS = 5
@@ -40,7 +40,7 @@ def compare(
         if as_json:
             console.print_json(found)
         else:
-            _print_answer(found, {"a": printable(a), "b": printable(b)})
+            _print_answer(found, {"a": printable(name_of(a) or ""), "b": printable(name_of(b) or "")})
             _print_tables(found)
         if view:
             viewer.view_result(a, report=found)

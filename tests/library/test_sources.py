@@ -41,6 +41,7 @@ def test_every_function_takes_it(cnn_pzkm, cnn_onnx, tmp_path, kind):
     np.testing.assert_equal(pzkm.run(model, FEEDS, tmp_path / "out.npz")["probs"], expected)
     assert pzkm.compare(model, cnn_onnx)["first"] is None
     assert pzkm.profile(model, run=False)["macs"] == pzkm.profile(cnn_onnx, run=False)["macs"] > 0
+    assert pzkm.quantize(model, out)["error"] < 0.1
     assert pzkm.optimize(model, out).total.nodes_after < 10
     pzkm.edit(model, out, batch=2)
     assert pzkm.info(out)["inputs"][0]["shape"][0] == 2

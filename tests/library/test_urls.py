@@ -186,9 +186,13 @@ def test_a_signed_query_reaches_the_server_and_nothing_else(web, tmp_path):
     url = publish(web, "模型 1.onnx", layers=2) + "?sig=SECRET%2F%7E"
     commands = [["verify", url], ["split", url, str(tmp_path / "out"), "--parts", "2"], ["info", url], ["dump", url]]
     commands += [["netron", "build", str(tmp_path / "out"), "--model", url]]
+    commands += [["profile", url], ["profile", url, "--json"], ["quantize", url, str(tmp_path / "out" / "q.onnx")]]
+    commands += [["run", url], ["diff", url, url], ["compare", url, url, "--json"]]
     for arguments in commands:
         result = CliRunner().invoke(app, arguments)
         assert result.exit_code == 0 and "SECRET" not in result.output
+    pzkm.extract(url, tmp_path / "part.onnx", outputs=["x1", "x2"])
+    assert "SECRET" not in CliRunner().invoke(app, ["compare", str(tmp_path / "part.onnx"), url]).output
     assert all(request.endswith("?sig=SECRET%2F%7E") for request in web.requests)
     assert not any(b"SECRET" in path.read_bytes() for path in (tmp_path / "out").rglob("*") if path.is_file())
     for refused in (lambda: pzkm.extract(url, tmp_path / "m.onnx", outputs=["?"]), lambda: pzkm.convert(url, url)):
