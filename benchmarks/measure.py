@@ -1,0 +1,100 @@
+"""compare beside Polygraphy, profile beside onnx-tool, and the memory of both checks beside one plain run."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from benchmarks.harness import Report, Work, pzkm, script
+from benchmarks.models import zoo
+from pzkm._graph.document import load
+from pzkm._graph.index import Index
+
+_PLAIN_RUN = """
+import sys, numpy, onnxruntime
+onnxruntime.InferenceSession(sys.argv[1]).run(None, dict(numpy.load(sys.argv[2])))
+"""
+# What `polygraphy run --onnx-outputs mark all` does, in one process and without saving the tensors as JSON.
+_POLYGRAPHY = """
+import sys, numpy
+from polygraphy.backend.onnx import BytesFromOnnx, ModifyOutputs, OnnxFromPath
+from polygraphy.backend.onnxrt import OnnxrtRunner, SessionFromOnnx
+from polygraphy.comparator import Comparator
+from polygraphy.constants import MARK_ALL
+from polygraphy.logger import G_LOGGER
+G_LOGGER.module_severity = G_LOGGER.CRITICAL
+models = [BytesFromOnnx(ModifyOutputs(OnnxFromPath(path), outputs=MARK_ALL)) for path in sys.argv[1:3]]
+results = Comparator.run([OnnxrtRunner(SessionFromOnnx(m)) for m in models], [dict(numpy.load(sys.argv[3]))])
+Comparator.compare_accuracy(results)
+"""
+_ONNX_TOOL = """
+import sys, onnx_tool
+graph = onnx_tool.Model(sys.argv[1]).graph
+graph.shape_infer()
+graph.profile()
+"""
+_INPUTS = {"MiniLM": "inputs/minilm-0.npz", "SmolLM2": "inputs/smollm2-0.npz"}
+
+
+def _with_a_fault(source: Path, target: Path) -> str:
+    """Negate eight columns of the weight of the middle MatMul, and return the name of that node."""
+    with load(source) as doc:
+        products = [node for node in Index(doc.proto).main.nodes if node.is_op("MatMul")]
+        weights = [(node, value.initializer) for node in products if (value := node.input(1)) and value.initializer]
+        node, tensor = weights[len(weights) // 2]
+        array = doc.array(tensor).copy()
+        array[:, :8] *= -1
+        tensor.CopyFrom(doc.tensor(tensor.name, array))
+        doc.save(target)
+    return node.proto.name
+
+
+def _compare(a: Path, b: Path, inputs: Path, culprit: str) -> Work:
+    """The command exits with 1 on a difference, so the function is measured, and must name the faulty node."""
+    code = "import sys, pzkm; assert pzkm.compare(*sys.argv[1:4])['first'] == sys.argv[4]"
+    return script(code, a, b, inputs, culprit)
+
+
+def _comparing(report: Report) -> None:
+    faulty = report.folder / "faulty.onnx"
+    minilm, inputs = report.models.onnx("MiniLM"), zoo(_INPUTS["MiniLM"])
+    ours = _compare(minilm, faulty, inputs, _with_a_fault(minilm, faulty))
+    theirs = script(_POLYGRAPHY, minilm, faulty, inputs)
+    peaks = report.compare("compare MiniLM with a faulty copy", ours, "Polygraphy", theirs, runs=2)
+    report.memory("peak memory of that", peaks[0], "Polygraphy", peaks[1])
+
+    smollm, inputs = report.models.onnx("SmolLM2"), zoo(_INPUTS["SmolLM2"])
+    one = _compare(smollm, faulty, inputs, _with_a_fault(smollm, faulty))()
+    other = script(_POLYGRAPHY, smollm, faulty, inputs)()
+    seconds = (f"{one.seconds:.3g} s", "Polygraphy", f"{other.seconds:.3g} s", one.seconds / other.seconds)
+    report.row("compare SmolLM2 with a faulty copy, one run", *seconds)
+    report.memory("peak memory of that", one, "Polygraphy", other)
+    plain = script(_PLAIN_RUN, smollm, inputs)()
+    report.memory("the same", one, "one run in ONNX Runtime", plain, 1.25)
+    faulty.unlink()
+    checked = pzkm("optimize", smollm, report.folder / "out.onnx", "--inputs", inputs)()
+    report.memory("peak memory of optimize --check on SmolLM2", checked, "one run in ONNX Runtime", plain, 1.25)
+
+
+def _profiling(report: Report) -> None:
+    for name, label in (("ResNet-18", "ResNet-18"), ("ViT", "the ViT")):
+        model = report.models.onnx(name)
+        work, ours, theirs = (
+            f"profile --no-run on {label}",
+            pzkm("profile", model, "--no-run"),
+            script(_ONNX_TOOL, model),
+        )
+        try:
+            peaks = report.compare(work, ours, "onnx-tool", theirs, runs=2)
+        except RuntimeError:
+            (alone,) = report.measure(ours, runs=2)
+            print(f"| {work} | {alone.seconds:.3g} s, {alone.mebibytes:,.0f} MiB | onnx-tool | fails | | |", flush=True)
+        else:
+            report.memory("peak memory of that", peaks[0], "onnx-tool", peaks[1])
+
+
+def run(report: Report) -> None:
+    _comparing(report)
+    _profiling(report)
+    source, result = report.models.onnx("T5"), report.folder / "out.onnx"
+    pzkm("optimize", source, result, "--passes", "default,to_float16", "--inputs", zoo("flan_t5_inputs.npz"))()
+    report.sizes("the T5 encoder after to_float16, checked in 16 bits", result, "float32", source, 0.55)
