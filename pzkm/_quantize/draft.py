@@ -6,14 +6,13 @@ import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from onnx import TensorProto, helper
 
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import SMALL, Blob
 from pzkm._graph.annotations import KEYS, add_parameters
 from pzkm._graph.document import Document
-from pzkm._graph.index import Index, Node, Scope, Value
+from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.mutable import MutableGraph, Port
 from pzkm._quantize.parameters import Parameters
 
@@ -41,8 +40,10 @@ class Draft:
         tensor = self.doc.tensor(self.graph.names.fresh(stem), array)
         return self.graph.add_constant(before.scope, tensor, before)
 
-    def lazy_constant(self, before: Node, stem: str, data_type: int, dims: Sequence[int], blob: Blob) -> Value:
-        tensor = TensorProto(name=self.graph.names.fresh(stem), data_type=data_type, dims=dims)
+    def lazy_constant(
+        self, before: Node, stem: str, data_type: int, dims: Sequence[int], blob: Blob, note: str | None = None
+    ) -> Value:
+        tensor = TensorProto(name=self.graph.names.fresh(stem), data_type=data_type, dims=dims, doc_string=note)
         if blob.size < SMALL:
             tensor.raw_data = bytes(blob.read())
         else:
@@ -75,19 +76,17 @@ class Draft:
         self.released += self.graph.remove_nodes([old]) if old else self.graph.remove_weight(value)
         self.released += [*self.graph.remove_annotations(value), value]
 
-    def annotate(self, value: Value, scale: Value, zero_point: Value | None = None, axis: int | None = None) -> None:
-        """Name a tensor's parameters for viewers, where ONNX has a place for that."""
+    def annotate(self, value: Value, scale: Value, zero_point: Value | None = None) -> None:
+        """Name a tensor's parameters for viewers, where ONNX has a place for that.
+
+        Only tensors that nodes read are named: ONNX Runtime warns of every other, each time that it loads.
+        """
         if scale.is_weight and value.scope.graph is not None:
             tensors = {KEYS["scale"]: scale} | ({KEYS["zero_point"]: zero_point} if zero_point else {})
-            if axis is not None:
-                tensors |= self._parameters(value.scope, value.name, {"axis": np.array(axis, np.int64)})
             self.released += self.graph.annotate(value, tensors)
 
     def record(self, value: Value, parameters: Parameters) -> None:
-        self.graph.annotate(value, self._parameters(value.scope, value.name, parameters.arrays()))
-
-    def _parameters(self, scope: Scope, stem: str, arrays: Mapping[str, Array]) -> dict[str, Value]:
-        return add_parameters(self.doc, self.graph, scope, stem, arrays)
+        self.graph.annotate(value, add_parameters(self.doc, self.graph, value.scope, value.name, parameters.arrays()))
 
     def finish(self) -> Document:
         self.graph.remove_unused(self.released)

@@ -18,8 +18,6 @@ from pzkm._quantize.weights import Weight
 BLOCK = 32
 # Each trial maps a block's largest value to minus this. Beyond 8 it is clipped, to give the rest finer steps.
 _TRIALS = (7.0, 7.4, 7.7, 8.0, 8.3, 8.6, 9.0)
-# Scales are stored as float16 if the weight's largest value is in this range, where none overflows or goes coarse.
-_FLOAT16_PEAKS = (2.0**-6, 2.0**15)
 _STRIP_BYTES = 2**22
 
 # A spool takes one writer at a time.
@@ -59,13 +57,13 @@ class Blocks:
     Codes and scales come from one search. It runs when either is first read, and its result waits in `spool`.
     """
 
-    def __init__(self, doc: Document, weight: Weight, peak: float, spool: Spool) -> None:
+    def __init__(self, doc: Document, weight: Weight, half_scales: bool, spool: Spool) -> None:
         dims = weight.tensor.dims
         self._matrix, self._spool = Matrix(doc, weight.tensor, dims[1]), spool
         self._by_column = weight.axis == 1
         self.outputs, self.inputs = dims[weight.axis], dims[1 - weight.axis]
         self.count = -(-self.inputs // BLOCK)
-        is_half = self._matrix.dtype == np.float16 or _FLOAT16_PEAKS[0] <= peak <= _FLOAT16_PEAKS[1]
+        is_half = half_scales or self._matrix.dtype == np.float16
         self.scale_type: np.dtype[np.floating] = np.dtype(np.float16 if is_half else np.float32)
         self._record = np.dtype([("codes", np.uint8, BLOCK // 2), ("scale", self.scale_type)])
         self._bands: list[Span] | None = None
@@ -113,7 +111,7 @@ class Blocks:
         def compute() -> Iterator[bytes]:
             return (np.ascontiguousarray(records[name]).tobytes() for records in self._records())
 
-        recipe = "int4", name, self._matrix.dtype, self._matrix.columns, self._by_column
+        recipe = "int4", name, self._matrix.dtype, self._matrix.columns, self._by_column, self.scale_type
         return ComputedBlob(self._matrix.blob, recipe, self.outputs * self.count * self._record[name].itemsize, compute)
 
     def sample(self) -> tuple[Array, Array]:

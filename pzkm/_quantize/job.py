@@ -10,14 +10,15 @@ from pzkm._core.errors import PzkmError, import_extra, warn
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.input_shapes import InputShapes, set_input_shapes
+from pzkm._graph.opset import OpsetError, opset_of, with_opset
 from pzkm._quantize import report
 from pzkm._quantize.assess import Assessment, assess
 from pzkm._quantize.calibrate import calibrate
 from pzkm._quantize.meter import Meter
-from pzkm._quantize.plan import Activations, Candidates, Weights
+from pzkm._quantize.plan import Activations, Candidates, Weights, fits_blocks
 from pzkm._quantize.rewrite import placement_for, rewrite
 from pzkm._quantize.search import Search
-from pzkm._quantize.weights import matching
+from pzkm._quantize.weights import find_weights, matching
 from pzkm._running.inputs import InputSets, input_sets
 from pzkm._running.loading import new_load_failure
 from pzkm._running.store import TensorStore
@@ -37,11 +38,29 @@ class Job:
         sets: InputSets | None,
     ) -> None:
         self._stack, self._source, self._sets, self._notes = stack, source, sets, list[str]()
-        index = Index(source.proto)
-        candidates = Candidates(source, index, weights, activations, matching(index, patterns))
+        doc = self._in_opset(weights, activations)
+        index = Index(doc.proto)
+        candidates = Candidates(doc, index, weights, activations, matching(index, patterns))
         self._candidates = stack.enter_context(closing(candidates))
         if activations == "static":
             self._calibrate()
+
+    def _in_opset(self, weights: Weights, activations: Activations) -> Document:
+        """Return the source, converted to a newer opset if the mode cannot do without."""
+        source, opset, needed = self._source, opset_of(self._source.proto), _OPSETS[activations]
+        if opset is None or opset >= needed:
+            return source
+        found = find_weights(source, Index(source.proto), (), keep_small=activations == "static")
+        # MatMulNBits quantizes its activations by itself.
+        uses = [use for w in found if not w.reason and not (weights == "int4" and fits_blocks(w)) for use in w.uses]
+        if not any(use.is_product or (activations == "static" and use.node.is_op("Conv")) for use in uses):
+            return source
+        try:
+            converted = with_opset(source, needed)
+        except OpsetError as error:
+            raise PzkmError(f"{activations} quantization needs opset {needed}: {error}") from None
+        self._notes.append(f"The model was converted from opset {opset} to {needed}, which {activations} needs.")
+        return converted
 
     def _calibrate(self) -> None:
         candidates = self._candidates

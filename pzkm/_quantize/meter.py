@@ -20,8 +20,8 @@ from pzkm._running.repeatable import with_equal_seeds
 from pzkm._running.staged import StagedRun
 from pzkm._running.store import TensorStore
 
-#: Nodes are ranked on this many sets of inputs at most. Outputs are measured on all.
-RANKING_SETS = 2
+# Nodes are ranked on this many sets of inputs at most. Outputs are measured on all.
+_RANKING_SETS = 2
 # The root mean square of the relative error of rounding to 11 bits.
 _FLOAT16_ERROR = 2e-4
 
@@ -62,13 +62,9 @@ class Meter:
 
         return self.errors(fed, InputSets([partial(read, *pair) for pair in enumerate(self.sets.readers)]))
 
-    @property
-    def ranking_sets(self) -> InputSets:
-        return InputSets(self.sets.readers[:RANKING_SETS])
-
     def node_errors(self, result: Result) -> dict[Node, float]:
         """Return the error of each node of the main graph when it gets the original's inputs, its rounding included."""
-        comparison = compare_documents(self._doc, result.doc, self.ranking_sets)
+        comparison = compare_documents(self._doc, result.doc, InputSets(self.sets.readers[:_RANKING_SETS]))
         added = {row.value.name: row.added for row in comparison.tensors if row.added is not None}
         placement, errors = result.placement, {}
         results = set(placement.results.values())

@@ -23,6 +23,8 @@ Activations = Literal["none", "dynamic", "static"]
 # The first opsets in which Cast and Mul take the type, and Mul broadcasts.
 _FIRST_OPSET, _FIRST_BFLOAT16_OPSET = 7, 13
 _LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
+# While a weight's largest value is in this range, its blocks' scales neither overflow float16 nor go coarse in it.
+_HALF_SCALE_PEAKS = (2.0**-6, 2.0**15)
 
 
 class Precision(NamedTuple):
@@ -71,8 +73,10 @@ class Candidates:
             weight.reason = "holds NaN or infinity"
             return
         self.channels[weight] = channels
-        if self.weights_type == "int4" and _fits_blocks(weight):
-            self.blocks[weight] = Blocks(self.doc, weight, peak, self._spool)
+        if self.weights_type == "int4" and fits_blocks(weight):
+            # With int8 activations and its optimiser off, ONNX Runtime gives zeros for scales that a Cast computes.
+            half_scales = self.activations == "none" and _HALF_SCALE_PEAKS[0] <= peak <= _HALF_SCALE_PEAKS[1]
+            self.blocks[weight] = Blocks(self.doc, weight, half_scales, self._spool)
 
     def can_be_integer(self, weight: Weight, use: Use) -> bool:
         """Whether a node can take quantized activations, once static ones are calibrated."""
@@ -80,6 +84,9 @@ class Candidates:
             return False
         is_per_tensor = weight.given is not None and weight.given.axis is None
         if use.axis != weight.axis and not is_per_tensor:
+            return False
+        # ONNX Runtime fails to load a subgraph that dequantizes a weight of the graph around it.
+        if self.activations == "static" and use.node.scope is not weight.value.scope:
             return False
         return use.is_product or (self.activations == "static" and use.node.is_op("Conv"))
 
@@ -112,7 +119,7 @@ class Candidates:
         self._spool.close()
 
 
-def _fits_blocks(weight: Weight) -> bool:
+def fits_blocks(weight: Weight) -> bool:
     """Whether MatMulNBits can stand in for every node that reads the weight, and makes it smaller than int8."""
     if weight.given or weight.tensor.data_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
         return False

@@ -15,6 +15,7 @@ from pzkm._quantize.weights import Use, Weight
 RUNTIME_DOMAIN = "com.microsoft"
 # The accuracy_level at which MatMulNBits rounds each block of its activations to int8 as it runs.
 _INT8_ACTIVATIONS = 4
+_LAYOUT = "Each byte holds two codes, each with a zero point of 8."
 
 
 def _as_matmul(draft: Draft, node: Node, weight: Weight) -> tuple[Value, list[Step]]:
@@ -43,11 +44,11 @@ def multiply_in_blocks(draft: Draft, weight: Weight, blocks: Blocks, integer: bo
     value, graph = draft.values[weight.value], draft.graph
     before, name, dims = draft.first_reader(weight.value), value.name, [blocks.outputs, blocks.count]
     codes = draft.lazy_constant(
-        before, f"{name}_quantized", TensorProto.UINT8, [*dims, BLOCK // 2], blocks.field("codes")
+        before, f"{name}_quantized", TensorProto.UINT8, [*dims, BLOCK // 2], blocks.field("codes"), _LAYOUT
     )
     scale_type = arrays.element_of(np.empty(0, blocks.scale_type)).onnx
     scales = draft.lazy_constant(before, f"{name}_scale", scale_type, dims, blocks.field("scale"))
-    draft.annotate(codes, scales, draft.constant(before, f"{name}_zero_point", np.array(8, np.uint8)))
+    draft.annotate(codes, scales)
     if scale_type != weight.tensor.data_type:
         scales = draft.compute(before, "Cast", [scales], f"{name}_scale_float32", to=weight.tensor.data_type)
     attributes = {"K": blocks.inputs, "N": blocks.outputs, "bits": 4, "block_size": BLOCK}

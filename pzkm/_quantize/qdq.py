@@ -101,4 +101,4 @@ class StaticQuantizer:
             restored = draft.compute(before, "DequantizeLinear", [codes, *both], f"{name}_dequantized", **axis)
             for node in readers:
                 draft.graph.set_inputs(node, [restored if read is value else read for read in node.inputs])
-        draft.annotate(codes, scale, zero_point, parameters.axis)
+        draft.annotate(codes, scale, zero_point)

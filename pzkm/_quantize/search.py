@@ -28,6 +28,8 @@ _BROKEN = 1e3
 _ACTIVATION_NOISE = 0.02**2
 # A last step that adds this share of the model's size may have made earlier ones needless, or be needless itself.
 _LARGE_STEP = 0.02
+# Other kernels, or the same ones fused otherwise, give a slightly different error.
+_MARGIN = 0.99
 
 
 class _Step(NamedTuple):
@@ -67,7 +69,7 @@ class Search:
         return {weight: ladder[0] for weight, ladder in self._ladders.items()} | {step[0]: step[1] for step in steps}
 
     def _fits(self, steps: Sequence[_Step]) -> bool:
-        return worst(self.errors(self._plan(steps))) <= self._limit
+        return worst(self.errors(self._plan(steps))) <= self._limit * _MARGIN
 
     def _size(self, steps: Sequence[_Step]) -> int:
         return sum(self._candidates.size(*item) for item in self._plan(steps).items())
@@ -105,7 +107,7 @@ class Search:
         shares: dict[Weight, float] = {}
         for group in _groups(list(lowest), own):
             probe = rewrite(self._candidates, {weight: lowest[weight] for weight in group}).doc
-            errors = self._meter.errors(probe, self._meter.ranking_sets)
+            errors = self._meter.errors(probe, self._meter.sets.first())
             reached = sum(min(errors[name].error, _BROKEN) ** 2 for name in watched)
             total = sum(own[weight] ** 2 for weight in group)
             shares |= {weight: reached * own[weight] ** 2 / total if total else 0.0 for weight in group}

@@ -65,7 +65,7 @@ class Stored:
             restored = draft.compute(before, "Sub", [restored, offset], f"{name}_centered")
         draft.redefine(self._value, before, "Mul", [restored, self.scale(True)])
         zero_point = self.zero_point(bool(uses)) if has_offset else None
-        draft.annotate(self._codes, self.scale(bool(uses)), zero_point, self.parameters.axis)
+        draft.annotate(self._codes, self.scale(bool(uses)), zero_point)
         for use in uses:
             if use.node.is_op("Gather") and not (use.is_cast or use.is_transposed):
                 self._gather_first(draft.nodes[use.node], offset)
