@@ -20,7 +20,9 @@ def unmet_requirements(op: Operation, describe: Describe) -> Iterator[Cause]:
     if op.attribute("auto_pad", b"NOTSET") not in (b"NOTSET", b"") and op.attribute("pads") is not None:
         text = "has both 'auto_pad' and 'pads', which exclude each other"
         yield Cause("schema", "pads", text) if op.type in _CONVOLUTIONS else Cause("spec", "pads", text, "note")
-    if op.type == "Split" and (count := op.attribute("num_outputs", len(op.outputs))) != len(op.outputs):
+    if op.type == "Cast" and not op.outputs[0].element and op.opset >= 6:
+        yield Cause("type", "to", f"casts to {op.attribute('to')}, which is no element type")
+    elif op.type == "Split" and (count := op.attribute("num_outputs", len(op.outputs))) != len(op.outputs):
         yield Cause("schema", "num_outputs", f"has {len(op.outputs)} outputs, but 'num_outputs' is {count}")
     elif op.type in _SHAPES:
         yield from (Cause("shape", WHEN_RUN, f"has a shape clash: {text}") for text in _SHAPES[op.type](op, describe))

@@ -69,6 +69,12 @@ def _slice(op: Operation, dims: Terms) -> Terms:
     return tuple(size if isinstance(size, int) else "" for size in dims)
 
 
+def _prelu(op: Operation, dims: Terms) -> Terms | None:
+    """The runtime also stretches the data to the slope."""
+    slope = op.dims(1)
+    return dims if op.opset < 7 or slope is None else op.symbols.broadcast([dims, slope])
+
+
 def _range(op: Operation, dims: Terms) -> Terms:
     exact = all(info.items or (info.data and info.data[0] % 1 == 0) for info in op.inputs)
     return dims if exact else _leading(dims, 0)
@@ -111,6 +117,7 @@ _DOUBTS: dict[str, Callable[[Operation, Terms], Terms | None]] = {
     "MaxUnpool": lambda op, dims: _leading(dims, 2),
     # A scalar gives no row by the specification, and one in practice.
     "NonZero": lambda op, dims: dims if op.dims(0) else _leading(dims, 0),
+    "PRelu": _prelu,
     "Range": _range,
     "Resize": _resize,
     "STFT": lambda op, dims: _leading(dims, 1),

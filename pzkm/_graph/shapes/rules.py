@@ -174,7 +174,7 @@ def _conv(op: Operation) -> Terms | None:
         return None
     dims, count = op.dims(0) or ("",) * len(kernel), len(kernel) - 2
     if op.type == "ConvTranspose":
-        return (dims[0], kernel[1] * op.attribute("group", 1), *[""] * count)
+        return (dims[0], op.symbols.product([kernel[1], op.attribute("group", 1)]), *[""] * count)
     pads = op.per_axis("pads", 0, 2 * count)
     strides, dilations = (op.per_axis(name, 1, count) for name in ("strides", "dilations"))
     result = [dims[0], kernel[0]]

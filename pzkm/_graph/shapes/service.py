@@ -4,31 +4,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import suppress
 
-import numpy as np
-from onnx import AttributeProto, TensorProto, TypeProto
+from onnx import AttributeProto, TypeProto
 
-from pzkm._core import elements
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.shapes import control_flow, hints
 from pzkm._graph.shapes.calls import Calls
+from pzkm._graph.shapes.contents import SIZED_BY_DATA, Contents
 from pzkm._graph.shapes.evaluate import Evaluator
 from pzkm._graph.shapes.inference import Inference
-from pzkm._graph.shapes.info import UNKNOWN, TensorInfo, Term, Trust, element_or_unknown, info_of, numbers
+from pzkm._graph.shapes.info import UNKNOWN, TensorInfo, Term, Trust, info_of
 from pzkm._graph.shapes.operation import Operation, Signature
-from pzkm._graph.shapes.values import KEEP_ORDER
 from pzkm._graph.types import set_shape, stated_shape
-
-# The inputs whose contents decide a shape, though they are floats or too long to be followed as `items`.
-_SIZED_BY_DATA = {"Resize": (1, 2), "Upsample": (1,), "Range": (0, 1, 2), "OneHot": (1,), "Split": (1,), "Cast": (0,)}
-_MOST_DATA = 1024
-# Exporters compute scales and sizes with these, in floats.
-_FLOAT_ARITHMETIC = KEEP_ORDER | {"Add", "Cast", "Ceil", "Concat", "Div", "Floor", "Gather", "Mul", "Slice", "Sub"}
-_MOST_FLOAT_STEPS = 12
 
 
 class Shapes:
@@ -55,7 +44,6 @@ class Shapes:
         self._input_shapes, self._ignore, self._opaque = input_shapes or {}, ignore, opaque
         self._inference = Inference(doc, trust)
         self._evaluator = Evaluator()
-        self._constants: dict[tuple[object, ...], TensorInfo] = {}
         self.symbols = self._inference.symbols
         self._constant_node = self._inference.operation(
             self._inference.signature("Constant", "", None, ((), ()), ()), ()
@@ -68,7 +56,7 @@ class Shapes:
         self._omitted = {value for value in root.inputs if value not in infos} if bound is not None else set()
         self._visits: dict[Node, tuple[Operation, list[Value | None], object]] = {}
         self._signatures: dict[tuple[object, ...], Signature] = {}
-        self._arrays: dict[Value, Array | None] = {}
+        self._contents = Contents(self, self._opaque)
 
     def of_body(
         self, function: Scope, inputs: dict[Value, TensorInfo], attributes: Mapping[str, AttributeProto] | None
@@ -121,6 +109,10 @@ class Shapes:
         """Return a list that is an input in newer opsets and an attribute in older ones, if it is known."""
         return self.visit(node).integers(slot, name)
 
+    def array(self, value: Value | None) -> Array | None:
+        """Return the contents of a short vector that is a constant, or is computed from constants and known sizes."""
+        return self._contents.array(value)
+
     def evaluate(self, node: Node, inputs: Sequence[Array | None]) -> list[Array] | None:
         """Return the node's outputs for these inputs, or `None` where that is for a runtime to decide."""
         return self._evaluator.run(self.signature(node), inputs)
@@ -139,8 +131,8 @@ class Shapes:
             return self._constant_node
         inputs = tuple([self[value] for value in node.inputs])
         signature = self.signature(node)
-        if signature.type in _SIZED_BY_DATA:
-            inputs = self._with_data(node, signature, inputs)
+        if signature.type in SIZED_BY_DATA:
+            inputs = self._contents.with_data(node, signature, inputs)
         op = self._inference.operation(signature, inputs)
         inner: object = None
         if node.subgraphs:
@@ -243,7 +235,7 @@ class Shapes:
     def _given(self, value: Value) -> TensorInfo | None:
         """Return what is known of a value without inference, or `None` if a node has to tell."""
         if (tensor := value.constant) is not None and value.definitions == 1:
-            return self._constant(tensor, value not in self._opaque)
+            return self._contents.constant(value, tensor)
         if value.definitions != 1:
             return UNKNOWN
         if value.producer is not None:
@@ -254,53 +246,6 @@ class Shapes:
             outer = self[owner.inputs[slot]] if slot < len(owner.inputs) else UNKNOWN
             info = control_flow.body_input(owner, slot, outer, info, self.trust)
         return self._named(info)
-
-    def _constant(self, tensor: TensorProto, readable: bool) -> TensorInfo:
-        dims = tuple(tensor.dims[:])
-        info = TensorInfo(element_or_unknown(tensor.data_type), dims if min(dims, default=0) >= 0 else None)
-        if not (readable and info.is_followed):
-            return info
-        key = (info, tensor.raw_data or tensor.SerializeToString())
-        if key not in self._constants:
-            array = self._read(tensor)
-            self._constants[key] = info if array is None else info._replace(items=tuple(map(int, array.flat)))
-        return self._constants[key]
-
-    def _read(self, tensor: TensorProto) -> Array | None:
-        with suppress(PzkmError):  # whoever needs the values will report a missing or damaged file
-            return self.doc.array(tensor)
-        return None
-
-    def _with_data(self, node: Node, signature: Signature, inputs: tuple[TensorInfo, ...]) -> tuple[TensorInfo, ...]:
-        if signature.type == "Cast" and signature.attributes.get("to") not in (TensorProto.INT64, TensorProto.INT32):
-            return inputs
-        found = list(inputs)
-        for slot, value in enumerate(node.inputs):
-            wanted = slot in _SIZED_BY_DATA[signature.type] and found[slot].items is None
-            if wanted and (array := self.array(value)) is not None:
-                found[slot] = found[slot]._replace(data=tuple(array.reshape(-1).tolist()))
-        return tuple(found)
-
-    def array(self, value: Value | None, steps: int = _MOST_FLOAT_STEPS) -> Array | None:
-        """Return the contents of a small tensor that is a constant, or is computed from constants and known sizes."""
-        info = self[value]
-        if value is None or value in self._opaque or info.size is None or info.size > _MOST_DATA or not info.element:
-            return None
-        element, node = elements.BY_ONNX[info.element], value.producer
-        if np.dtype(element.dtype()).kind not in "fiub" or len(info.dims or ()) > 1:
-            return None
-        if (items := numbers(info.items)) is not None:
-            return np.array(items, element.dtype()).reshape(numbers(info.dims) or ())
-        if (tensor := value.constant) is not None:
-            return self._read(tensor)
-        if node is None or not steps or not node.is_op(*_FLOAT_ARITHMETIC) or self.trust is not Trust.HINTS:
-            return None
-        if value not in self._arrays:
-            inputs = [self.array(read, steps - 1) for read in node.inputs]
-            known = all(array is not None or read is None for array, read in zip(inputs, node.inputs, strict=True))
-            outputs = self.evaluate(node, inputs) if known else None
-            self._arrays[value] = outputs[0] if outputs and outputs[0].size == info.size else None
-        return self._arrays[value]
 
 
 def is_constant(node: Node) -> bool:

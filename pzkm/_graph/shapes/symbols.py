@@ -50,10 +50,10 @@ class Symbols:
     def total(self, sizes: Sequence[Term]) -> Term:
         number = sum(size for size in sizes if isinstance(size, int))
         symbols = sorted(size for size in sizes if isinstance(size, str))
-        if not symbols:
-            return number
-        if "" in symbols or (len(symbols) == 1 and not number):
-            return symbols[0]
+        if "" in symbols or number >= 2**63:
+            return ""
+        if not symbols or (len(symbols) == 1 and not number):
+            return symbols[0] if symbols else number
         return self.derived("sum", number, *symbols)
 
     def product(self, sizes: Iterable[Term]) -> Term:
@@ -84,7 +84,7 @@ class Symbols:
         return number, symbols
 
     def _term(self, number: int, symbols: Counter[str]) -> Term:
-        if "" in symbols or number >= 2**63:
+        if "" in symbols or not 0 <= number < 2**63:
             return ""
         if not number or not symbols:
             return number
