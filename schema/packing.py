@@ -48,11 +48,11 @@ class Layouts(dict[int, Layout]):
 
     def __init__(self, *fields: tuple[str, int, str]) -> None:
         """Take each field's name, slot and `struct` letter, in the order of their bits."""
-        self._bits = {name: 1 << bit for bit, (name, _, _) in enumerate(fields)}
+        self.bits = {name: 1 << bit for bit, (name, _, _) in enumerate(fields)}
         self._fields = [(slot, code) for _, slot, code in fields]
 
     def of(self, *names: str) -> Layout:
-        return self[sum(self._bits[name] for name in names)]
+        return self[sum(self.bits[name] for name in names)]
 
     def __missing__(self, mask: int) -> Layout:
         layout = self[mask] = Layout([field for bit, field in enumerate(self._fields) if mask >> bit & 1])
@@ -78,15 +78,15 @@ class Packing:
 
     def finish(self) -> builtins.bytes:
         """Return all that was packed. It must be placed at a multiple of eight."""
-        self._add(_PADDING[self.size % 8])
+        self.add(_PADDING[self.size % 8])
         return join_many(self._parts[::-1])
 
     def pad(self, size: int) -> None:
         """Put zeros in front until there are at least `size` bytes."""
         missing = max(size - self.size, 0)
-        self._add(builtins.bytes(missing + -missing % 4))
+        self.add(builtins.bytes(missing + -missing % 4))
 
-    def _add(self, part: builtins.bytes) -> int:
+    def add(self, part: builtins.bytes) -> int:
         self._parts.append(part)
         self.size += len(part)
         return self.size
@@ -149,14 +149,13 @@ class Packing:
         return self.offsets(list(map(write, records)))
 
     def vtable(self, layout: Layout) -> int:
-        position = self._vtables[layout] = self._add(layout.vtable)
-        return position
+        return self._vtables.get(layout) or self._vtables.setdefault(layout, self.add(layout.vtable))
 
     def table(self, layout: Layout, children: list[int], scalars: list[int | builtins.bytes]) -> int:
         self.expanded += TABLE_SIZE
         vtable = self._vtables.get(layout) or self.vtable(layout)
         if layout.wide_at and (self.size + layout.size - layout.wide_at) % 8:
-            self._add(_PADDING[4])
+            self.add(_PADDING[4])
         self.size = at = position = self.size + layout.size
         for index, child in enumerate(children):
             at -= 4

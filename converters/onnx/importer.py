@@ -211,8 +211,8 @@ class Importer:
             id,
             None if name is None else name.decode("utf-8", "surrogateescape"),
             self._op_types[op_type],
-            tuple(map(scope.__getitem__, inputs)),
-            tuple(map(scope.__getitem__, outputs)),
+            (scope[inputs[0]],) if len(inputs) == 1 else tuple(map(scope.__getitem__, inputs)),
+            (scope[outputs[0]],) if len(outputs) == 1 else tuple(map(scope.__getitem__, outputs)),
             self._attributes(attributes) if attributes else None,
         )
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterable, Sequence
-from itertools import takewhile
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 from pzkm._core.blobs import Blob, join_many
@@ -271,6 +271,16 @@ def _read_messages(data: bytes, at: int, key: int, first: Any) -> tuple[Any, int
     return items, at
 
 
+class _Strings(dict[bytes, bytes]):
+    """Gives one object for equal strings that follow a one-byte length, and a `KeyError` for anything else."""
+
+    def __missing__(self, piece: bytes) -> bytes:
+        if not piece or piece[0] != len(piece) - 1 or piece[0] > 127:
+            raise KeyError(piece)
+        string = self[piece] = piece[1:]
+        return string
+
+
 def _read_run(data: bytes, at: int, key: int, first: Any) -> tuple[Any, int]:
     """Read on from a list's `first` item, over as many more as can be had at once. Return the list, and its end."""
     if key & 7 == LENGTH:
@@ -278,9 +288,10 @@ def _read_run(data: bytes, at: int, key: int, first: Any) -> tuple[Any, int]:
         pieces = data[at:].split(bytes([key]))
         if pieces.pop(0):
             return [first], at
-        strings = {piece: piece[1:] for piece in set(pieces) if piece and piece[0] == len(piece) - 1 < 128}
-        items = list(map(strings.__getitem__, takewhile(strings.__contains__, pieces)))
-        return [first, *items], at + 2 * len(items) + sum(map(len, items))
+        items = [first]
+        with suppress(KeyError):
+            items.extend(map(_Strings().__getitem__, pieces))
+        return items, at + sum(map(len, items)) + 2 * len(items) - len(first) - 2
     from pzkm.converters.onnx import bulk
 
     width = FIXED_WIDTHS.get(key & 7)

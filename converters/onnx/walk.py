@@ -123,7 +123,7 @@ def _rewrite(kind: str, spans: list[Span], visit: Visitor, depth: int, loadable:
     check_depth(depth)
     if kind == "tensor":
         return visit([piece for span in spans for piece in _pieces(span, (), None)], loadable)
-    if kind == "attribute" and (data := _plain_list(spans[0])) is not None:
+    if kind.endswith("attribute") and (data := _plain_list(spans[0])) is not None:
         return [data]
     singular = _SINGULAR.get(kind, ())
     items: list[bytes | tuple[int, list[Span]]] = []

@@ -6,13 +6,22 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import TypeVar, cast
 
-from pzkm._format.packer import CONNECT, LAYER, LAYER_WITH_ATTRIBUTES, MANY, RESULT
 from pzkm._format.unpacker import GraphUnpacker
 from pzkm.schema import records
 from pzkm.schema.limits import MAX_DEPTH, TABLE_SIZE
+from pzkm.schema.packer import LAYOUTS
 from pzkm.schema.packing import Layout
 
 T = TypeVar("T")
+
+# The layouts of the usual layers, of tensors without a type or values, and of connections.
+_LAYER_FIELDS = ("name", "type", "input_id", "output_id", "id", "input_num", "output_num")
+LAYER = LAYOUTS[records.Layer].of(*_LAYER_FIELDS)
+LAYER_WITH_ATTRIBUTES = LAYOUTS[records.Layer].of(*_LAYER_FIELDS, "attrs", "require_attrs")
+RESULT = LAYOUTS[records.Tensor].of("name", "id", "tesor_type", "data_type", "data_layout")
+CONNECT = LAYOUTS[records.Connect].of("tensor_id")
+#: Vectors of fewer tables are not worth the short way.
+MANY = 16
 
 _i32, _u32 = struct.Struct("<i").unpack_from, struct.Struct("<I").unpack_from
 _count_and_first = struct.Struct("<II").unpack_from
@@ -22,7 +31,7 @@ _KNOWN = {layout.vtable: layout for layout in (CONNECT, LAYER, LAYER_WITH_ATTRIB
 
 
 class _LayoutsByPosition(dict[int, Layout | None]):
-    """For the position of a vtable, the layout if it is one that the packer's short way writes."""
+    """For the position of a vtable, the layout if it is one of the usual ones."""
 
     def __init__(self, buffer: bytes) -> None:
         self._buffer = buffer

@@ -7,7 +7,7 @@ import time
 from collections.abc import Iterator, Sequence
 from itertools import chain
 from operator import attrgetter
-from typing import Protocol
+from typing import Any, Protocol
 
 from pzkm._core import elements
 from pzkm._core.blobs import SMALL, Blob, in_memory
@@ -125,7 +125,9 @@ def main_graph(model: records.PModel) -> records.Graph:
 
 
 def name_order(tensors: Sequence[records.Tensor]) -> list[int]:
-    names = [(tensor.name or "").encode("utf-8", "surrogateescape") for tensor in tensors]
+    names: list[Any] = [tensor.name or "" for tensor in tensors]
+    if not all(map(str.isascii, names)):
+        names = [name.encode("utf-8", "surrogateescape") for name in names]
     return sorted(range(len(names)), key=names.__getitem__)
 
 

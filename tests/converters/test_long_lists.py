@@ -8,6 +8,7 @@ import pytest
 from models import through
 
 import pzkm
+from pzkm.converters.onnx import walk
 from pzkm.converters.onnx.protobuf import varint
 
 NUMBERS = [0, 1, 64, 127, 128, 2**14, 2**35, 2**63 - 1, -1, -(2**63)]
@@ -56,3 +57,11 @@ def test_a_number_of_eleven_bytes_is_refused(tmp_path):
     (source := tmp_path / "m.onnx").write_bytes(model_with([b"\x40\1"] * 20_000 + [b"\x40" + b"\x81" * 10 + b"\1"], 7))
     with pytest.raises(pzkm.PzkmError, match="longer than ten bytes"):
         through(source, ".pzkm")
+
+
+def test_a_list_is_not_searched_for_tensors(tmp_path, monkeypatch):
+    searched, pieces = [], walk._pieces
+    monkeypatch.setattr(walk, "_pieces", lambda span, *rest, **top: searched.append(span) or pieces(span, *rest, **top))
+    (source := tmp_path / "m.onnx").write_bytes(model_with([b"\x40\1"] * 20_000, 7))
+    through(source, ".pzkm")
+    assert len(searched) == len(["model", "graph", "node"])

@@ -52,12 +52,18 @@ def test_each_gives_what_the_general_way_gives(tmp_path, monkeypatch, name):
         monkeypatch.setattr(importer, "_SMALL_TENSOR_FIELDS", set())
         assert plain(opened.contents().model) == plain(contents.model)
 
-    short, general = GraphPacker(), Packer()
-    root = general.PModel(contents.model)
-    assert (short.PModel(contents.model), short.expanded) == (root, general.expanded)
-    data = general.finish()
-    assert short.finish() == data
+    for packer in (GraphPacker(), Packer()):
+        root = packer.PModel(contents.model)
+        data = packer.finish()
+        for unpacker in (BulkUnpacker(data), Unpacker(data)):
+            assert plain(unpacker.PModel(len(data) - root, 0)) == plain(contents.model)
+            assert unpacker.expanded == packer.expanded
 
-    short, general = BulkUnpacker(data), Unpacker(data)
-    assert plain(short.PModel(len(data) - root, 0)) == plain(general.PModel(len(data) - root, 0))
-    assert short.expanded == general.expanded
+
+def test_connections_with_fields_of_2021_survive_packing_by_columns(monkeypatch):
+    monkeypatch.setattr("pzkm._format.packer.MANY", 1)
+    layers = [records.Layer(input_id=[records.Connect()], output_id=[records.Connect("out", True, 3)]), records.Layer()]
+    packer, model = GraphPacker(), records.PModel(layer_buffer=layers, tensor_buffer=[records.Tensor()])
+    root = packer.PModel(model)
+    data = packer.finish()
+    assert plain(Unpacker(data).PModel(len(data) - root, 0)) == plain(model)

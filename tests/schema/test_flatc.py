@@ -5,11 +5,12 @@ import json
 import shutil
 import struct
 import subprocess
+from unittest import mock
 
 import generated
 import pytest
 from crafted import stored_records
-from hypothesis import given, settings
+from hypothesis import given, settings, strategies
 from models import ROOT, saved, small_cnn, through, with_subgraphs
 from tools import missing, need
 
@@ -53,9 +54,10 @@ def compare(record, table):
 
 
 @settings(max_examples=25)
-@given(model=generated.models)
-def test_flatc_bindings_read_every_field_as_we_do(tmp_path, model):
-    path = through(saved(model, tmp_path / "m.onnx"), ".pzkm")
+@given(model=generated.models, by_columns=strategies.booleans())
+def test_flatc_bindings_read_every_field_as_we_do(tmp_path, model, by_columns):
+    with mock.patch("pzkm._format.packer.MANY", 1 if by_columns else 10**6):
+        path = through(saved(model, tmp_path / "m.onnx"), ".pzkm")
     assert PModel.PModelBufferHasIdentifier(path.read_bytes(), 0)
     compare(stored_records(path), PModel.GetRootAs(path.read_bytes()))
 
