@@ -19,6 +19,11 @@ def optimize(
     passes: Annotated[
         list[str] | None, typer.Option(metavar="A,B", help="Run exactly these, in place of the default pipeline.")
     ] = None,
+    skip: Annotated[list[str] | None, typer.Option(metavar="A,B", help="Leave these passes out.")] = None,
+    fold_all: Annotated[
+        bool,
+        typer.Option("--fold-all", help="Fold constants even where that adds size or may round differently."),
+    ] = False,
     custom_pass: Annotated[
         list[str] | None, typer.Option(metavar="FILE.py", help="Then run this file's passes. Repeat it, or use commas.")
     ] = None,
@@ -49,6 +54,8 @@ def optimize(
         dst,
         options.comma_separated(passes, "--passes") if passes else None,
         custom_passes=[file for text in custom_pass or () for file in _pass_files(text)],
+        skip=options.comma_separated(skip, "--skip") if skip else (),
+        fold_all=fold_all,
         input_shapes=options.input_shapes(input_shape),
         opset=opset,
         check=check,
@@ -88,6 +95,8 @@ def _print_report(report: "Report", every_pass: bool) -> None:
         console.print_rows([(row[0], *map(str.rjust, row[1:], widths[1:])) for row in rows])
     else:
         print(f"No pass changed the size: {total.nodes_after:,} nodes, {total.bytes_after:,} bytes.")
+    for note in total.notes:
+        print(f"note: {note}")
     if report.differences is not None:
         name, gap = max(report.differences.items(), key=lambda item: item[1], default=("", 0.0))
         print(f"Check passed: the largest difference is {gap:.3g}{f', in {quoted(name)}' if gap else ''}.")

@@ -85,6 +85,9 @@ def edit(
     batch: Annotated[
         str | None, typer.Option(metavar="N", help="Then set the batch size: a number, or a name to leave it open.")
     ] = None,
+    no_load_check: Annotated[
+        bool, typer.Option("--no-load-check", help="Write the result even if ONNX Runtime no longer loads it.")
+    ] = False,
 ) -> None:
     """Apply an edit list, all or none, and check the result.
 
@@ -96,7 +99,7 @@ def edit(
         raise typer.BadParameter(f"{quoted(batch)} is neither a positive number nor a name", param_hint="--batch")
     entries = _edits_from_standard_input() if edits == "-" else edits
     size = int(batch) if batch and batch.isdigit() else batch
-    pzkm.edit(src, dst, [] if entries is None else entries, batch=size)
+    pzkm.edit(src, dst, [] if entries is None else entries, batch=size, load_check=not no_load_check)
 
 
 def diff(

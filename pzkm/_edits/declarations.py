@@ -138,11 +138,14 @@ def _is_scanned(value: Value) -> bool:
 def _revise(value: Value, is_output: bool, before: TypeProto | None, after: TypeProto | None, doubtful: bool) -> None:
     for info in value.infos:
         kind = info.type
-        if after is not None and is_typed(after) and elements_differ(kind, after) and not is_output:
-            if kind.HasField("tensor_type") and after.HasField("tensor_type"):
-                kind.tensor_type.elem_type = after.tensor_type.elem_type
-            else:
+        if after is not None and is_typed(after):
+            if kind.WhichOneof("value") not in (None, after.WhichOneof("value")):  # as when a ZipMap is removed
                 kind.CopyFrom(after)
+            elif elements_differ(kind, after) and not is_output:
+                if kind.HasField("tensor_type"):
+                    kind.tensor_type.elem_type = after.tensor_type.elem_type
+                else:
+                    kind.CopyFrom(after)
         if (declared := shape_of(kind)) is None:
             continue
         if doubtful and shape_of(after) is None and not (is_output or _is_scanned(value)):

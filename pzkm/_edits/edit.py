@@ -12,6 +12,7 @@ from pzkm._core.errors import PzkmError, StrPath, errors_in_file, warn
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.fields import shown
+from pzkm._edits.load_check import check_loads
 from pzkm._edits.operations import OPERATIONS, Operation
 from pzkm._edits.session import EditSession
 from pzkm._graph.check import check
@@ -108,12 +109,18 @@ def edited(doc: Document, entries: object, folder: str = "") -> Document:
 
 
 def edit(
-    src: ModelLike, dst: StrPath, edits: StrPath | Sequence[Mapping[str, Any]] = (), *, batch: int | str | None = None
+    src: ModelLike,
+    dst: StrPath,
+    edits: StrPath | Sequence[Mapping[str, Any]] = (),
+    *,
+    batch: int | str | None = None,
+    load_check: bool = True,
 ) -> None:
     """Apply an edit list, or the JSON file that holds one, to `src` and write the result to `dst`.
 
     The result is checked first. If an operation fails, or leaves a fault that `src` did not have, the error
     gives its position and nothing is written. `dst` may be `src`. `batch` adds a last operation, `set_batch`.
+    Where ONNX Runtime is installed and loads `src`, it must load the result too, unless `load_check` is false.
     """
     check_target(dst)
     path = edits if isinstance(edits, str | os.PathLike) else None
@@ -123,4 +130,6 @@ def edit(
     with load(src) as doc:
         with errors_in_file(path):
             result = edited(doc, entries, os.path.dirname(path or ""))
+            if load_check and result is not doc:
+                check_loads(doc, result, hint="; if it is for another runtime, give --no-load-check")
         result.save(dst)

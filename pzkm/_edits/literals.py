@@ -148,6 +148,8 @@ class Npy:
                 raise PzkmError("it holds objects or records; save numbers, and give 'dtype' to convert them")
             self.element = arrays.element_of(np.empty(0, self._dtype))
             count = elements.count(self.shape)
+            if count == 0 and elements.count([self._dtype.itemsize, *filter(None, self.shape)]) is None:
+                raise PzkmError("its shape is impossible: the sizes other than 0 overflow")
             if count is None or start.tell() + count * self._dtype.itemsize > source.size:
                 raise PzkmError("the .npy file is truncated")
             self._blob = Span(source, start.tell(), count * self._dtype.itemsize)

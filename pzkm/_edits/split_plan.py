@@ -20,6 +20,18 @@ from pzkm._graph.order import cycles, running_order, upstream
 
 # How far a cut may stray from the best balance to find a narrow place, as a share of a part's size.
 _LEEWAY = 0.15
+# More than can cross any other gap.
+_INSIDE_UNIT = 2**32
+
+
+def _is_inside_quantized_unit(value: Value) -> bool:
+    """A runtime makes one integer kernel of DequantizeLinear, an operator and QuantizeLinear."""
+    if value.producer is not None and value.producer.proto.op_type == "DequantizeLinear":
+        return True
+    readers = list(value.consumers)
+    if len(readers) == 1 and readers[0].is_op("Relu", "Clip"):  # which the kernel takes in too
+        readers = [reader for output in readers[0].writes for reader in output.consumers]
+    return any(reader.proto.op_type == "QuantizeLinear" for reader in readers)
 
 
 def _as_needed(nodes: list[Node]) -> list[Node]:
@@ -108,13 +120,14 @@ class Plan:
         return costs
 
     def _widths(self, cutter: Cutter) -> list[int]:
-        """Return how many tensors cross the gap after each node. One of unknown rank counts more."""
+        """Return how many tensors cross the gap after each node. Some count more than others."""
         places = {node: place for place, node in enumerate(self.nodes)}
         ends = {value: place for place, node in enumerate(self.nodes) for value in node.reads}
         steps = [0] * len(self.nodes)
         for value, end in ends.items():
             if value.producer in places:
                 width = 1 if cutter.shapes[value].dims is not None else 8
+                width += _INSIDE_UNIT * _is_inside_quantized_unit(value)
                 steps[places[value.producer]] += width
                 steps[end] -= width
         return list(accumulate(steps))
@@ -136,10 +149,13 @@ class Plan:
             if near < stop and totals[max(near - 1, start)] - done < _LEEWAY * share:
                 goal, reach = totals[near], 0
             reach += _LEEWAY * share
-            gaps = range(
+            gaps: Sequence[int] = range(
                 bisect_left(totals, goal - reach, start, stop),
                 bisect_right(totals, goal + reach, start, stop),
             )
+            if all(widths[gap] >= _INSIDE_UNIT for gap in gaps):  # so the nearest gap between units it is
+                free = [gap for gap in range(start, stop) if widths[gap] < _INSIDE_UNIT]
+                gaps = sorted(free, key=lambda gap: abs(totals[gap] - goal))[:1] or gaps
             _, _, gap = min((widths[gap], abs(totals[gap] - goal), gap) for gap in gaps)
             parts.append(nodes[start : gap + 1])
             start = gap + 1

@@ -10,6 +10,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProt
 from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index, Node, subgraphs
 from pzkm._graph.operators import operator_of
+from pzkm._graph.randomness import takes_seed
 
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 # These compute nothing to round, or give what ONNX Runtime's Identity does not take.
@@ -18,12 +19,6 @@ _NOT_ROUNDED = frozenset(
     | {"OptionalGetElement", "SplitToSequence", "SequenceConstruct", "SequenceEmpty", "SequenceErase"}
     | {"SequenceInsert", "SequenceMap"}
 )
-
-
-def takes_seed(node: Node) -> bool:
-    """Whether the operator can draw random numbers. ONNX gives each that can a `seed` attribute."""
-    operator = operator_of(node)
-    return operator is not None and operator.takes_seed
 
 
 def _bodies(model: ModelProto) -> list[GraphProto | FunctionProto]:

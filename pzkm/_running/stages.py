@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.order import running_order, upstream
-from pzkm._running.repeatable import takes_seed
+from pzkm._graph.randomness import takes_seed
 
 #: A stage ends before its weights exceed this many bytes, counted as float32, which is what they may expand to.
 WEIGHT_BUDGET = 32 * 2**20

@@ -2,21 +2,33 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from importlib import metadata
 
 from pzkm._core.errors import PzkmError, quoted, suggest
-from pzkm._graph.document import Document
 from pzkm._running.feeds import Inputs
-from pzkm.passes._builtin import branches, chains, duplicates, fold, fuse, no_ops, shapes, tidy, unused
+from pzkm.passes._builtin import (
+    activations,
+    branches,
+    chains,
+    duplicates,
+    forced_folds,
+    linear,
+    no_ops,
+    normalizations,
+    padding,
+    shapes,
+    tidy,
+    unused,
+)
 from pzkm.passes._builtin.float16 import to_float16
 from pzkm.passes._builtin.onnxscript import Onnxscript
 from pzkm.passes._custom import custom_step, summary
-from pzkm.passes._engine.sweep import Rewrite, run_rewrites
+from pzkm.passes._engine.sweep import Rewrite
 from pzkm.passes._loading import installed_step
 from pzkm.passes._registry import REGISTERED
-from pzkm.passes._step import Group, Outcome, Step, simple_step
+from pzkm.passes._step import Group, Step, rewriting_step, simple_step
 
 ENTRY_POINTS = "pzkm.passes"
 
@@ -24,7 +36,7 @@ ENTRY_POINTS = "pzkm.passes"
 DEFAULT = {
     "infer_shapes": shapes.INFER_SHAPES,
     "remove_unused": unused.REMOVE_UNUSED,
-    "fold_constants": fold.FOLD_CONSTANTS,
+    "fold_constants": forced_folds.FOLD_CONSTANTS,
     "inline_constant_ifs": branches.INLINE_CONSTANT_IFS,
     "remove_no_ops": no_ops.REMOVE_NO_OPS,
     "merge_equal_weights": duplicates.MERGE_EQUAL_WEIGHTS,
@@ -32,21 +44,23 @@ DEFAULT = {
     "merge_transposes": chains.MERGE_TRANSPOSES,
     "merge_reshapes": chains.MERGE_RESHAPES,
     "merge_slices": chains.MERGE_SLICES,
-    "fuse_conv_batchnorm": fuse.FUSE_CONV_BATCHNORM,
-    "fuse_matmul_add": fuse.FUSE_MATMUL_ADD,
-    "fuse_pad_conv": fuse.FUSE_PAD_CONV,
+    "fuse_conv_batchnorm": linear.FUSE_CONV_BATCHNORM,
+    "fuse_matmul_add": linear.FUSE_MATMUL_ADD,
+    "fuse_pad_conv": padding.FUSE_PAD_CONV,
 }
-
-
-def _together(name: str, description: str, rewrites: dict[str, Rewrite]) -> Step:
-    def run(doc: Document, spared: Collection[str] = ()) -> Outcome:
-        return doc, run_rewrites(doc, rewrites, spared)
-
-    return Step(name, description, run, run_sparing=run)
+FUSE = {
+    "fuse_layer_norm": normalizations.FUSE_LAYER_NORM,
+    "fuse_rms_norm": normalizations.FUSE_RMS_NORM,
+    "fuse_gelu": activations.FUSE_GELU,
+    "fuse_activations": activations.FUSE_ACTIVATIONS,
+    "fuse_scale_and_shift": linear.FUSE_SCALE_AND_SHIFT,
+}
+#: What people try first for the name of a pass.
+_OTHER_NAMES = dict.fromkeys(("fp16", "f16", "half", "float16"), "to_float16")
 
 
 def _alone(name: str, rewrite: Rewrite) -> Step:
-    return _together(name, rewrite.description, {name: rewrite})
+    return rewriting_step(name, rewrite.description, {name: rewrite})
 
 
 def _measuring(name: str, rewrite: Callable[[Inputs | None], Rewrite]) -> Step:
@@ -55,17 +69,20 @@ def _measuring(name: str, rewrite: Callable[[Inputs | None], Rewrite]) -> Step:
 
 _BUILT_IN: dict[str, list[Step | Group]] = {
     "Pipelines": [
-        _together("default", "Run the passes of the default pipeline until nothing changes.", DEFAULT),
-        _together("simplify", "The same as default.", DEFAULT),
-        _together(
+        rewriting_step("default", "Run the passes of the default pipeline until nothing changes.", DEFAULT),
+        rewriting_step("simplify", "The same as default.", DEFAULT),
+        rewriting_step(
             "clean_up",
             "Run remove_unused and remove_no_ops.",
             {name: DEFAULT[name] for name in ("remove_unused", "remove_no_ops")},
         ),
+        rewriting_step("fuse", "Turn exported subgraphs into the standard operators that the opset has.", FUSE),
         Group("none", "Change nothing.", ()),
     ],
     "Default pipeline": [_alone(name, rewrite) for name, rewrite in DEFAULT.items()],
+    "Group fuse": [_alone(name, rewrite) for name, rewrite in FUSE.items()],
     "Opt-in": [
+        _alone("fold_all_constants", forced_folds.FOLD_ALL_CONSTANTS),
         _measuring("to_float16", to_float16),
         *(
             simple_step(function.__name__, summary(function), function)
@@ -100,7 +117,7 @@ def find(name: str, also: Iterable[str] = ()) -> Step | Group:
             return step
     if name.lower().endswith(".py"):
         raise PzkmError(f"there is no pass {quoted(name)}; give a file with --custom-pass")
-    hint = suggest(name, [*_BY_NAME, *REGISTERED, *entries.names, *also])
+    hint = suggest(_OTHER_NAMES.get(name.lower(), name), [*_BY_NAME, *REGISTERED, *entries.names, *also])
     raise PzkmError(f"there is no pass {quoted(name)}{hint or '; `pzkm passes` lists them'}")
 
 

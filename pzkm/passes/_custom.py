@@ -6,6 +6,7 @@ import inspect
 from collections import defaultdict, deque
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,10 @@ from pzkm._graph.index import Index
 from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.order import running_order
 from pzkm.passes._blame import blamed, definition, failure
-from pzkm.passes._step import Step, simple_step
+from pzkm.passes._engine.sweep import run_rewrites
+from pzkm.passes._rules.rewriting import rewrite_of
+from pzkm.passes._rules.rule import Rule
+from pzkm.passes._step import Outcome, Step, simple_step
 
 #: By name. Tensors in attributes often have none, so those of one name are kept in order.
 _References = dict[str, deque[TensorProto]]
@@ -47,9 +51,14 @@ def custom_step(
     file, place = (written[0], f"{written[0]}:{written[1]}") if written else (None, None)
     what = f"pass {quoted(name)}"
 
-    def change(doc: Document) -> Document:
+    def run(doc: Document) -> Outcome:
         with context(), blamed(what, file, place):
             call: Any = code() if inspect.isclass(code) else code
+            if isinstance(call, Rule):
+                return doc, run_rewrites(doc, {name: rewrite_of("", call, limited=False)})
+        return simple_step(name, "", partial(change, call)).run(doc)
+
+    def change(call: Any, doc: Document) -> Document:
         needs_weights = getattr(call, "needs_weights", True)
         was_sorted = all(running_order(scope) == scope.nodes for scope in Index(doc.proto).scopes)
         references = _load_weights(doc, everything=needs_weights)
@@ -70,7 +79,7 @@ def custom_step(
             graph.commit()
         return doc
 
-    return simple_step(name, summary(code), change, place)
+    return Step(name, summary(code), run, place)
 
 
 def _load_weights(doc: Document, everything: bool) -> _References:

@@ -17,7 +17,7 @@ def run_in_opset(doc: Document, steps: Sequence[Step], input_shapes: InputShapes
     """Return what `run_steps` does, for the model in that opset."""
     convert = simple_step("set_opset", "", partial(with_opset, version=version))
     # Simplifying may remove a node that the opset lacks, or turn an input that it needs fixed into a constant.
-    simplifying = [step for step in steps[:1] if step.run_sparing]
+    simplifying = [step for step in steps[:1] if step.rewrites]
     with errors_in_file(doc.path):
         doc, prepared = run_steps(doc, simplifying, input_shapes) if input_shapes else (doc, [])
         try:

@@ -16,7 +16,7 @@ from pzkm._running.feeds import Inputs, sources
 from pzkm.converters.formats import check_target
 from pzkm.passes._measure import count_nodes, has_only_external_weights, model_bytes
 from pzkm.passes._opset import run_in_opset
-from pzkm.passes._pipeline import plan, run_steps
+from pzkm.passes._pipeline import adjusted, plan, run_steps
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport, Report
 
@@ -34,12 +34,15 @@ def optimize(
     tolerance: float | None = None,
     compress: bool | None = None,
     external_data: bool = False,
+    skip: str | Iterable[str] = (),
+    fold_all: bool = False,
 ) -> Report:
     """Run passes over a model, write the result in the format that `dst` names, and report on each pass.
 
     `input_shapes` are fixed first. `passes` (names, or one string of them with commas, or `Pass` objects)
     take the place of the default pipeline. `custom_passes` (Python files or `Pass` objects) run last.
     With `opset`, the model is converted to that version of ONNX's operators before the passes.
+    The passes named in `skip` do not run. `fold_all` makes the folds that are otherwise skipped for size or rounding.
 
     `check` runs both models in ONNX Runtime and raises if their outputs differ. It uses generated inputs
     unless given `inputs` (arrays by name, .npz files or folders). `inputs` and `tolerance` each imply `check`.
@@ -54,12 +57,11 @@ def optimize(
     if check := check or inputs is not None or tolerance is not None:
         import_extra("onnxruntime", "onnxruntime")
     inputs = None if inputs is None else sources(inputs)
-    if isinstance(passes, str):
-        passes = [name.strip() for name in passes.split(",")]
     with load(src) as before:
-        steps = plan(_listed("default" if passes is None else passes), _listed(custom_passes))
+        steps = plan(_names("default" if passes is None else passes), _listed(custom_passes))
         if inputs is not None:
             steps = [step.with_inputs(inputs) if step.with_inputs else step for step in steps]
+        steps = adjusted(steps, _names(skip), fold_all)
         start = perf_counter()
         if opset is None:
             after, reports = run_steps(before, steps, input_shapes)
@@ -73,7 +75,12 @@ def optimize(
         after.save(dst, compress=compress, external_data=external_data)
         nodes = (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
         sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2
-    return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds), differences)
+    notes = {done.name: done.notes for done in reports}.values()  # of a pass that ran twice, the later
+    return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds, sum(notes, ())), differences)
+
+
+def _names(items: Any) -> list[Any]:
+    return [name.strip() for name in items.split(",")] if isinstance(items, str) else _listed(items)
 
 
 def _listed(items: Any) -> list[Any]:

@@ -15,6 +15,8 @@ class PassReport:
     bytes_before: int
     bytes_after: int
     seconds: float
+    #: What it could have changed but left, and why.
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)

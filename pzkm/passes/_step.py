@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
 
 from pzkm._graph.document import Document
 from pzkm._running.feeds import Inputs
+from pzkm.passes._engine.sweep import Rewrite, run_rewrites
 from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._report import PassReport
 
@@ -23,10 +24,10 @@ class Step:
     run: Callable[[Document], Outcome]
     #: For a user's pass, where it is written: "my_pass.py:12".
     place: str | None = None
-    #: For a built-in rewrite, `run` that leaves alone the named tensors and what they are computed from.
-    run_sparing: Callable[[Document, Collection[str]], Outcome] | None = None
     #: For a pass that measures the model, the same pass on the user's inputs.
     with_inputs: Callable[[Inputs], Step] | None = None
+    #: For built-in rewrites, which run together, each by its name.
+    rewrites: Mapping[str, Rewrite] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,11 @@ def duplicate(doc: Document) -> Document:
     return doc.with_proto(copy.deepcopy(doc.proto))
 
 
-def simple_step(name: str, description: str, change: Callable[[Document], Document], place: str | None = None) -> Step:
+def rewriting_step(name: str, description: str, rewrites: Mapping[str, Rewrite]) -> Step:
+    return Step(name, description, lambda doc: (doc, run_rewrites(doc, rewrites)), rewrites=rewrites)
+
+
+def simple_step(name: str, description: str, change: Callable[[Document], Document]) -> Step:
     """Return a step that calls `change`, and measures the model before and after."""
 
     def run(doc: Document) -> Outcome:
@@ -52,4 +57,4 @@ def simple_step(name: str, description: str, change: Callable[[Document], Docume
         seconds = perf_counter() - start
         return doc, [PassReport(name, nodes, count_nodes(doc.proto), size, model_bytes(doc), seconds)]
 
-    return Step(name, description, run, place)
+    return Step(name, description, run)

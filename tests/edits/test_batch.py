@@ -6,6 +6,8 @@ from surgery import edit, op, parse, ports, run
 
 from pzkm import PzkmError, PzkmWarning
 
+FAULTS = CASES.parent / "faults"
+
 
 def reshapes(shape, *targets, between="Relu"):
     """A model that takes x through Reshapes to constant targets, with every shape declared."""
@@ -50,9 +52,19 @@ MODELS = {
     "function": parse("""(float[1,2,3] x) => (float[1,6] y) { y = local.Flat(x) }
         <domain: "local", opset_import: ["": 21]>
         Flat (a) => (b) { s = Constant <value_ints = [1, 6]> () b = Reshape(a, s) }"""),
+    "resize by thirds": parse("""(float[1,1,3,3] x) => (float[1,1,4,4] y)
+        <int64[4] s = {1, 1, 4, 4}> { y = Resize(x, , , s) }"""),
+    "resize of listed axes": parse("""(float[1,1,2,2] x) => (float[1,1,4,2] y)
+        <int64[2] s = {4, 1}> { y = Resize <axes = [2, -4]> (x, , , s) }"""),
+    "initial state": parse("""(float[1,2,1] x) => (float[1,1,1] y)
+        <float[1,1,1] w = {0.5}, float[1,1,1] h = {0.25}, int32[1] n = {2}> {
+        t = Transpose <perm = [1, 0, 2]> (x) a, b = RNN <hidden_size = 1> (t, w, w, , n, h)
+        y = Transpose <perm = [1, 0, 2]> (b) }"""),
+    **{name: onnx.load(FAULTS / "batch" / f"{name}.onnx") for name in ("recurrent_state", "resize_axes")},
 }  # fmt: skip
 
 
+@pytest.mark.filterwarnings("error::pzkm.PzkmWarning")
 @pytest.mark.parametrize("value", [6, "batch"])
 @pytest.mark.parametrize("name", MODELS)
 def test_a_batch_equals_its_single_runs(name, value):
@@ -136,3 +148,50 @@ def test_a_scan_keeps_the_ranks_of_its_outputs():
     model = edit(source, op("add_input", name="sizes", shape=[None]))
     feeds = {"x": np.ones((1, 4), np.float32), "z": np.ones((5, 4), np.float32), "sizes": np.array([1, 4])}
     assert run(model, **feeds)["y"].tolist() == [[6] * 4]
+
+
+@pytest.fixture(params=[True, False], ids=["with the runtime", "without"])
+def runtime(request, monkeypatch):
+    monkeypatch.setattr("pzkm._edits.batch_proof.has_runtime", lambda: request.param)
+    return request.param
+
+
+@pytest.mark.filterwarnings("error::pzkm.PzkmWarning")
+@pytest.mark.parametrize("value", [3, "N", "batch"])
+def test_a_named_batch_that_works_only_as_one_is_repaired(value):
+    source = onnx.load(FAULTS / "batch" / "named_but_baked.onnx")
+    x = np.random.default_rng(0).normal(size=[3, 4, 2, 2]).astype(np.float32)
+    singles = np.concatenate([run(source, x=part)["y"] for part in np.split(x, 3)])
+    np.testing.assert_allclose(run(edit(source, op("set_batch", value=value)), x=x)["y"], singles, strict=True)
+
+
+@pytest.mark.filterwarnings("error::pzkm.PzkmWarning")
+def test_a_named_batch_that_works_is_left_alone():
+    source = parse("""(float[n,2,3] x) => (float[n,2,3] y) <int64[3] flat = {1, -1, 3}> {
+        s = Shape(x) a = Reshape(x, flat) b = Softmax(a) y = Reshape(b, s) }""")
+    assert edit(source, op("set_batch", value="batch")).graph.initializer == source.graph.initializer
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        onnx.load(FAULTS / "batch" / "flat_softmax.onnx"),
+        "(float[1,4] x) => (float[1,4] y) <int64 axis = {0}> { y = CumSum(x, axis) }",
+        "(float[1,4] x) => (float[1,4] y) { m = ReduceMean(x) y = Sub(x, m) }",
+        "(float[1,4] x) => (float[1,1] y) { t = Transpose(x) y = MatMul(x, t) }",
+        """(float[1,4] x) => (float[1,4] y) <int64[1] flat = {-1}, int64[1,4] table = {3, 2, 1, 0}> {
+            a = Reshape(x, flat) b = Gather(a, table) y = Add(b, x) }""",
+    ],
+    ids=["softmax", "cumsum", "mean", "product", "table"],
+)
+def test_samples_that_are_mixed_are_warned_of(source, runtime):
+    with pytest.warns(PzkmWarning, match="the batch is wrong" if runtime else "could not be proved"):
+        edit(source, op("set_batch", value="batch"))
+
+
+@pytest.mark.filterwarnings("error::pzkm.PzkmWarning")
+@pytest.mark.parametrize(
+    "source", [MODELS["cnn"], "(float[1,4] x) => (float[1,4] y) { r = RandomNormalLike(x) y = Add(x, r) }"]
+)
+def test_a_batch_that_stays_in_sight_needs_no_warning(source, runtime):
+    edit(source, op("set_batch", value="batch"))

@@ -277,3 +277,15 @@ def test_many_new_inputs_and_outputs_share_one_index(monkeypatch):
     model = edit(source, *operations, op("add_output", name="t7"))
     assert (len(model.graph.input), list(ports(model.graph.output))) == (101, ["t101", "t7"])
     assert len(built) < 20
+
+
+def test_the_runtime_must_load_the_result_if_it_loads_the_source(tmp_path):
+    source, target = parse("(float[1,4] x) => (float[1,4] y) { y = Gelu(x) }"), tmp_path / "out.onnx"
+    wrong = [op("set_type", name=name, dtype="bfloat16") for name in "xy"]
+    with pytest.raises(PzkmError, match=r"ONNX Runtime loads the source, but not .*--no-load-check"):
+        pzkm.edit(source, target, wrong)
+    assert not target.exists()
+    pzkm.edit(source, target, wrong, load_check=False)
+    pzkm.edit(target, target, [op("rename_value", old="y", new="z")])
+    pzkm.edit(source, target, [op("set_op_type", node="y", type="Mine", domain="my")])
+    assert pzkm.info(target)["operators"] == {"my.Mine": 1}

@@ -264,3 +264,16 @@ def test_an_output_that_went_with_its_node_may_still_be_removed():
     removal = op("remove_nodes", names=["act"], mode="with_children")
     model = edit(CHAIN, removal, op("remove_output", name="y"), op("add_output", name="a"))
     assert list(ports(model.graph.output)) == ["a"]
+
+
+def test_removing_a_zipmap_leaves_a_float_tensor():
+    source = onnx.load(CASES.parent / "faults" / "remove" / "zipmap.onnx")
+    model = edit(source, op("remove_nodes", names=["a"]))
+    assert ports(model.graph.output) == {"a": "float32[N,2]"}
+    assert run(model, x=np.zeros((3, 2), np.float32))["a"].tolist() == [[0.5, 0.5]] * 3
+
+
+def test_removing_a_node_that_a_scalar_input_needs_is_refused():
+    source = onnx.load(CASES.parent / "faults" / "remove" / "squeeze_before_range.onnx")
+    with pytest.raises(PzkmError, match="Range"):
+        edit(source, op("remove_nodes", names=["a"]))

@@ -125,3 +125,16 @@ def test_errors(tmp_path, options, cause):
 def test_as_many_parts_as_nodes(tmp_path, parts):
     pzkm.split(saved(parse(CHAIN), tmp_path / "m.onnx"), tmp_path, parts=parts)
     assert len(check(parse(CHAIN), tmp_path, {"x": XX})["parts"]) == parts
+
+
+@pytest.mark.parametrize("parts", [2, 3])
+def test_parts_keep_quantized_units_whole(parts, tmp_path):
+    body = "".join(
+        f"d{n} = DequantizeLinear(t{n}, s) m{n} = MatMul(d{n}, w{n}) "
+        f"r{n} = Relu(m{n}) t{n + 1} = QuantizeLinear(r{n}, s) "
+        for n in range(6)
+    )
+    model = parse(f"(uint8[1,16] t0) => (uint8[1,16] t6) <float s = {{0.5}}> {{ {body} }}")
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(np.eye(16, dtype="f"), f"w{n}") for n in range(6))
+    manifest = pzkm.split(model, tmp_path / "parts", parts=parts)
+    assert [port["dtype"] for part in manifest["parts"] for port in part["outputs"]] == ["uint8"] * parts

@@ -236,3 +236,11 @@ def test_an_input_and_its_default_keep_one_shape():
         edit(source, shorter)
     for model in (edit(source, shorter, op("set_shape", name="w", shape=[1])), edit(parse(source, 8, 3), shorter)):
         assert_array_equal(run(model, x=X)["y"], 2 * X)
+
+
+@pytest.mark.parametrize("shape", [(2**62, 0), (0, 2**40, 2**40)])
+def test_an_empty_array_of_an_impossible_shape_is_refused(shape, tmp_path):
+    with open(tmp_path / "w.npy", "wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
+    with pytest.raises(PzkmError, match=r"w\.npy: its shape is impossible"):
+        edit(CHAIN, op("add_weight", name="new", file=str(tmp_path / "w.npy")))

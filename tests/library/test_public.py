@@ -18,12 +18,14 @@ PARAMETERS = {
     "convert": "src dst compress external_data author link",
     "diff": "a b",
     "dump": "path output weights",
-    "edit": "src dst edits batch",
+    "edit": "src dst edits batch load_check",
     "extract": "src dst inputs outputs graph",
     "from_onnx": "model_proto dst compress author base_dir",
     "info": "path",
     "open": "path verify",
-    "optimize": "src dst passes custom_passes input_shapes opset check inputs tolerance compress external_data",
+    "optimize": (
+        "src dst passes custom_passes input_shapes opset check inputs tolerance compress external_data skip fold_all"
+    ),
     "profile": "path inputs input_shapes run",
     "quantize": "src dst weights activations inputs input_shapes max_error exclude measure record_only compress "
     "external_data",
@@ -39,7 +41,7 @@ CLASSES = "Difference Finding Graph Layer Model PzkmError PzkmWarning Quantizati
 
 def test_all():
     assert set(pzkm.__all__) == {*(name.split(".")[0] for name in PARAMETERS), *CLASSES.split()}
-    assert set(pzkm.passes.__all__) == {"Pass", "PassReport", "Report", "register"}
+    assert set(pzkm.passes.__all__) == {"Pass", "PassReport", "Report", "Rule", "register"}
     for module in (pzkm, pzkm.passes):
         assert all(getattr(module, name).__doc__ for name in module.__all__)
 

@@ -46,7 +46,7 @@ def run(tmp_path):
 
 
 def test_public_names():
-    assert pzkm.passes.__all__ == ["Pass", "PassReport", "Report", "register"]
+    assert pzkm.passes.__all__ == ["Pass", "PassReport", "Report", "Rule", "register"]
 
 
 def test_the_example_runs_after_the_pipeline(tmp_path):

@@ -193,3 +193,14 @@ def test_weights_folded_from_external_data_stay_external(tmp_path):
     pzkm.optimize(tmp_path / "in.onnx", tmp_path / "out.onnx", check=True)
     assert operators(onnx.load(tmp_path / "out.onnx")) == "MatMul"
     assert (tmp_path / "out.onnx").stat().st_size < 1024
+
+
+def test_a_size_of_zero_is_warned_of(tmp_path):
+    source = parse("(float[1,3,h,w] x) => (y) { y = Relu(x) }")
+    with pytest.warns(pzkm.PzkmWarning, match="makes input 'x' empty"):
+        pzkm.optimize(source, tmp_path / "out.onnx", input_shapes={"x": [1, 3, 0, 0]})
+
+
+def test_a_usual_name_for_a_pass_leads_to_ours(cnn_onnx):
+    with pytest.raises(pzkm.PzkmError, match="did you mean 'to_float16'"):
+        pzkm.optimize(cnn_onnx, cnn_onnx, "fp16")

@@ -13,6 +13,9 @@ from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 _RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _LARGEST = 2**63 - 1
+# An attention mask goes from [batch, keys] to [batch, 1, 1, keys] by two Unsqueezes. ONNX Runtime finds the
+# attention by these two, and does not fuse it once they are merged.
+_MASK_AXES = ((1,), (2,))
 
 #: A start, an end and a step.
 Bounds = tuple[int, int, int]
@@ -76,6 +79,8 @@ def _merge_reshapes(work: RewriteContext, node: Node) -> None:
         work.bypass(node, source)
     elif ops in ({"Squeeze"}, {"Unsqueeze"}) and first and second:
         op = node.proto.op_type
+        if op == "Unsqueeze" and (first, second) == _MASK_AXES and (before is None or len(before) == 2):
+            return
         wide, narrow, widest = (first, second, before) if op == "Squeeze" else (second, first, after)
         if (axes := _joined_axes(wide, narrow, widest)) is None:
             return

@@ -10,14 +10,13 @@ from onnx import TensorProto, ValueInfoProto
 from pzkm._core.blobs import SMALL
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
-from pzkm._graph.operators import operator_of
+from pzkm._graph.operators import COMMUTATIVE, operator_of
 from pzkm._graph.protos import inherit_notes
-from pzkm.passes._engine.randomness import is_random
+from pzkm._graph.randomness import all_that_runs, is_random
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 # Runtimes fuse each of these with its one neighbour into an integer kernel, so copies are deliberate.
 _QUANTIZING = frozenset({"QuantizeLinear", "DequantizeLinear"})
-_COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal"})
 _HEAD = 128
 
 
@@ -25,11 +24,10 @@ def _is_repeatable(work: RewriteContext, node: Node) -> bool:
     """Whether the node is known to give equal outputs for equal inputs. A custom operator is not."""
     callee = work.callee(node)
     if callee is None:
-        return operator_of(node) is not None and not is_random(work, node)
+        return operator_of(node) is not None and not is_random(work.doc, node)
     key = ("repeatable", callee)
     if key not in work.known:
-        members = (member for body in work.called([node]) for scope in body.inward() for member in scope.nodes)
-        repeatable = all(work.callee(member) or _is_repeatable(work, member) for member in members)
+        repeatable = all(work.callee(each) or _is_repeatable(work, each) for each in all_that_runs(work, node))
         work.known[key] = repeatable
     return bool(work.known[key])
 
@@ -41,7 +39,7 @@ def _merge_nodes(work: RewriteContext, node: Node) -> None:
     if op == "Constant" and any(map(work.is_kept, node.writes)):
         return
     inputs = tuple(node.inputs)
-    either_way = op in _COMMUTATIVE and not node.domain and work.opset() >= 7
+    either_way = op in COMMUTATIVE and not node.domain and work.opset() >= 7
     key = (node.scope, node.signature, frozenset(inputs) if either_way else inputs)
     twin = work.seen.get(key)
     if twin is None or twin is node or twin.removed:

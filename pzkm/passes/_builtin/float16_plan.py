@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import Operator, Port, operator_of
+from pzkm._graph.randomness import takes_seed
 from pzkm._running.ranges import TensorRange
-from pzkm._running.repeatable import takes_seed
 from pzkm.passes._builtin.float16_exact import choice_deciders, is_in_quantized_unit, size_deciders
 from pzkm.passes._builtin.float16_ranges import FLOAT, MIXING, NORMALISING, Ranges, fits_as_measured
 from pzkm.passes._engine.sweep import RewriteContext

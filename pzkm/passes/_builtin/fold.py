@@ -51,32 +51,32 @@ _SIZED_BY_VALUES = frozenset({"NonZero", "Compress"})
 _NAN_DEPENDENT = frozenset({"ArgMax", "ArgMin", "Clip", "Max", "Min", "ReduceMax", "ReduceMin", "Relu", "Sign"})
 
 
-def _fold(work: RewriteContext, node: Node) -> None:
+def fold(work: RewriteContext, node: Node) -> None:
     op = work.op(node)
     if not op or node.subgraphs:
         return
     outputs = node.writes
     if op == "Constant":
         if not work.is_kept(outputs[0]) and (tensor := work.constant(outputs[0])) is not None:
-            _replace(work, node, [tensor])
+            replace_by_constants(work, node, [tensor])
         return
     infos = [work.shapes[value] for value in outputs]
     if op == "Identity" and work.is_kept(outputs[0]) and work.constant(node.inputs[0]) is not None:
         return
-    if not outputs or not all(_can_hold(work, *pair) for pair in zip(outputs, infos, strict=True)):
+    if not outputs or not all(can_hold(work, *pair) for pair in zip(outputs, infos, strict=True)):
         return
     if op in KEEP_ORDER and (reshaped := _reshaped_reference(work, node, infos[0])) is not None:
-        _replace(work, node, [reshaped])
+        replace_by_constants(work, node, [reshaped])
         return
     arrays = _from_items(infos)
-    if arrays is None and op in _FOLDED and _is_constant(work, node):
+    if arrays is None and op in _FOLDED and is_constant(work, node):
         arrays = _evaluate(work, node, infos)
     if arrays is not None:
         tensors = [work.doc.tensor("", array) for array in arrays]
         # A weight that was only transposed or cast is still the weight that its notes describe.
         if (source := work.constant(node.input(0))) is not None:
             inherit_notes(tensors[0], source)
-        _replace(work, node, tensors)
+        replace_by_constants(work, node, tensors)
     elif op == "Reshape":
         _fix_target(work, node)
     elif op == "CastLike" and work.constant(node.inputs[0]) is not None:
@@ -96,11 +96,11 @@ def _reshaped_reference(work: RewriteContext, node: Node, info: TensorInfo) -> T
     return tensor
 
 
-def _is_constant(work: RewriteContext, node: Node) -> bool:
+def is_constant(work: RewriteContext, node: Node) -> bool:
     return all(value is None or work.constant(value) is not None for value in node.inputs)
 
 
-def _can_hold(work: RewriteContext, value: Value, info: TensorInfo) -> bool:
+def can_hold(work: RewriteContext, value: Value, info: TensorInfo) -> bool:
     """Whether the value can be stored. An output needs a Constant node, which once took only floats."""
     if info.element not in _PLAIN_ELEMENTS:
         return False
@@ -196,7 +196,7 @@ def _affords_together(work: RewriteContext, node: Node) -> bool:
     readers = node.inputs[0].consumers if node.inputs[0] is not None else {}
     if not 1 < len(readers) <= 16:
         return False
-    if not all(work.op(reader) in ("Slice", "Gather") and _is_constant(work, reader) for reader in readers):
+    if not all(work.op(reader) in ("Slice", "Gather") and is_constant(work, reader) for reader in readers):
         return False
     for reader in readers:
         work.shapes.visit(reader)
@@ -204,7 +204,7 @@ def _affords_together(work: RewriteContext, node: Node) -> bool:
     return size is not None and work.affords(size, *readers)
 
 
-def _replace(work: RewriteContext, node: Node, tensors: list[TensorProto]) -> None:
+def replace_by_constants(work: RewriteContext, node: Node, tensors: list[TensorProto]) -> None:
     """Make the node's outputs the given constants."""
     for value, tensor in zip(node.writes, tensors, strict=True):
         inherit_notes(tensor, node.proto)
@@ -235,4 +235,4 @@ def _fix_target(work: RewriteContext, node: Node) -> None:
         work.become(node, "Reshape", [data, shape])
 
 
-FOLD_CONSTANTS = Rewrite("Compute what is known before the model runs, partly known shapes included.", _fold)
+FOLD_CONSTANTS = Rewrite("Compute what is known before the model runs, partly known shapes included.", fold)

@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 from pzkm._core.blobs import SMALL
 from pzkm._graph.index import Node, Value
+from pzkm._graph.randomness import is_random
 from pzkm._graph.shapes import numbers
-from pzkm.passes._engine.randomness import is_random
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 # The neutral operand of each operator, and the inputs at which it is neutral.
@@ -62,7 +62,7 @@ def _tiles_nothing(work: RewriteContext, node: Node) -> bool:
 
 _PASSES_THROUGH: dict[str, Callable[[RewriteContext, Node], bool]] = {
     "Identity": lambda work, node: True,
-    "Dropout": lambda work, node: not is_random(work, node) and not any(map(work.is_used, node.outputs[1:])),
+    "Dropout": lambda work, node: not is_random(work.doc, node) and not any(map(work.is_used, node.outputs[1:])),
     "Split": lambda work, node: len(node.outputs) == 1,
     "Transpose": _transposes_nothing,
     "Slice": _slices_nothing,

@@ -6,6 +6,7 @@ from functools import partial
 
 from onnx import TypeProto, ValueInfoProto
 
+from pzkm._core.errors import quoted, warn
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
 from pzkm._graph.input_shapes import InputShapes, set_input_shapes
@@ -84,6 +85,12 @@ def _correct(declared: TypeProto, found: TypeProto, value: Value, trial: Shapes,
 def fix_input_shapes(doc: Document, shapes: InputShapes) -> Document:
     """Give inputs these shapes, in place, and record what follows from them."""
     set_input_shapes(doc.proto.graph, shapes)
+    # An empty cache is a fair wish, so this is not refused.
+    if empty := [name for name, sizes in shapes.items() if 0 in sizes]:
+        warn(
+            f"a size of 0 makes input {quoted(empty[0])}{' and others' * (len(empty) > 1)} empty in every run; "
+            "to leave a size free, give it a name, as in 1,3,height,width"
+        )
     run_rewrites(doc, {"": Rewrite("", after=partial(_record, inputs_changed=True))})
     return doc
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Hashable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from time import perf_counter
 from typing import Any
@@ -31,6 +31,8 @@ class RewriteContext(Workspace):
         self.seen: dict[Hashable, Any] = {}
         #: The same, for all rounds.
         self.known: dict[Hashable, Any] = {}
+        #: Nodes that the running rewrite leaves though it could change them, each with the reason for the report.
+        self.left: dict[Node, str] = {}
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -50,7 +52,7 @@ class Rewrite:
     needs_shapes: bool = True
 
 
-def run_rewrites(doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str] = ()) -> list[PassReport]:
+def run_rewrites(doc: Document, rewrites: Mapping[str, Rewrite], spared: Collection[str] = ()) -> list[PassReport]:
     """Apply `rewrites` to `doc` in place, together, to a fixed point. Returns each one's share.
 
     The tensors named in `spared`, and all that they are computed from, stay as they are.
@@ -65,10 +67,21 @@ class _Account:
     nodes: int = 0
     bytes: int = 0
     seconds: float = 0.0
+    left: dict[Node, str] = field(default_factory=dict)
+
+    def notes(self) -> tuple[str, ...]:
+        by_reason: dict[str, list[Node]] = {}
+        for node, reason in self.left.items():
+            if not node.removed:
+                by_reason.setdefault(reason, []).append(node)
+        return tuple(
+            f"{first.label}{f' and {len(rest):,} more' if rest else ''}: {reason}"
+            for reason, (first, *rest) in by_reason.items()
+        )
 
 
 class _Run:
-    def __init__(self, doc: Document, rewrites: dict[str, Rewrite], spared: Collection[str]) -> None:
+    def __init__(self, doc: Document, rewrites: Mapping[str, Rewrite], spared: Collection[str]) -> None:
         self._start = perf_counter()
         self._work = work = RewriteContext(doc, len(rewrites) == 1, spared)
         self._nodes, self._bytes = work.node_count, work.bytes
@@ -103,13 +116,14 @@ class _Run:
         reports, nodes, size = [], self._nodes, self._bytes
         for name, account in self._accounts.items():
             after = nodes + account.nodes, size + account.bytes
-            reports.append(PassReport(name, nodes, after[0], size, after[1], account.seconds))
+            reports.append(PassReport(name, nodes, after[0], size, after[1], account.seconds, account.notes()))
             nodes, size = after
         return reports
 
     def _charge(self, account: _Account, action: Callable[..., None], *arguments: Node) -> None:
         work = self._work
         nodes, size, start = work.node_count, work.bytes, perf_counter()
+        work.left = account.left
         action(work, *arguments)
         account.seconds += perf_counter() - start
         account.nodes += work.node_count - nodes

@@ -1,0 +1,133 @@
+"""Proof that a model takes a batch: in ONNX Runtime, three samples together give what each gives alone."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pzkm._core.errors import PzkmError, quoted
+from pzkm._graph.document import Document
+from pzkm._graph.index import Index
+from pzkm._graph.order import downstream
+from pzkm._graph.randomness import all_that_runs, is_random
+from pzkm._graph.types import shape_of, shape_text
+from pzkm._running.check import HALF_TOLERANCE, TOLERANCE
+from pzkm._running.error import error_of
+from pzkm._running.feeds import Values
+from pzkm._running.inputs import input_sets
+from pzkm._running.loading import has_runtime
+from pzkm._running.repeatable import has_halves
+from pzkm._running.staged import run_outputs
+
+#: How many runs of the old model make one of the new.
+SAMPLES = 3
+
+
+class Verdict(NamedTuple):
+    #: Why the batch is wrong, or `None`.
+    failure: str | None
+    #: Whether every output was compared.
+    complete: bool
+
+
+UNPROVED = Verdict(None, complete=False)
+
+
+class BatchProof:
+    """The source's outputs for single samples. `axes` has the batch axes by input, which are `old` long."""
+
+    def __init__(self, source: Document, axes: Mapping[str, int], old: int) -> None:
+        self._axes, self._old = axes, old
+        self._tolerance = HALF_TOLERANCE if has_halves(source) else TOLERANCE
+        index = Index(source.proto)
+        noisy = {n for n in index.main.nodes if any(is_random(source, each) for each in all_that_runs(index, n))}
+        noisy |= downstream(value for node in noisy for value in node.writes)
+        self._outputs = [value.name for value in index.main.outputs if value.producer not in noisy]
+        self._complete = len(self._outputs) == len(index.main.outputs)
+        self._samples: list[Values] = []
+        self._expected: list[Values] = []
+        if self._outputs and has_runtime():
+            try:
+                self._samples = self._made_up(source, index)
+                self._expected = run_outputs(source, self._samples)
+            except PzkmError:  # a model may be broken halfway through an edit list, or need real inputs
+                self._samples = []
+
+    def _made_up(self, source: Document, index: Index) -> list[Values]:
+        shapes: dict[str, Sequence[int | str]] = {}
+        for name, axis in self._axes.items():
+            sizes = shape_of(index.main.values[name].declared) or []
+            shapes[name] = [self._old if at == axis else _free(size, at) for at, size in enumerate(sizes)]
+        first, random = next(iter(input_sets(source, None, shapes))), np.random.default_rng(0)
+
+        def varied(array: Any, number: int) -> Any:
+            """Shuffled integers are still valid indices and masks."""
+            shuffled = random.permutation(array.reshape(-1)).reshape(array.shape)
+            return (shuffled * (1 - number / 4)).astype(array.dtype) if array.dtype.kind == "f" else shuffled
+
+        names = [name for name in self._axes if name in first]
+        return [first | {name: varied(first[name], number) for name in names} for number in range(SAMPLES)]
+
+    def judge(self, result: Document, outers: Mapping[str, int]) -> Verdict:
+        """Run `result` on all the samples at once. `outers` says, by output, how many steps come before the batch."""
+        if not self._samples:
+            return UNPROVED
+        first = self._samples[0]
+        names = [name for name in self._axes if name in first]
+        joined = {name: np.concatenate([each[name] for each in self._samples], self._axes[name]) for name in names}
+        try:
+            (found,) = run_outputs(result, [first | joined], what=f"a batch of {SAMPLES * self._old}")
+        except PzkmError as error:
+            return Verdict(str(error).removeprefix(f"{result.path}: "), complete=True)
+        complete = self._complete
+        for name in self._outputs:
+            singles = [outputs[name] for outputs in self._expected]
+            if isinstance(found[name], np.ndarray) and len({single.shape for single in singles}) > 1:
+                complete = False  # its shape depends on the values
+            elif failure := self._mismatch(singles, found[name], outers.get(name, 1)):
+                return Verdict(f"in a batch of {SAMPLES * self._old}, output {quoted(name)} {failure}", complete=True)
+        return Verdict(None, complete)
+
+    def _mismatch(self, singles: list[Any], batch: Any, outer: int) -> str | None:
+        if isinstance(batch, np.ndarray) and batch.shape != singles[0].shape:
+            candidates = _joinings(singles, batch.shape, outer)
+            if not candidates:
+                return f"has the shape {shape_text(batch.shape)}, where one sample gives {shape_text(singles[0].shape)}"
+            error = min(error_of(candidate, batch) for candidate in candidates)
+        elif isinstance(batch, list) and len(batch) == sum(map(len, singles)):  # an item for each sample
+            error = error_of([item for single in singles for item in single], batch)
+        elif isinstance(batch, list) and len(batch) == len(singles[0]):  # a batch in each item
+            failures = (self._mismatch(parts, item, outer) for item, *parts in zip(batch, *singles, strict=False))
+            return next(filter(None, failures), None)
+        elif any(error_of(single, batch) > self._tolerance for single in singles) and _is_computed(singles):
+            return "does not have a result for each sample"
+        else:
+            return None
+        return f"differs from single runs, with an error of {error:.3g}" if error > self._tolerance else None
+
+
+def _is_computed(singles: list[Any]) -> bool:
+    """Whether an output depends on the samples' values, as opposed to being a shape or a constant."""
+    return any(error_of(singles[0], single) for single in singles[1:])
+
+
+def _free(size: int | str | None, axis: int) -> int | str:
+    return size if isinstance(size, int) or (size and size.isidentifier()) else f"axis{axis}"
+
+
+def _joinings(singles: list[Any], shape: tuple[int, ...], outer: int) -> list[Any]:
+    """Return the ways to join the samples' results along one axis that give `shape`."""
+    one = singles[0].shape
+    if len(one) != len(shape):  # a Squeeze without axes takes away a batch of one
+        stacks = (np.stack(singles, axis) for axis in range(len(one) + 1))
+        return [stack for stack in stacks if stack.shape == shape]
+    joinings = []
+    for axis, size in enumerate(one):
+        if shape == (*one[:axis], size * len(singles), *one[axis + 1 :]):
+            # An axis may merge the batch with other sizes, of which `outer` steps come first.
+            for steps in {1, outer if size % outer == 0 else 1}:
+                parts = [single.reshape(*one[:axis], steps, size // steps, *one[axis + 1 :]) for single in singles]
+                joinings.append(np.concatenate(parts, axis + 1).reshape(shape))
+    return joinings

@@ -1,0 +1,1 @@
+"""Rewrites that are written as a pattern and its replacement."""

@@ -1,0 +1,118 @@
+"""What patterns and replacements are made of."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pzkm._core.arrays import Array
+from pzkm._core.errors import PzkmError, quoted, suggest
+from pzkm._graph.index import Value
+from pzkm._graph.operators import operator_names
+from pzkm._graph.shapes import Terms
+from pzkm._graph.types import element_name
+from pzkm.passes._engine.sweep import RewriteContext
+
+
+def _arithmetic(op_type: str) -> tuple[Callable[[Any, Any], Call], Callable[[Any, Any], Call]]:
+    return (lambda a, b: Call(op_type, (a, b), {})), (lambda b, a: Call(op_type, (a, b), {}))
+
+
+class Expression:
+    """Stands for a tensor. Python's arithmetic on it stands for ONNX's operators."""
+
+    __array_ufunc__ = None  # so that `array * expression` comes here, rather than to numpy
+
+    __add__, __radd__ = _arithmetic("Add")
+    __sub__, __rsub__ = _arithmetic("Sub")
+    __mul__, __rmul__ = _arithmetic("Mul")
+    __truediv__, __rtruediv__ = _arithmetic("Div")
+    __pow__, __rpow__ = _arithmetic("Pow")
+    __matmul__, __rmatmul__ = _arithmetic("MatMul")
+
+    def __neg__(self) -> Call:
+        return Call("Neg", (self,), {})
+
+
+@dataclass(frozen=True, eq=False)
+class Call(Expression):
+    """The first output of an operator. A keyword is an attribute, or an input of that name in the schema."""
+
+    op_type: str
+    inputs: tuple[Any, ...]
+    keywords: dict[str, Any]
+    domain: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Variable(Expression):
+    """A parameter of a pattern. An optional one also matches an omitted input, and may be left out."""
+
+    name: str
+    optional: bool
+
+
+@dataclass(frozen=True, eq=False)
+class Derived(Expression):
+    """A new constant that takes the place of another, and its name and notes."""
+
+    array: Array
+    origin: Value
+
+
+class Operand(Expression):
+    """The tensor that a variable has matched."""
+
+    def __init__(self, work: RewriteContext, value: Value, most_bytes: int | None) -> None:
+        self._work, self._most_bytes = work, most_bytes
+        self.value = value
+
+    @property
+    def name(self) -> str:
+        return self.value.name
+
+    @property
+    def dtype(self) -> str | None:
+        """Its element type, as numpy names it."""
+        element = self._work.shapes[self.value].element
+        return element_name(element) if element else None
+
+    @property
+    def shape(self) -> Terms | None:
+        """Its sizes, or `None` if even the rank is unknown. A string is a size that varies; equal ones are equal."""
+        return self._work.shapes[self.value].dims
+
+    @property
+    def is_constant(self) -> bool:
+        return self._work.constant(self.value) is not None
+
+    @cached_property
+    def array(self) -> Array | None:
+        """The values of a constant, which are read now. `None` for any other tensor."""
+        return self._work.array(self.value, self._most_bytes)
+
+    def with_values(self, array: Any) -> Derived:
+        """Return a constant for the replacement that inherits this one's name, doc string and metadata."""
+        return Derived(np.asarray(array), self.value)
+
+    def __repr__(self) -> str:
+        return f"<{quoted(self.name)}: {self.dtype}{list(self.shape or ())}>"
+
+
+class Operators:
+    """The `op` of a rule: `op.Conv(x, w, group=2)`, or `op.Gelu(x, domain="com.microsoft")`."""
+
+    def __getattr__(self, op_type: str) -> Callable[..., Call]:
+        if op_type.startswith("_"):
+            raise AttributeError(op_type)
+
+        def call(*inputs: Any, domain: str = "", **keywords: Any) -> Call:
+            if not domain and op_type not in (known := operator_names("")):
+                raise PzkmError(f"{quoted(op_type)} is not an ONNX operator{suggest(op_type, known)}")
+            return Call(op_type, inputs, keywords, domain)
+
+        return call
