@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from pzkm._core.errors import PzkmError
 from pzkm._edits.batch_axes import declared_sizes, given_axes, guessed_axes
-from pzkm._edits.batch_flow import BatchFlow, HardcodedBatch, Repeat
+from pzkm._edits.batch_flow import BatchAxis, BatchFlow, HardcodedBatch, Repeat
 from pzkm._edits.batch_proof import SAMPLES, BatchProof, Verdict
 from pzkm._edits.fields import Batch, Members
 from pzkm._edits.interface import substitute
@@ -94,11 +94,14 @@ def _with_batch(
     """Return a tensor of `items`, whose item at `place` is `factor` times the size of `data` along `axis`."""
     graph, stem = session.graph, f"{reader.proto.output[0]}_sizes"
     session.will_change(reader.proto.output, moved=True)
-    mask = (np.arange(items.size) == place).reshape(items.shape).astype(np.int64)
     shape = graph.compute(reader, "Shape", [data], stem)
-    size = graph.compute(reader, "Gather", [shape, _constant(session, reader, np.array(axis))], stem)
-    scaled = graph.compute(reader, "Mul", [size, _constant(session, reader, mask * factor)], stem)
-    return graph.compute(reader, "Add", [scaled, _constant(session, reader, items * (1 - mask))], stem)
+    size = graph.compute(reader, "Gather", [shape, _constant(session, reader, np.array([axis]))], stem)
+    if factor != 1:
+        size = graph.compute(reader, "Mul", [size, _constant(session, reader, np.array(factor))], stem)
+    head, tail = (
+        [_constant(session, reader, part)] if part.size else [] for part in (items[:place], items[place + 1 :])
+    )
+    return graph.compute(reader, "Concat", [*head, size, *tail], stem, axis=0)
 
 
 def _constant(session: EditSession, reader: Node, sizes: np.ndarray) -> Value:
@@ -153,15 +156,16 @@ def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -
     def trial(repair: bool) -> tuple[Verdict, list[str]]:
         """Make the change on a copy, for a batch that is quick to run."""
         copy = session.copy()
-        outers, doubts = _change(copy, chosen, SAMPLES * old if isinstance(value, int) else value, old, repair)
-        return proof.judge(copy.finish(), outers), doubts
+        places, doubts = _change(copy, chosen, SAMPLES * old if isinstance(value, int) else value, old, repair)
+        return proof.judge(copy.finish(), places), doubts
 
     # A model whose batch has a name should take any batch as it is. Some were traced with a batch of 1, though.
     repair = len(fixed) == 1
     verdict, doubts = trial(repair)
-    if not fixed and verdict.failure:
+    if not fixed and (verdict.failure or verdict.displaced):
         with suppress(PzkmError):
-            if not (second := trial(repair=True))[0].failure:
+            second = trial(repair=True)
+            if not (second[0].failure or second[0].displaced):
                 (verdict, doubts), repair = second, True
     _change(session, chosen, value, old, repair)
     if verdict.failure:
@@ -172,8 +176,8 @@ def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -
 
 def _change(
     session: EditSession, axes: Mapping[str, int], new: int | str, old: int, repair: bool
-) -> tuple[dict[str, int], list[str]]:
-    """Set the batch. Returns the steps that come before it in each output, and where it may have gone wrong."""
+) -> tuple[dict[str, BatchAxis], list[str]]:
+    """Set the batch. Returns where each output has it, and where it may have gone wrong."""
     with _fixed_defaults(session):
         session.refresh()
         graph, main = session.graph, session.graph.main
@@ -199,7 +203,7 @@ def _change(
                 shape = shape_of(info.type) or []
                 if axis < len(shape) and shape[axis] is None:
                     set_shape(info.type, [*shape[:axis], new, *shape[axis + 1 :]])
-        return {tensor.name: flow.axes[tensor].outer for tensor in main.outputs if tensor in flow.axes}, doubts
+        return {tensor.name: flow.axes[tensor] for tensor in main.outputs if tensor in flow.axes}, doubts
 
 
 def _with_size(tensor: Value, axis: int, size: int | str) -> Shape:

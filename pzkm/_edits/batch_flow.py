@@ -173,6 +173,8 @@ class BatchFlow:
                 if isinstance(size, int) and size >= _PROBE and not size % _PROBE
             ]
             after = self._shape(output)
+            if scaled[1:]:  # each sample meets each other one
+                self._lost[node] = None
             if scaled:
                 same = before and after and before[batch.axis :][:1] == after[scaled[0] :][:1]
                 self.axes[output] = BatchAxis(scaled[0], batch.outer if same else 1)

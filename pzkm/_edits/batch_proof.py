@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pzkm._core.errors import PzkmError, quoted
+from pzkm._edits.batch_flow import BatchAxis
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.order import downstream
@@ -30,6 +31,8 @@ class Verdict(NamedTuple):
     failure: str | None
     #: Whether every output was compared.
     complete: bool
+    #: Whether an output has the samples along another axis than expected.
+    displaced: bool = False
 
 
 UNPROVED = Verdict(None, complete=False)
@@ -70,8 +73,8 @@ class BatchProof:
         names = [name for name in self._axes if name in first]
         return [first | {name: varied(first[name], number) for name in names} for number in range(SAMPLES)]
 
-    def judge(self, result: Document, outers: Mapping[str, int]) -> Verdict:
-        """Run `result` on all the samples at once. `outers` says, by output, how many steps come before the batch."""
+    def judge(self, result: Document, places: Mapping[str, BatchAxis]) -> Verdict:
+        """Run `result` on all the samples at once. `places` says where its outputs are expected to have them."""
         if not self._samples:
             return UNPROVED
         first = self._samples[0]
@@ -86,9 +89,11 @@ class BatchProof:
             singles = [outputs[name] for outputs in self._expected]
             if isinstance(found[name], np.ndarray) and len({single.shape for single in singles}) > 1:
                 complete = False  # its shape depends on the values
-            elif failure := self._mismatch(singles, found[name], outers.get(name, 1)):
+            elif failure := self._mismatch(singles, found[name], places.get(name, BatchAxis(0)).outer):
                 return Verdict(f"in a batch of {SAMPLES * self._old}, output {quoted(name)} {failure}", complete=True)
-        return Verdict(None, complete)
+        arrays = [name for name in self._outputs if name in places and isinstance(found[name], np.ndarray)]
+        shapes = [(places[name].axis, self._expected[0][name].shape, found[name].shape) for name in arrays]
+        return Verdict(None, complete, any(one[axis:][:1] == three[axis:][:1] for axis, one, three in shapes))
 
     def _mismatch(self, singles: list[Any], batch: Any, outer: int) -> str | None:
         if isinstance(batch, np.ndarray) and batch.shape != singles[0].shape:

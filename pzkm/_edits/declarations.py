@@ -138,14 +138,13 @@ def _is_scanned(value: Value) -> bool:
 def _revise(value: Value, is_output: bool, before: TypeProto | None, after: TypeProto | None, doubtful: bool) -> None:
     for info in value.infos:
         kind = info.type
-        if after is not None and is_typed(after):
-            if kind.WhichOneof("value") not in (None, after.WhichOneof("value")):  # as when a ZipMap is removed
+        if after is not None and is_typed(after) and elements_differ(kind, after):
+            if kind.WhichOneof("value") != after.WhichOneof("value"):  # as when a ZipMap is removed
                 kind.CopyFrom(after)
-            elif elements_differ(kind, after) and not is_output:
-                if kind.HasField("tensor_type"):
-                    kind.tensor_type.elem_type = after.tensor_type.elem_type
-                else:
-                    kind.CopyFrom(after)
+            elif not is_output and kind.HasField("tensor_type"):
+                kind.tensor_type.elem_type = after.tensor_type.elem_type
+            elif not is_output:
+                kind.CopyFrom(after)
         if (declared := shape_of(kind)) is None:
             continue
         if doubtful and shape_of(after) is None and not (is_output or _is_scanned(value)):

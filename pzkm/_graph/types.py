@@ -113,7 +113,11 @@ def schema_name(kind: TypeProto | None) -> str | None:
 def elements_differ(one: TypeProto | None, other: TypeProto | None) -> bool:
     """Whether both types are known, and differ in more than shape."""
     first, second = schema_name(one), schema_name(other)
-    return first is not None and second is not None and first != second
+    if first is not None and second is not None:
+        return first != second
+    # A map has no name in schemas, but it is no tensor.
+    kinds = {kind.WhichOneof("value") for kind in (one, other) if kind is not None}
+    return "tensor_type" in kinds and not kinds.isdisjoint(("sequence_type", "map_type"))
 
 
 def shapes_differ(one: TypeProto | None, other: TypeProto | None) -> bool:

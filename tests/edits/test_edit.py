@@ -45,7 +45,8 @@ def test_a_pass_is_an_operation(case):
     feeds = {
         i.name: np.ones([d.dim_value for d in i.type.tensor_type.shape.dim], np.float32) for i in model.graph.input
     }
-    assert model != source and all(np.isfinite(output).all() for output in run(model, **feeds).values())
+    assert (model == source) == (case == "fp16_overflow")  # where float16 would gain nothing
+    assert all(np.isfinite(output).all() for output in run(model, **feeds).values())
 
 
 @pytest.mark.parametrize(
