@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import errno
 import os
+import signal
 import socket
 import sys
 import threading
 import time
+import weakref
 import webbrowser
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
 from werkzeug.serving import WSGIRequestHandler, make_server
@@ -44,6 +47,21 @@ def _listen(port: int | None) -> socket.socket:
         raise PzkmError(f"cannot listen on port {port}: {cause}; choose another, or none to get a free one") from None
 
 
+@contextmanager
+def _exit_on_signals() -> Iterator[None]:
+    """Unwind when the process is told to end, or its terminal closes, where that would otherwise end it at once."""
+    is_main = threading.current_thread() is threading.main_thread()
+    numbers = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if is_main and hasattr(signal, name)]
+    numbers = [number for number in numbers if signal.getsignal(number) == signal.SIG_DFL]
+    for number in numbers:
+        signal.signal(number, lambda number, frame: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        for number in numbers:
+            signal.signal(number, signal.SIG_DFL)
+
+
 class Viewer:
     """A running viewer, at `url`. It stops on `close`, at the end of a `with` block, or with the program."""
 
@@ -64,13 +82,15 @@ class Viewer:
             self._server = make_server(_HOST, port, app, True, request_handler=_QuietHandler, fd=listener.fileno())
         self.url = f"http://{_HOST}:{port}/"
         self._height = height
+        # The editor keeps unsaved work and tidies up, on `close` or else at the end of the program.
+        self._finish = weakref.finalize(app, app.extensions.get("pzkm.close", lambda: None))
         self._shown_in: int | None = None
         self._thread = threading.Thread(target=self._server.serve_forever, args=(0.05,), daemon=True)
         self._thread.start()
 
     def wait(self) -> None:
         """Serve until Ctrl-C, then stop."""
-        with self, suppress(KeyboardInterrupt):
+        with self, suppress(KeyboardInterrupt), _exit_on_signals():
             # Windows does not interrupt a thread that is joining another.
             while self._thread.is_alive():
                 time.sleep(0.2)
@@ -79,6 +99,7 @@ class Viewer:
         """Stop serving and free the port."""
         self._server.shutdown()
         self._thread.join()
+        self._finish()
 
     def __enter__(self) -> Viewer:
         return self

@@ -4,8 +4,6 @@ from __future__ import annotations
 
 import json
 import math
-from collections.abc import Iterable
-from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -16,21 +14,19 @@ from pzkm._core.errors import PzkmError
 from pzkm._diff.difference import plain
 from pzkm._edits.attributes import KIND_NAMES, known_attributes
 from pzkm._edits.nodes import domain_for, doomed_nodes
-from pzkm._edits.session import EditSession
 from pzkm._edits.weights import stored
 from pzkm._graph.annotations import KEYS
-from pzkm._graph.index import Node, Scope, Value
-from pzkm._graph.operators import KNOWN_DOMAINS, operator, operator_names, operator_of
-from pzkm._graph.shapes import Shapes
-from pzkm._graph.types import describe, element_name, stated_shape
-from pzkm.netron_plugin.editor.places import position_of, scope_at
+from pzkm._graph.index import Node, Value
+from pzkm._graph.operators import operator_of
+from pzkm._graph.types import element_name, stated_shape
+from pzkm.netron_plugin.editor.form_values import operator_text, shape_text, split_operator
+from pzkm.netron_plugin.editor.places import Path, position_of, scope_at
+from pzkm.netron_plugin.editor.session import Session
 from pzkm.passes import _catalog
 
 Json = dict[str, Any]
-Path = list[dict[str, Any]]
 
 _MOST_VALUES = 256
-_MOST_CHOICES = 50
 _FIRST_PASSES = ("clean_up", "infer_shapes", "simplify")
 
 
@@ -41,36 +37,27 @@ def passes() -> dict[str, str]:
     return {name: found[name] for name in (*_FIRST_PASSES, *found) if name not in ("default", "none")}
 
 
-def _joined(items: Iterable[object]) -> str:
-    return ", ".join("?" if item is None else str(item) for item in items)
-
-
-def _matching(query: str, choices: Iterable[tuple[str, str]]) -> Json:
-    """Return the choices that hold every word of the query: the exact one first, then those that start so."""
-    words = query.lower().split()
-    found = [(name, note) for name, note in choices if all(word in f"{name} {note}".lower() for word in words)]
-    start = query.strip().lower()
-    found.sort(key=lambda choice: (choice[0].lower() != start, not choice[0].lower().startswith(start)))
-    return {"choices": found[:_MOST_CHOICES], "more": len(found[_MOST_CHOICES:])}
-
-
 class Details:
     """Each public method answers one question of the page. A `graph` in an answer is for operations."""
 
-    def __init__(self, edit_session: EditSession, types: Shapes) -> None:
-        self._edit_session, self._types = edit_session, types
-        self._doc, self._index, self._find = edit_session.doc, edit_session.graph, edit_session.find
+    def __init__(self, session: Session) -> None:
+        self._edit_session, self._types = session.shown, session.types
+        self._doc, self._index, self._find = session.shown.doc, session.shown.graph, session.shown.find
+
+    def _contents(self, tensor: TensorProto) -> tuple[str | None, str | None]:
+        """Return a small tensor's values as a person would type them, or else why they are not shown."""
+        if (count := math.prod(tensor.dims)) > _MOST_VALUES:
+            return None, f"Its {count:,} values are too many to list here (at most {_MOST_VALUES})."
+        try:
+            array = self._doc.array(tensor)
+        except PzkmError as error:
+            return None, f"Its values cannot be listed: {error}."
+        if array.dtype.kind == "f":  # the shortest digits that give the same number again
+            array = array.astype(str).astype(float)
+        return json.dumps(array.tolist(), ensure_ascii=False, default=str), None
 
     def _values(self, tensor: TensorProto | None) -> str | None:
-        """Return a small tensor's values as a person would type them."""
-        if tensor is None or math.prod(tensor.dims) > _MOST_VALUES:
-            return None
-        with suppress(PzkmError):
-            array = self._doc.array(tensor)
-            if array.dtype.kind == "f":  # the shortest digits that give the same number again
-                array = array.astype(str).astype(float)
-            return json.dumps(array.tolist(), ensure_ascii=False, default=str)
-        return None
+        return None if tensor is None else self._contents(tensor)[0]
 
     def _quantization(self, value: Value) -> Json | None:
         for annotation in value.annotations:
@@ -83,16 +70,20 @@ class Details:
         kind, weight = value.declared or self._types.type_proto(value, guess=False), stored(value)
         shape = list(weight.dims) if weight else stated_shape(kind)
         code = weight.data_type if weight else kind.tensor_type.elem_type if kind else 0
+        values, why_hidden = (None, None) if weight is None else self._contents(weight)
+        if value.sparse is not None:
+            values, why_hidden = None, "It is sparse, so its values are not listed here."
         return {
             "name": plain(value.name),
             "graph": self._find.place(value.scope),
             "dtype": element_name(code) if code else "",
-            "shape": None if shape is None else _joined(shape),
+            "shape": None if shape is None else shape_text(shape),
             "defined": value.defined,
             "isInput": value.is_input and not value.is_weight,
             "isOutput": value.scope in value.output_of,
             "isWeight": weight is not None,
-            "values": self._values(weight),
+            "values": values,
+            "whyHidden": why_hidden and f"{why_hidden} Values that you type, or a .npy file, replace them all.",
             "quantizable": value.scope.graph is not None,
             "quantization": self._quantization(value),
         }
@@ -109,7 +100,7 @@ class Details:
             case "strings":
                 return json.dumps(value, ensure_ascii=False)
             case "ints" | "floats":
-                return _joined(value)
+                return ", ".join(map(str, value))
             case "int" if attribute.name == "to" and value in elements.BY_ONNX:
                 return element_name(value)
             case "int" | "float" | "string":
@@ -117,11 +108,14 @@ class Details:
         return None
 
     def _attribute(self, attribute: AttributeProto) -> Json:
+        is_tensor = attribute.HasField("t")
         return {
             "name": plain(attribute.name),
             "kind": KIND_NAMES.get(attribute.type),
             "text": self._text(attribute),
             "summary": str(plain(attribute))[:200],
+            "dtype": element_name(attribute.t.data_type) if is_tensor else None,
+            "whyHidden": self._contents(attribute.t)[1] if is_tensor else None,
         }
 
     def _schema(self, node: Node) -> Json:
@@ -155,6 +149,7 @@ class Details:
             "handle": self._find.handle(node),
             "name": plain(node.proto.name),
             "type": plain(node.proto.op_type),
+            "operator": operator_text(node.proto.op_type, node.domain),
             "inputs": [value and self._tensor(value) for value in node.inputs],
             "outputs": [value and self._tensor(value) for value in node.outputs],
             "attributes": list(map(self._attribute, node.proto.attribute)),
@@ -162,9 +157,10 @@ class Details:
         }
 
     def operator(self, path: Path, type: str) -> Json:
-        """Return what a new node of this type needs, and names for it that are free."""
+        """Return which operator was typed, what a new node of it needs, and names for that node that are free."""
         scope = scope_at(self._index, path)
-        domain = domain_for(self._edit_session, type, "")
+        type, domain = split_operator(type)
+        domain = domain_for(self._edit_session, type, "") if domain is None else domain
         draft = Node(helper.make_node(type, [], [], domain=domain), scope)
         name = next(name for number in range(1, 10**9) if not self._index.nodes_named(name := f"{type}_{number}"))
         schema = self._schema(draft)
@@ -174,7 +170,15 @@ class Details:
         known = operator_of(draft)
         summary = " ".join((known.schema.doc or "").strip().split("\n\n")[0].split())[:300] if known else ""
         custom = known is None and self._index.callee(draft) is None and domain == ""
-        return {"graph": self._find.place(scope), "name": name, "summary": summary, "custom": custom, "schema": schema}
+        return {
+            "graph": self._find.place(scope),
+            "type": type,
+            "domain": domain,
+            "name": name,
+            "summary": summary,
+            "custom": custom,
+            "schema": schema,
+        }
 
     def graph(self, path: Path) -> Json:
         scope = scope_at(self._index, path)
@@ -191,28 +195,3 @@ class Details:
         """Return the nodes that a deletion would take."""
         index = self._index
         return {"nodes": [position_of(index, node) for node in doomed_nodes(self._edit_session, names, mode, graph)]}
-
-    def tensors(self, path: Path, query: str) -> Json:
-        def note(value: Value) -> str:
-            origin = plain(value.producer.proto.op_type) if value.producer else "weight" if value.is_weight else "input"
-            kind = value.declared or self._types.type_proto(value, guess=False)
-            return f"{origin} {describe(kind)}" if kind and kind.WhichOneof("value") else str(origin)
-
-        scopes = scope_at(self._index, path).outward()
-        values = [value for scope in scopes for value in scope.values.values() if value.defined]
-        values.sort(key=lambda value: stored(value) is not None)
-        return _matching(query, ((plain(value.name), note(value)) for value in values))
-
-    def operators(self, path: Path, query: str) -> Json:
-        scope: Scope = scope_at(self._index, path)
-        choices = [(plain(name), "function") for _, name, _ in self._index.functions]
-        for domain in sorted(KNOWN_DOMAINS.intersection(scope.opsets)):
-            names = operator_names(domain)
-            choices += [(name, domain) for name in names if operator(name, domain, scope.opsets[domain])]
-        return _matching(query, choices)
-
-    def dtypes(self, path: Path, query: str) -> Json:
-        return _matching(query, ((name, "") for name in elements.BY_NAME))
-
-
-QUESTIONS = frozenset(name for name in vars(Details) if not name.startswith("_"))

@@ -14,7 +14,8 @@ _LABELS = {
     "remove_nodes": "Delete {names}{how}",
     "add_node": "Add {type} {name}",
     "set_input": "Input {index} of {node}: {value}",
-    "set_op_type": "Change {node} to {type}",
+    "set_outputs": "Outputs of {node}: {outputs}",
+    "set_op_type": "Change {node} to {domain}{type}",
     "set_attribute": "Set {name} = {value} on {node}{type}",
     "remove_attribute": "Remove {name} from {node}{type}",
     "set_weight": "Replace weight {name}",
@@ -38,9 +39,11 @@ _HOW = {"with_children": " with children", "only": " alone"}
 
 def _words(key: str, value: object) -> str:
     if key in ("names", "inputs", "outputs") and isinstance(value, list):
-        value = ", ".join(map(str, value)) or f"the {key}"
+        value = ", ".join(str(item or "none") for item in value) or f"the {key}"
     if value is None or value == "":
         return "none" if key in ("value", "new") else ""
+    if isinstance(value, dict) and "values" in value:  # a tensor attribute
+        return f"{value.get('dtype') or ''} {shown(value['values'])}".strip()
     if key == "name" and value == "*":
         return "all nodes"
     if not isinstance(value, str):
@@ -54,4 +57,5 @@ def _words(key: str, value: object) -> str:
 def label(entry: dict[str, Any]) -> str:
     words = defaultdict(str, {key: _words(key, value) for key, value in entry.items() if key != "values"})
     words["how"] = _HOW.get(words["mode"], "")
+    words["domain"] += "." if words["domain"] else ""
     return _LABELS[entry["op"]].format_map(words).strip()

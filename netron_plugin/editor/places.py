@@ -7,12 +7,14 @@ from typing import Any
 from pzkm._core.errors import PzkmError
 from pzkm._graph.index import Index, Node, Scope
 
+Path = list[dict[str, Any]]
+
 
 def _functions(index: Index) -> list[Scope]:
     return index.scopes[1 : 1 + len(index.model.functions)]
 
 
-def scope_at(index: Index, path: list[dict[str, Any]]) -> Scope:
+def scope_at(index: Index, path: Path) -> Scope:
     scope = index.main
     for step in path:
         if "function" in step:
@@ -25,8 +27,8 @@ def scope_at(index: Index, path: list[dict[str, Any]]) -> Scope:
     return scope
 
 
-def path_of(index: Index, graph: Scope) -> list[dict[str, Any]]:
-    path: list[dict[str, Any]] = []
+def path_of(index: Index, graph: Scope) -> Path:
+    path: Path = []
     for scope in graph.outward():
         if scope.owner is not None:
             name, _, number = scope.attribute.removesuffix("]").partition("[")

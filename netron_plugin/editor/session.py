@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import gc
+import os
 import threading
-from contextlib import suppress
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
-from pzkm._core.errors import PzkmError
+from pzkm._core.errors import PzkmError, file_error, is_url
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.edit import findings
@@ -19,17 +18,17 @@ from pzkm._format.writer import VirtualFile
 from pzkm._graph.document import Document, load
 from pzkm._graph.finding import Finding, new_findings
 from pzkm._graph.shapes import Shapes
-from pzkm.netron_plugin.editor.history import History, Version
+from pzkm.netron_plugin.editor.history import Entry, History, Version
 from pzkm.netron_plugin.editor.imager import Imager
-from pzkm.netron_plugin.editor.labels import label
 from pzkm.netron_plugin.editor.places import position_of
+from pzkm.netron_plugin.editor.wording import in_page_words
 
 # These move no node, so they can be shown before the inference that may revise declared shapes.
 _QUICK = frozenset(
     {"rename_value", "rename_node", "set_attribute", "remove_attribute", "set_op_type", "set_weight"}
     | {"set_quantization", "set_metadata"}
 )
-_REMEMBERED = 6
+_REMEMBERED = 4
 
 
 @dataclass
@@ -41,8 +40,8 @@ class _Result:
     problems: list[dict[str, Any]] | None = None
 
     @classmethod
-    def of(cls, version: Version) -> _Result:
-        edit_session = version.edit_session.copy()
+    def of(cls, unfinished: EditSession) -> _Result:
+        edit_session = unfinished.copy()
         edit_session.finish()
         return cls(edit_session.copy())  # without the index, which is large
 
@@ -50,26 +49,33 @@ class _Result:
 def _listed(edit_session: EditSession, problem: Finding) -> dict[str, Any]:
     # In the page, names are chosen from a list, so guesses at what was meant would only take room.
     message = problem.message.partition("; did you mean ")[0]
-    return {"message": message, "node": problem.node and position_of(edit_session.graph, problem.node)}
+    return {"message": in_page_words(message), "node": problem.node and position_of(edit_session.graph, problem.node)}
+
+
+def _same(first: EditSession, second: EditSession) -> bool:
+    return first.committed().proto == second.committed().proto and vars(first.doc.header) == vars(second.doc.header)
 
 
 class Session:
-    """Hold `lock` around every use but `check`."""
+    """Hold `lock` around every use but `check`, `changed_file` and `unsaved`."""
 
     def __init__(self, path: ModelLike) -> None:
         self.lock = threading.RLock()
-        self.history = History(load(path))
+        self.history = History(doc := load(path))
+        self._folder = os.getcwd()  # a notebook may go to another
+        self._location = path if is_url(path) or doc.path is None else os.path.abspath(doc.path)
         #: Counts changes of the edit list. A page has to quote it, so it cannot act on what it has not seen.
         self.revision = 0
         #: Counts changes of the shown model.
         self.drawing = 0
         self.saved = self.history.source
-        self.shown = self.history.source.edit_session.copy()
+        self.shown = self.history.model(self.history.source).copy()
         self._types: Shapes | None = None
         self._results: dict[Version, _Result] = {}
         self._image: VirtualFile | None = None
         self._imager = Imager()
         self._provisional = False
+        self._changed_url: str | None = None
 
     def _remember(self, result: _Result) -> _Result:
         self._results.pop(self.history.current, None)
@@ -80,7 +86,7 @@ class Session:
 
     def _result(self) -> _Result:
         version = self.history.current
-        return self._remember(self._results.get(version) or _Result.of(version))
+        return self._remember(self._results.get(version) or _Result.of(self.history.model(version)))
 
     def image(self) -> VirtualFile:
         with self.lock:
@@ -109,20 +115,59 @@ class Session:
         self.revision += 1
         self._show_result()
 
-    def apply(self, entry: dict[str, Any]) -> None:
-        self.history.apply(entry)
-        if entry["op"] in _QUICK:
-            with suppress(PzkmError):
-                Operation.read(entry).apply(self.shown)
-                self._image, self._provisional = None, True
-                self.revision += 1
-                self.drawing += 1
-                return
-        self.changed()
+    def apply(self, operation: dict[str, Any]) -> bool:
+        """Add an operation to the list, unless it is refused or changes nothing. Returns whether it was added."""
+        history = self.history
+        before = history.model(history.current)
+        version = history.extended(history.current, *history.new_entries([operation]))
+        if operation["op"] not in _QUICK:
+            result = _Result.of(history.model(version))
+            if _same(result.edit_session, self._result().edit_session):
+                return False
+            history.go(version)
+            self._remember(result)
+            self.changed()
+            return True
+        if _same(history.model(version), before):
+            return False
+        history.go(version)
+        try:
+            Operation.read(operation).apply(self.shown)
+        except PzkmError:  # it names something that only the unfinished model has
+            self.changed()
+        else:
+            self._image, self._provisional = None, True
+            self.revision += 1
+            self.drawing += 1
+        return True
 
-    @cached_property
-    def _source_findings(self) -> list[Finding]:
-        return findings(self.history.source.edit_session.copy())
+    @property
+    def unsaved(self) -> bool:
+        return self.history.current not in (self.saved, self.history.source)
+
+    def changed_file(self, *, remote: bool = False) -> str | None:
+        """Return a file of the model that now has other contents. One that has only gone can still be read.
+
+        A URL's host is asked only with `remote`, and once it has told of a change that is remembered.
+        """
+        if is_url(self._location):
+            self._changed_url = self._changed_url or (self.history.doc.changed_file() if remote else None)
+            return self._changed_url
+        path = self.history.doc.changed_file()
+        return path if path and os.path.exists(os.path.join(self._folder, path)) else None
+
+    def reopen(self, *, skip: bool) -> list[Entry]:
+        """Apply the edits to what the source is now. With `skip`, leave out and return those that do not fit."""
+        earlier, doc = self.history.doc, load(self._location)
+        try:
+            self.history, skipped = self.history.moved_to(doc, skip=skip)
+        except PzkmError:
+            doc.close()
+            raise
+        self.saved, self._results, self._changed_url = self.history.source, {}, None
+        self.changed()
+        earlier.close()
+        return skipped
 
     @collector_paused()
     def check(self) -> None:
@@ -131,16 +176,17 @@ class Session:
         This is the slow part of an edit, so it works without the lock and gives up if another edit comes.
         """
         with self.lock:
-            version, revision = self.history.current, self.revision
-            result = self._results.get(version)
-        result = result or _Result.of(version)
+            history, revision = self.history, self.revision
+            version = history.current
+            result, unfinished = self._results.get(version), history.model(version)
+        result = result or _Result.of(unfinished)
         edit_session = result.edit_session.copy()
         if revision != self.revision:
             return
         types = edit_session.shapes()
         if result.problems is None:
-            found = [] if version is self.history.source else findings(edit_session)
-            found = found and new_findings(self._source_findings, found, edit_session.renamed())
+            found = [] if version is history.source else findings(edit_session)
+            found = found and new_findings(history.source_findings, found, edit_session.renamed())
             result.problems = [_listed(edit_session, problem) for problem in found]
         with self.lock:
             if revision == self.revision:
@@ -150,11 +196,13 @@ class Session:
                 result.image = self._image
                 self.shown, self._types, self._provisional = edit_session, types, False
                 edit_session.warm_up()
-                self.history.warm_up()
+                history.indexed(version)  # now, rather than during the next edit
         gc.collect()  # of the indexes just dropped, which would otherwise hold up the next edit
 
     def finished(self) -> Document:
-        """Return the model to write, unless it has problems."""
+        """Return the model to write, unless it has problems or its file has changed."""
+        if path := self.changed_file(remote=True):
+            raise file_error(path, "the file has changed since it was opened; apply the edits to the new file first")
         self.check()
         result = self._result()
         if result.problems:
@@ -167,23 +215,22 @@ class Session:
         result = self._results.get(history.current)
         undone, tip = [], history.current
         for version in reversed(history.redoable):
-            if version.parent is not tip:
+            if version.parent is not tip or version.entry is None:
                 break
-            undone.append(label(version.entry or {}))
+            undone.append(version.entry.label)
             tip = version
         return {
             "revision": self.revision,
             "drawing": self.drawing,
             "inPlace": self._provisional,
             "steps": [
-                {"op": entry["op"], "label": label(entry), "warnings": step.warnings}
-                for step in history.current.steps()
-                if (entry := step.entry)
+                {"id": entry.id, "op": entry.op, "label": entry.label, "warnings": [*map(in_page_words, step.warnings)]}
+                for entry, step in history.current.steps()
             ],
             "undone": undone,
             "canUndo": bool(history.undoable),
             "canRedo": bool(history.redoable),
-            "unsaved": history.current not in (self.saved, history.source),
+            "unsaved": self.unsaved,
             "problems": result.problems[:200] if result and result.problems is not None else None,
             "problemCount": len(result.problems or ()) if result else 0,
         }

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import os
+import re
 from collections.abc import Callable, Mapping
 from functools import cache
 from typing import Annotated, Any, NamedTuple, get_args, get_origin, get_type_hints
@@ -26,12 +27,20 @@ _ELEMENTS = elements.BY_NAME | {
     name.lower(): elements.BY_ONNX[code] for name, code in TensorProto.DataType.items() if code in elements.BY_ONNX
 }
 _ELEMENTS["boolean"] = _ELEMENTS["bool"]  # as Netron shows it
+# Such as "8,3", "1.5" and "1x3x64x64", which nobody means as a symbol.
+_NUMBERS = re.compile(r"[-+\[(]?[0-9][-0-9\s.,;x×\])]*")
 
 
 def name(value: object) -> str:
     if value == "":
         raise PzkmError("must not be empty")
     return text(value)
+
+
+def _flag(value: object) -> bool:
+    if not isinstance(value, bool):
+        raise expected("true or false", value)
+    return value
 
 
 def _names(value: object) -> list[str]:
@@ -49,6 +58,8 @@ def _size(value: object) -> int | str | None:
     if isinstance(value, str):
         stripped = name(value.strip())
         if not (stripped.isascii() and stripped.removeprefix("-").isdigit() and len(stripped) < 30):
+            if _NUMBERS.fullmatch(stripped):
+                raise expected("one whole number or a symbol", value)
             return None if stripped == "?" else stripped
         value = int(stripped)
     size = None if value is None else integer(value)
@@ -110,6 +121,7 @@ NameList = Annotated[list[str], _names]
 #: Names of a node's inputs or outputs, with "" for one that is omitted.
 Ports = Annotated[list[str], _ports]
 Integer = Annotated[int, integer]
+Flag = Annotated[bool, _flag]
 Batch = Annotated[int | str, _batch]
 Shape = Annotated[types.Shape, shape]
 Dtype = Annotated[Element, element]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import cast
 
 from onnx import FunctionProto
@@ -30,6 +31,23 @@ def _function_names(scope: Scope) -> tuple[str, str]:
 
 def _exists(value: Value | None) -> bool:
     return value is not None and (value.defined or value.used)
+
+
+def _without_outputs(scope: Scope) -> list[Node]:
+    return [node for node in scope.nodes if not any(value.producer is node for value in node.writes)]
+
+
+def _descriptions(node: Node) -> Iterator[str]:
+    """Yield names for a node that has none, and whose outputs are missing or are the names of other nodes."""
+    yield from (f"output:{value.name}" for value in node.writes)
+    yield from (f"#{number}" for number, other in enumerate(_without_outputs(node.scope), 1) if other is node)
+
+
+def _by_description(name: str, scope: Scope) -> Node | None:
+    if name.startswith("output:"):
+        value = scope.values.get(name.removeprefix("output:"))
+        return value.producer if value else None
+    return {f"#{number}": node for number, node in enumerate(_without_outputs(scope), 1)}.get(name)
 
 
 class Locator:
@@ -122,6 +140,8 @@ class Locator:
         makers = [value.producer for s in scopes if (value := s.values.get(name)) and value.producer]
         if len(makers) == 1 or (makers and makers[0].scope is self.index.main):
             return makers[0]
+        if not named and not makers and (node := _by_description(name, scope or self.index.main)):
+            return node
         holders = list(dict.fromkeys(node.scope for node in makers or named))
         if len(holders) > 1:
             raise self._ambiguous(f"the node {quoted(name)}", holders)
@@ -133,7 +153,8 @@ class Locator:
 
     def handle(self, node: Node) -> str:
         """Return a name that means `node` in its own graph."""
-        for name in filter(None, (node.proto.name, *node.proto.output)):
+        plain = filter(None, (node.proto.name, *node.proto.output))
+        for name in chain(plain, _descriptions(node)):
             with suppress(PzkmError):
                 if self._node_in(name, node.scope) is node:
                     return name

@@ -8,7 +8,7 @@ from onnx import NodeProto, defs, helper
 
 from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._edits.attributes import build_attribute
-from pzkm._edits.fields import Integer, Members, Name, NameList, Place, Ports, Text, one_of
+from pzkm._edits.fields import Flag, Integer, Members, Name, NameList, Place, Ports, Text, one_of
 from pzkm._edits.locate import listed
 from pzkm._edits.session import EditSession, is_constant
 from pzkm._graph.index import Node, Scope, Value
@@ -79,6 +79,19 @@ def _reads_from(session: EditSession, node: Node) -> None:
     session.pending.moved.update(name for holder in holders for name in holder.proto.output)
 
 
+def _made(outputs: list[str]) -> list[str]:
+    made = list(filter(None, outputs))
+    if not made or len(set(made)) < len(made):
+        raise PzkmError("a node needs at least one output, and each must have a name of its own")
+    return made
+
+
+def _keep_former_types(session: EditSession) -> None:
+    """Tensors are about to be left undefined, and a later operation may make them inputs."""
+    if not session.pending.intact:
+        session.pending.intact = session.graph.model.SerializeToString()
+
+
 def add_node(
     session: EditSession,
     type: Name,
@@ -92,9 +105,7 @@ def add_node(
 ) -> None:
     inputs = inputs or []
     scope = session.find.home(inputs, outputs) if graph is None else session.find.scope(graph)
-    made = list(filter(None, outputs))
-    if not made or len(set(made)) < len(made):
-        raise PzkmError("a node needs at least one output, and each must have a name of its own")
+    made = _made(outputs)
     _claim_node_name(session, scope, name)
     for output in made:
         session.claim(scope, output)
@@ -119,6 +130,25 @@ def set_input(session: EditSession, node: Name, index: Integer, value: Text, gra
         return
     _reads_from(session, target)
     session.graph.set_input(target, index, value)
+
+
+def set_outputs(session: EditSession, node: Name, outputs: Ports, graph: Place | None = None) -> None:
+    """Give a node other outputs. The readers of one that goes wait for a later operation to produce it again."""
+    target = session.find.node(node, graph)
+    old, schema = list(target.proto.output), operator_of(target)
+    if outputs == old:
+        return
+    made = _made(outputs)
+    if schema and len(outputs) > len(old) and not schema.output(len(outputs) - 1):
+        most = len(schema.outputs)
+        raise PzkmError(f"{target.label} can have only {most} output{'s' * (most > 1)}, not {len(outputs)}")
+    for name in made:
+        if name not in old:
+            session.claim(target.scope, name)
+    if any(value.name not in made and value.used for value in target.writes):
+        _keep_former_types(session)
+    session.will_change([*old, *made], moved=True)
+    session.release(session.graph.set_outputs(target, outputs))
 
 
 def set_op_type(
@@ -147,18 +177,22 @@ def doomed_nodes(session: EditSession, names: list[str], mode: str, graph: str |
     return [node for node in nodes if not any(scope.owner in nodes for scope in node.scope.outward())]
 
 
-def remove_nodes(session: EditSession, names: NameList, mode: Mode = "bypass", graph: Place | None = None) -> None:
+def remove_nodes(
+    session: EditSession, names: NameList, mode: Mode = "bypass", graph: Place | None = None, end_at_cut: Flag = False
+) -> None:
     nodes = doomed_nodes(session, names, mode, graph)
     if not nodes:
         return
-    if mode == "only" and not session.pending.intact:
-        session.pending.intact = session.graph.model.SerializeToString()
+    if mode == "only":
+        _keep_former_types(session)
     session.will_change(name for node in nodes for name in node.proto.output)
     if mode == "with_children":
         _drop_outputs(session, nodes)
     elif mode == "bypass":
         _bypass(session, nodes)
     session.release(session.graph.remove_nodes(nodes))
+    if end_at_cut:
+        session.end_with_loose_ends()
 
 
 def _drop_outputs(session: EditSession, nodes: list[Node]) -> None:

@@ -65,6 +65,7 @@ _FUNCTIONS: tuple[Callable[..., None], ...] = (
     nodes.remove_nodes,
     nodes.add_node,
     nodes.set_input,
+    nodes.set_outputs,
     nodes.set_op_type,
     attributes.set_attribute,
     attributes.remove_attribute,

@@ -9,7 +9,7 @@ from pzkm._core.arrays import Array
 from pzkm._core.elements import Element
 from pzkm._core.errors import PzkmError, quoted
 from pzkm._edits import literals
-from pzkm._edits.fields import Dtype, Integer, Json, Name, Place
+from pzkm._edits.fields import Dtype, Flag, Integer, Json, Name, Place
 from pzkm._edits.session import EditSession
 from pzkm._graph.annotations import add_parameters
 from pzkm._graph.index import Scope, Value
@@ -75,10 +75,13 @@ def set_quantization(
     axis: Integer | None = None,
     dtype: Dtype | None = None,
     graph: Place | None = None,
+    overwrite: Flag = False,
 ) -> None:
     if name == "*":
         outputs = (value for scope in _everywhere(session, graph) for node in scope.nodes for value in node.writes)
-        values = [value for value in outputs if not value.annotations]
+        values = [value for value in outputs if overwrite or not value.annotations]
+        if not values and not overwrite:
+            session.warnings.append("every node output has parameters already; give 'overwrite' to replace them")
         if skipped := sum(value.scope.graph is None for value in values):
             session.warnings.append(f"{skipped} tensors in functions got no parameters, as ONNX has no place for them")
         values = [value for value in values if value.scope.graph]

@@ -109,6 +109,9 @@ class EditSession:
 
     def claim(self, scope: Scope, name: str) -> None:
         """Make sure that `name` can be defined in `scope`. Nodes may be waiting for it already."""
+        if name in self.pending.orphans and (unused := self.graph.clash(scope, name)):
+            self.graph.remove_unused([unused])  # it would go in the end anyway
+            self.pending.orphans.discard(name)
         if other := self.graph.clash(scope, name):
             what = "a weight" if other.is_weight else "an input"
             what = f"the output of {other.producer.label}" if other.producer else what

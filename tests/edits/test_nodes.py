@@ -277,3 +277,28 @@ def test_removing_a_node_that_a_scalar_input_needs_is_refused():
     source = onnx.load(CASES.parent / "faults" / "remove" / "squeeze_before_range.onnx")
     with pytest.raises(PzkmError, match="Range"):
         edit(source, op("remove_nodes", names=["a"]))
+
+
+def test_a_nodes_outputs_can_be_added_and_removed():
+    top = "(float[2,3] x) => (float[2,3] y) <int64[1] k = {1}> { [pick] a = Neg(x) y = Abs(a) }"
+    to_topk = op("set_op_type", node="pick", type="TopK"), op("set_input", node="pick", index=1, value="k")
+    model = edit(top, *to_topk, op("set_outputs", node="pick", outputs=["a", "at"]), op("add_output", name="at"))
+    assert run(model, x=XX)["at"].tolist() == [[1], [2]]
+    back = op("set_op_type", node="pick", type="Neg"), op("set_input", node="pick", index=1, value="")
+    fewer = op("set_outputs", node="pick", outputs=["a"])
+    assert edit(model, *back, fewer, op("remove_output", name="at")).graph.node[0].output == ["a"]
+    for outputs, cause in [
+        (["a", "at", "more"], "can have only 2 outputs"),
+        (["a", "a"], "a name of its own"),
+        (["a", "y"], "already taken"),
+        (["b", "at"], "dangling input"),
+    ]:
+        with pytest.raises(PzkmError, match=cause):
+            edit(model, op("set_outputs", node="pick", outputs=outputs))
+
+
+@pytest.mark.parametrize("text", ["8,3", "1x3x64x64", "1.5", "[1, 3]"])
+def test_several_numbers_are_no_symbol(text):
+    for operation in (op("set_batch", value=text), op("set_shape", name="x", shape=[text, 3])):
+        with pytest.raises(PzkmError, match="one whole number or a symbol"):
+            edit(CHAIN, operation)

@@ -1,12 +1,12 @@
 // The controls for a new node.
 
 import { viewer } from '../overlay/viewer.js';
-import { attributeField, attributeValue } from './attribute-form.js';
-import { chooser } from './chooser.js';
-import { button, explained, field, form, heading, hint, make, row } from './controls.js';
+import { attributeControl } from './attribute-form.js';
+import { applyAtOnce, chooser } from './chooser.js';
+import { button, field, form, heading, hint, make, row } from './controls.js';
 import { session } from './session.js';
 
-/** Rows for an operator's ports. A variadic one can have more. The result's `names()` are what was entered. */
+/** Rows for an operator's ports. A variadic one can have more. The result has `inputs` and `names()`. */
 const portRows = (side, ports, control) => {
     const rows = make('div');
     const inputs = [];
@@ -22,7 +22,8 @@ const portRows = (side, ports, control) => {
         const entered = inputs.map(({ value }) => value);
         return entered.slice(0, entered.findLastIndex((name) => name) + 1);
     };
-    return Object.assign(make('div', {}, rows, last?.variadic && row('', button(`Another ${side}`, more))), { names });
+    const another = last?.variadic && row('', button(`Another ${side}`, more));
+    return Object.assign(make('div', {}, rows, another), { names, inputs });
 };
 
 const showNew = async (graph, output) => {
@@ -32,7 +33,8 @@ const showNew = async (graph, output) => {
     }
 };
 
-const operatorForm = (graph, type, { graph: place, name: suggestion, summary, custom, schema }) => {
+const operatorForm = (graph, details) => {
+    const { graph: place, type, domain: home, name: suggestion, summary, custom, schema } = details;
     const name = field('Node name', suggestion);
     const domain = field('Domain', '', { placeholder: 'such as com.microsoft' });
     const inputs = portRows('input', schema.inputs, (label, { required }) =>
@@ -42,18 +44,19 @@ const operatorForm = (graph, type, { graph: place, name: suggestion, summary, cu
         return field(label, port.required || slot === 0 ? text : '', { placeholder: 'optional' });
     });
     const attributes = schema.attributes.map((entry) => {
-        const control = attributeField(`attribute ${entry.name}`, entry.kind, '', entry.help);
-        control.placeholder = entry.required ? `required: ${control.placeholder}` : entry.text || control.placeholder;
+        const control = attributeControl(`attribute ${entry.name}`, { ...entry, text: '' });
+        const { input } = control;
+        input.placeholder = entry.required ? `required: ${input.placeholder}` : entry.text || input.placeholder;
         return { ...entry, control };
     });
     const submit = async () => {
-        const entered = attributes.filter(({ control }) => control.value)
-            .map((entry) => [entry.name, attributeValue(entry.kind, entry.control.value)]);
+        const entered = attributes.filter(({ control }) => control.input.value)
+            .map((entry) => [entry.name, entry.control.read()]);
         await session.edit({
             op: 'add_node',
             type,
             name: name.value,
-            domain: domain.value || undefined,
+            domain: domain.value || home || undefined,
             inputs: inputs.names(),
             outputs: outputs.names(),
             attributes: Object.fromEntries(entered),
@@ -61,26 +64,40 @@ const operatorForm = (graph, type, { graph: place, name: suggestion, summary, cu
         });
         await showNew(graph, outputs.names().at(-1));
     };
-    return form('new node', submit,
+    const element = form('new node', submit,
         row('', hint(custom ? 'This model\'s operator sets have no such operator, so give its domain.' : summary)),
         custom && row('domain', domain), row('name', name),
         schema.inputs.length > 0 && heading('Inputs'), inputs,
         heading('Outputs'), outputs,
         attributes.length > 0 && heading('Attributes'), attributes.map((entry) => row(entry.name, entry.control)),
         row('', button('Add')));
+    return Object.assign(element, { inputs: inputs.inputs });
 };
 
+/** The fields below the operator's are only ever those of the operator that it names. */
 export const addNodeForm = (graph) => {
-    const rest = make('div');
-    const pick = async () => {
-        const type = search.input.value.trim();
-        if (type) {
-            const details = await session.ask('operator', { path: graph.path, type });
-            rest.replaceChildren(operatorForm(graph, type, details));
-            rest.querySelector(details.custom ? 'input' : '[role="combobox"]')?.focus();
+    const rest = make('div', { hidden: true });
+    let built = null;
+    const show = async ({ picked }) => {
+        const text = search.input.value;
+        rest.hidden = text !== built?.text;
+        const details = rest.hidden && text.trim() && await session.ask('operator', { path: graph.path, type: text });
+        // A name that is not known may be half typed.
+        if (details && text === search.input.value && text !== built?.text && (picked || !details.custom)) {
+            const element = operatorForm(graph, details);
+            element.inputs.forEach((input, slot) => {
+                input.value = built?.element.inputs[slot]?.value ?? '';
+            });
+            built = { text, element };
+            rest.replaceChildren(element);
+        }
+        rest.hidden = search.input.value !== built?.text;
+        if (picked && !rest.hidden) {
+            (rest.querySelector('[aria-label="Domain"]') ?? built.element.inputs[0])?.focus();
         }
     };
     const search = chooser('Operator', '', 'operators', graph.path,
-        { placeholder: 'search the operators', onchoose: () => explained('operator', pick) });
-    return make('div', {}, form('operator', pick, row('operator', search)), rest);
+        { ...applyAtOnce, placeholder: 'search the operators' });
+    search.input.addEventListener('input', () => show({ picked: false }).catch(() => {})); // Enter shows the error
+    return make('div', {}, form('operator', () => show({ picked: true }), row('operator', search)), rest);
 };

@@ -5,11 +5,17 @@ import { session } from './session.js';
 
 let count = 0;
 
+const unclear = (query, choices) => {
+    const names = choices.slice(0, 3).map(([name]) => `'${name}'`).join(', ') + (choices.length > 3 ? ', …' : '');
+    return `There is no tensor '${query}'${names ? `; pick one from the list: ${names}` : '.'}`;
+};
+
 /**
  * `question` is 'tensors', 'operators' or 'dtypes', asked of the graph at `path`. The result has the field as
- * `input`, and calls `onchoose` after a choice from the list.
+ * `input`, and calls `onchoose` after a choice from the list. When its form is sent, typed text becomes the choice
+ * that it plainly means, and a tensor must exist. With `takesNew` the text stays as it is.
  */
-export const chooser = (label, value, question, path, { onchoose = null, ...properties } = {}) => {
+export const chooser = (label, value, question, path, { onchoose = null, takesNew = false, ...properties } = {}) => {
     const id = `editor-choices-${count++}`;
     const list = make('ul', { id, className: 'editor-choices', role: 'listbox', hidden: true });
     const input = field(label, value, {
@@ -40,10 +46,11 @@ export const chooser = (label, value, question, path, { onchoose = null, ...prop
     const open = async () => {
         const query = isDirty(input) ? input.value : '';
         const mine = asked = session.ask(question, { path, query }).catch(() => ({ choices: [], more: 0 }));
-        const { choices, more } = await mine;
+        const { choices, more, meant } = await mine;
         if (mine === asked) {
             const option = ([name, detail], place) => make('li', {
                 id: `${id}-${place}`, role: 'option', 'aria-label': name, title: name, onclick: () => choose(name),
+                className: name === meant && !takesNew ? 'meant' : '',
             }, make('span', {}, name), make('small', {}, detail));
             const rest = more > 0 && make('li', { className: 'editor-hint' }, `${more} more; type to search`);
             list.replaceChildren(...choices.map(option), ...rest ? [rest] : []);
@@ -53,10 +60,28 @@ export const chooser = (label, value, question, path, { onchoose = null, ...prop
         }
     };
 
+    input.complete = async () => {
+        const query = input.value;
+        if (takesNew || !query || !isDirty(input)) {
+            return;
+        }
+        await session.settled();
+        const { choices, meant } = await session.ask(question, { path, query });
+        if (meant === null && question === 'tensors') {
+            throw new Error(unclear(query, choices));
+        }
+        input.value = meant ?? query;
+    };
+
     list.onmousedown = (event) => event.preventDefault(); // keeps the focus in the field
     input.onclick = open;
     input.onblur = close;
-    input.addEventListener('input', (event) => event.isTrusted && open());
+    input.addEventListener('input', (event) => {
+        activate(null); // the list is that of the earlier text
+        if (event.isTrusted) {
+            open();
+        }
+    });
     input.onkeydown = (event) => {
         const options = [...list.querySelectorAll('[role="option"]')];
         if (event.key === 'ArrowDown' || event.key === 'ArrowUp') {

@@ -1,9 +1,12 @@
 // The editor's entry point, which the page loads under `pzkm view --edit`.
 
 import { viewer } from '../overlay/viewer.js';
+import { installClickGuard } from './clicks.js';
 import { isDirty, make, say } from './controls.js';
 import { Dock, act } from './dock.js';
+import { drafts } from './drafts.js';
 import { marks } from './marks.js';
+import { installNotice } from './notice.js';
 import { session } from './session.js';
 import { installSidebars } from './sidebars.js';
 
@@ -14,7 +17,9 @@ const installKeys = (dock) => {
         const typing = event.target.matches('.editor-field, .sidebar-find-query') && isDirty(event.target);
         if (key === 's') {
             event.preventDefault();
-            dock.saving.save();
+            if (!event.repeat) {
+                dock.saving.save();
+            }
         } else if ((key === 'z' || key === 'y') && !typing) {
             event.preventDefault();
             act(key === 'y' || event.shiftKey ? 'redo' : 'undo');
@@ -29,6 +34,8 @@ const installKeys = (dock) => {
 };
 
 document.head.append(make('link', { rel: 'stylesheet', href: 'editor/editor.css' }));
+installClickGuard();
+installNotice();
 try {
     await session.start();
     installSidebars();
@@ -38,7 +45,11 @@ try {
     viewer.addEventListener('draw', () => marks.draw());
     session.addEventListener('failure', ({ detail }) => say('session', detail.message));
     window.addEventListener('focus', () => session.catchUp().catch(() => {}));
-    window.addEventListener('beforeunload', (event) => session.state.unsaved && event.preventDefault());
+    window.addEventListener('beforeunload', (event) => {
+        if (!session.leaving && (session.state.unsaved || drafts().length > 0)) {
+            event.preventDefault();
+        }
+    });
 } catch (error) {
     await viewer.ready;
     viewer.view.error(error);

@@ -1,7 +1,9 @@
 // The controls for a graph's inputs and outputs, and for the model as a whole.
 
 import { chooser } from './chooser.js';
-import { button, editButton, field, fold, form, heading, hint, make, note, row, select, setting } from './controls.js';
+import {
+    about, button, field, fold, form, heading, hint, make, note, removeButton, row, select, setting, textField, textOf,
+} from './controls.js';
 import { session, typed } from './session.js';
 import { nameSetting, quantizationForm, typeSettings, weightForm } from './tensor-form.js';
 
@@ -9,26 +11,23 @@ const PASS_NAMES = { clean_up: 'Clean up', infer_shapes: 'Infer shapes', simplif
 
 const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
 
-const removeButton = (key, label, operation) =>
-    editButton(key, '×', () => operation, { 'aria-label': `Remove ${label}`, title: 'Remove' });
-
 /** `side` is 'input' or 'output'. */
 const ports = (side, tensors, graph, path) => {
     const existing = tensors.map((tensor, place) => {
         const title = `${capitalised(side)} ${place + 1}`;
         const remove = removeButton(title, title.toLowerCase(), { op: `remove_${side}`, name: tensor.name, graph });
         const naming = row(title.toLowerCase(), nameSetting(title, tensor), remove);
-        return [naming, row('', typeSettings(title, tensor)), note(title)];
+        return about(title, tensor.name, naming, row('', typeSettings(title, tensor)), note(title));
     });
     const placeholder = side === 'input' ? 'a tensor, or a new name' : 'a tensor';
-    const name = chooser(`New ${side} name`, '', 'tensors', path, { placeholder });
+    const name = chooser(`New ${side} name`, '', 'tensors', path, { placeholder, takesNew: side === 'input' });
     const dtype = chooser(`New ${side} type`, '', 'dtypes', path, { placeholder: 'inferred' });
     const shape = field(`New ${side} shape`, '', { placeholder: 'inferred' });
     const submit = () => session.edit({
         op: `add_${side}`,
         name: name.input.value,
         dtype: dtype.input.value || undefined,
-        shape: shape.value ? typed('list', shape.value) : undefined,
+        shape: shape.value ? typed('shape', shape.value) : undefined,
         graph,
     });
     const { toggle, body } = fold(`Add ${side}`, `Add ${side}`,
@@ -38,7 +37,7 @@ const ports = (side, tensors, graph, path) => {
 
 const batch = () => {
     const size = field('Batch size', '', { placeholder: 'a number, or a name such as batch' });
-    return form('batch', () => session.edit({ op: 'set_batch', value: typed('one', size.value) }),
+    return form('batch', () => session.edit({ op: 'set_batch', value: typed('size', size.value) }),
         row('batch size', size, button('Set batch size')));
 };
 
@@ -85,21 +84,21 @@ const metadata = (entries) => {
     const operation = (key, value) => ({ op: 'set_metadata', key, value });
     const existing = entries.map(([key, value]) => {
         const label = `metadata ${key}`;
-        // A one-line field would drop line breaks.
-        const control = field(label, value, value.includes('\n') ? { tag: 'textarea', rows: 3 } : {});
         const remove = removeButton(label, label, operation(key, null));
-        return row(key, setting(label, control, (text) => operation(key, text)), remove);
+        return row(key, setting(label, textField(label, value), (text) => operation(key, text)), remove);
     });
-    const [key, value] = ['key', 'value'].map((text) => field(`New metadata ${text}`, '', { placeholder: text }));
-    const submit = () => session.edit(operation(key.value, value.value));
+    const key = field('New metadata key', '', { placeholder: 'key' });
+    const value = textField('New metadata value', '', { placeholder: 'value' });
+    const submit = () => session.edit(operation(key.value, textOf(value)));
     return [existing, form('new metadata', submit, row('new entry', key, value, button('Add metadata')))];
 };
 
 const newWeight = (graph) => {
     const name = field('New weight name');
     const blank = { dtype: 'float32', shape: null, values: '' };
-    const { toggle, body } = fold('Add weight', 'Add weight', row('name', name),
-        weightForm('New weight', blank, 'Add', () => ({ op: 'add_weight', name: name.value, graph })));
+    const element = weightForm('New weight', blank, 'Add', () => ({ op: 'add_weight', name: name.value, graph }));
+    element.prepend(row('name', name));
+    const { toggle, body } = fold('Add weight', 'Add weight', element);
     return [row('', toggle), body];
 };
 

@@ -4,7 +4,7 @@ import { viewer } from '../overlay/viewer.js';
 import { attributesForm } from './attribute-form.js';
 import { applyAtOnce, chooser } from './chooser.js';
 import {
-    button, editButton, explained, field, fold, heading, hint, make, note, row, select, setting,
+    about, button, editButton, explained, field, fold, heading, hint, make, note, removeButton, row, select, setting,
 } from './controls.js';
 import { marks } from './marks.js';
 import { session } from './session.js';
@@ -20,27 +20,44 @@ const portName = (ports, slot) => {
     return ports[slot]?.name ?? String(slot);
 };
 
-const portRow = (title, caption, control, tensor, options) => {
-    const { toggle, body } = tensor ? fold(`Edit ${title}`, 'Edit', tensorForm(title, tensor, options)) : {};
-    return [row(caption, control, toggle), body];
+/** A node's ports on one side, with those that its operator could have too, as `[tensor, slot, caption]`. */
+const slots = (tensors, ports) => {
+    const length = Math.max(tensors.length + (ports.at(-1)?.variadic ? 1 : 0), ports.length);
+    return Array.from({ length }, (_, slot) => [tensors[slot], slot, portName(ports, slot)]);
 };
 
-const inputRows = (target, { inputs, schema }, path) => {
-    const more = schema.inputs.at(-1)?.variadic ? 1 : 0;
-    return Array.from({ length: Math.max(inputs.length + more, schema.inputs.length) }, (_, index) => {
-        const caption = portName(schema.inputs, index);
-        const title = `input ${caption}`;
-        const choice = chooser(title, inputs[index]?.name, 'tensors', path, { ...applyAtOnce, placeholder: 'none' });
-        const control = setting(title, choice, (value) => ({ op: 'set_input', ...target, index, value }));
-        return portRow(title, caption, control, inputs[index]);
+const portRow = (title, caption, tensor, { control, remove = null, withName = true }) => {
+    const { toggle, body } = tensor ? fold(`Edit ${title}`, 'Edit', tensorForm(title, tensor, { withName })) : {};
+    return about(title, tensor?.name, row(caption, control, toggle, remove), body);
+};
+
+const inputRows = (target, { inputs, schema }, path) => slots(inputs, schema.inputs).map(([tensor, index, caption]) => {
+    const title = `input ${caption}`;
+    const choice = chooser(title, tensor?.name, 'tensors', path, { ...applyAtOnce, placeholder: 'none' });
+    const control = setting(title, choice, (value) => ({ op: 'set_input', ...target, index, value }));
+    return portRow(title, caption, tensor, { control });
+});
+
+const outputRows = (target, { outputs, schema }) => {
+    const rows = slots(outputs, schema.outputs);
+    const names = rows.map(([tensor]) => tensor?.name ?? '');
+    const operation = (list) =>
+        ({ op: 'set_outputs', ...target, outputs: list.slice(0, list.findLastIndex(Boolean) + 1) });
+    return rows.map(([tensor, slot, caption]) => {
+        const title = `output ${caption}`;
+        const key = `${title} name`;
+        if (!tensor) {
+            const name = field(key, '', { placeholder: 'none; type a name to add it' });
+            const control = setting(key, name, (text) => operation(names.with(slot, text)));
+            return portRow(title, caption, null, { control });
+        }
+        // An optional output leaves a gap, since its place is its meaning.
+        const port = schema.outputs[slot];
+        const without = port && !port.variadic ? names.with(slot, '') : names.toSpliced(slot, 1);
+        const remove = without.some(Boolean) && removeButton(key, title, operation(without));
+        return portRow(title, caption, tensor, { control: nameSetting(title, tensor), remove, withName: false });
     });
 };
-
-const outputRows = ({ outputs, schema }) => outputs.map((tensor, slot) => {
-    const caption = portName(schema.outputs, slot);
-    const title = `output ${caption}`;
-    return tensor && portRow(title, caption, nameSetting(title, tensor), tensor, { withName: false });
-});
 
 /** Delete first shows in grey what would go. */
 const deletion = ({ node, graph }) => {
@@ -68,15 +85,20 @@ const deletion = ({ node, graph }) => {
 export const nodeForm = (node, details) => {
     const { path } = node.graph;
     const target = { node: details.handle, graph: details.graph };
-    const operators = chooser('Operator', details.type, 'operators', path, applyAtOnce);
+    const operators = chooser('Operator', details.operator, 'operators', path,
+        { ...applyAtOnce, title: 'Another domain goes in front, as in com.microsoft.Gelu' });
+    const changeOperator = async (text) => {
+        const { type, domain } = await session.ask('operator', { path, type: text });
+        return { op: 'set_op_type', ...target, type, domain };
+    };
     const openGraph = (name) =>
         viewer.view.pushTarget(node.attributes.find((entry) => entry.name === name).value, node);
     return make('div', {},
         row('name', setting('name', field('Node name', details.name),
             (text) => ({ op: 'rename_node', old: target.node, new: text, graph: target.graph }))),
-        row('operator', setting('operator', operators, (type) => ({ op: 'set_op_type', ...target, type }))),
+        row('operator', setting('operator', operators, changeOperator)),
         deletion(target),
         heading('Attributes'), attributesForm(target, details, openGraph),
         heading('Inputs'), inputRows(target, details, path),
-        heading('Outputs'), outputRows(details));
+        heading('Outputs'), outputRows(target, details));
 };

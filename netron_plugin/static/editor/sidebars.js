@@ -3,7 +3,8 @@
 import { need, wrap } from '../overlay/hooks.js';
 import { viewer } from '../overlay/viewer.js';
 import { addNodeForm } from './add-node-form.js';
-import { heading, hint, make, remember } from './controls.js';
+import { heading, hint, make } from './controls.js';
+import { remember } from './drafts.js';
 import { marks } from './marks.js';
 import { modelForm } from './model-form.js';
 import { nodeForm } from './node-form.js';
@@ -51,6 +52,9 @@ const SIDEBARS = {
     node: (content) => ({
         async form() {
             const node = content._node;
+            if (!session.positionsHold) {
+                throw new Error('The drawing is not up to date yet.');
+            }
             return nodeForm(node, await session.ask('node', { path: node.graph.path, index: node.index }));
         },
         follow() {
@@ -82,11 +86,11 @@ const extend = (content) => {
     const render = content.render.bind(content);
     const { element } = content;
     let latest = null;
-    const fill = async () => {
+    const fill = async (operation) => {
         const mine = latest = subject.form().catch((error) => hint(error.message));
         const form = await mine;
         if (mine === latest) {
-            const restore = remember(element);
+            const restore = remember(element, operation);
             form.classList.add('editor');
             element.replaceChildren(form, heading('Details'));
             render();
@@ -105,7 +109,7 @@ const follow = async (operation) => {
     const content = sidebar._stack[0]?.content;
     const extension = content && extensions.get(content);
     if (extension?.follow(operation)) {
-        await extension.fill();
+        await extension.fill(operation);
     } else if (content && operation?.op !== 'add_node') {
         sidebar.close();
     }
@@ -137,7 +141,7 @@ export const installSidebars = () => {
     // A form need not wait for the drawing, which takes far longer in a large graph.
     session.addEventListener('state', ({ detail }) => {
         if (detail.inPlace && ['node', 'model', 'target'].includes(sidebar.identifier)) {
-            extensions.get(sidebar._stack.at(-1).content)?.fill();
+            extensions.get(sidebar._stack.at(-1).content)?.fill(detail.inPlace);
         }
     });
 };

@@ -1,7 +1,9 @@
 // The controls for one tensor: its name, type, values, role and quantization parameters.
 
 import { applyAtOnce, chooser } from './chooser.js';
-import { button, editButton, explained, field, form, isDirty, make, note, row, setting } from './controls.js';
+import {
+    appliedOnSave, button, editButton, field, fileButton, form, hint, isDirty, note, row, setting,
+} from './controls.js';
 import { session, typed } from './session.js';
 
 const base64 = (file) => new Promise((resolve, reject) => {
@@ -23,7 +25,7 @@ export const typeSettings = (title, tensor) => {
     return [
         setting(`${title} type`, types, (dtype) => ({ op: 'set_type', name, dtype, graph })),
         setting(`${title} shape`, field(`${title} shape`, tensor.shape, shapeHint(tensor)),
-            (text) => ({ op: 'set_shape', name, shape: typed('list', text), graph })),
+            (text) => ({ op: 'set_shape', name, shape: typed('shape', text), graph })),
     ];
 };
 
@@ -38,22 +40,24 @@ export const weightForm = (title, tensor, submitText, operation) => {
     const send = (contents, withShape) => session.edit({
         ...operation(),
         ...contents,
-        dtype: dtype.input.value,
-        shape: withShape ? typed('list', shape.value) : undefined,
+        dtype: dtype.input.value || undefined,
+        shape: withShape ? typed('shape', shape.value) : undefined,
     });
-    const picker = make('input', { type: 'file', accept: '.npy', hidden: true });
-    picker.onchange = () => explained(key, async () => {
-        const npy = await base64(picker.files[0]);
-        picker.value = '';
-        return send({ npy }, isDirty(shape));
-    });
-    return form(key, () => send({ values: typed('any', values.value) }, tensor.shape !== null || isDirty(shape)),
+    const sendFile = async (file) => send({ npy: await base64(file) }, isDirty(shape));
+    const sendValues = () => {
+        if (!values.value.trim()) {
+            throw new Error('Type the values, or choose a .npy file.');
+        }
+        return send({ values: typed('any', values.value) }, tensor.shape !== null || isDirty(shape));
+    };
+    return form(key, sendValues,
         row('type, shape', dtype, shape),
         row('values', values),
-        row('', button(submitText), button('Choose .npy', () => picker.click()), picker));
+        tensor.whyHidden && row('', hint(tensor.whyHidden)),
+        row('', button(submitText), fileButton(key, 'Choose .npy', '.npy', sendFile)));
 };
 
-/** The name '*' is every node output that has no parameters. */
+/** The name '*' is every node output. */
 export const quantizationForm = (title, { name, graph, quantization }) => {
     const key = `${title} quantization`;
     const [scale, zero, axis] = [['scale', 'scale'], ['zero_point', 'zero point'], ['axis', 'axis']]
@@ -67,11 +71,12 @@ export const quantizationForm = (title, { name, graph, quantization }) => {
     });
     const all = name === '*';
     const removal = () => ({ op: 'remove_quantization', name, graph });
-    const others = { title: 'Every node output that has no parameters yet' };
-    return form(key, () => session.edit(operation({ name, graph })),
+    const everyNode = { name: '*', overwrite: true };
+    const others = { title: 'Every node output gets these parameters, in the place of any that it has' };
+    return form(key, () => session.edit(operation(all ? everyNode : { name, graph })),
         row('quantization', scale, zero, axis),
         row('', all ? button('Set for all nodes', null, others) : button('Set quantization'),
-            !all && editButton(key, 'Set for all nodes', () => operation({ name: '*' }), others),
+            !all && editButton(key, 'Set for all nodes', () => operation(everyNode), others),
             (all || quantization) && editButton(key, all ? 'Remove all' : 'Remove quantization', removal)));
 };
 
@@ -95,9 +100,9 @@ export const tensorForm = (title, tensor, { withName = true } = {}) => {
     return [
         withName && row('rename', nameSetting(title, tensor)),
         tensor.isWeight
-            ? weightForm(title, tensor, 'Replace values', () => ({ op: 'set_weight', name, graph }))
+            ? appliedOnSave(weightForm(title, tensor, 'Replace values', () => ({ op: 'set_weight', name, graph })))
             : row('type, shape', typeSettings(title, tensor)),
-        tensor.quantizable && tensor.defined && quantizationForm(title, tensor),
+        tensor.quantizable && tensor.defined && appliedOnSave(quantizationForm(title, tensor)),
         roles(title, tensor),
     ];
 };

@@ -1,12 +1,12 @@
 """The editor in Chromium, driven by real clicks. What is saved has to pass ONNX's checker and run."""
 
 import re
-from pathlib import Path
 
 import numpy as np
 import onnx
 import pytest
-from browser import block, by_id, evaluate, new_page, node, open_model, sidebar_item, with_viewer
+from browser import block, by_id, evaluate, new_page, node, sidebar_item, with_viewer
+from editor_page import Editor
 from models import small_cnn
 from numpy.testing import assert_allclose, assert_array_equal
 from surgery import BRANCHES, CHAIN, FUNCTIONS, XX, X, chain, op_types, parse, ports, run
@@ -14,75 +14,6 @@ from surgery import BRANCHES, CHAIN, FUNCTIONS, XX, X, chain, op_types, parse, p
 import pzkm
 
 pytestmark = pytest.mark.slow
-
-_IDLE = """new Promise((resolve, reject) => {
-    const idle = '#editor-dock[aria-busy="false"][data-checked="true"] ~ #target:not([aria-busy])';
-    const timer = setInterval(() => document.querySelector(idle) && resolve(clearInterval(timer)), 10);
-    setTimeout(() => reject('The editor stayed busy.'), 30000);
-})"""
-
-
-class Editor:
-    def __init__(self, page, url, source):
-        self.page, self.url, self.source = page, url, source
-        open_model(page, url)
-        self.settle()
-
-    def settle(self):
-        evaluate(self.page, _IDLE)
-
-    def button(self, name):
-        return self.page.get_by_role("button", name=name, exact=True)
-
-    def field(self, label):
-        return self.page.get_by_label(label, exact=True)
-
-    def click(self, name):
-        self.button(name).click()
-        self.settle()
-
-    def enter(self, label, text):
-        self.field(label).fill(text)
-        self.field(label).press("Enter")
-        self.settle()
-
-    def choose(self, label, option, search=None):
-        self.field(label).click()
-        if search:
-            self.field(label).fill(search)
-        self.page.get_by_role("option", name=option, exact=True).click()
-        self.settle()
-
-    def select(self, name):
-        node(self.page, name).click()
-        self.page.locator(f'[aria-label="Node name"][value="{name}"]').wait_for()
-
-    def note(self, key):
-        return self.page.locator(f'[data-note="{key}"]:not(:empty)').inner_text()
-
-    def history(self):
-        return [step.inner_text() for step in self.page.locator(".editor-history li:not(.undone) > span").all()]
-
-    def marked(self, kind):
-        return sorted(found.get_attribute("id") for found in self.page.locator(f"#canvas .editor-{kind}").all())
-
-    def download(self, name):
-        with self.page.expect_download() as caught:
-            self.click(name)
-        return caught.value
-
-    def save(self):
-        """Save, and return the model once the checker has passed it and the exported list has replayed to it."""
-        self.click("Save")
-        path = Path(self.note("session").removeprefix("Saved to "))
-        assert path.parent == self.source.parent and path != self.source
-        if self.history():
-            replayed = path.with_name("replayed" + path.suffix)
-            pzkm.edit(self.source, replayed, self.download("Export edits").path())
-            assert replayed.read_bytes() == path.read_bytes()
-        model = pzkm.to_onnx(path)
-        onnx.checker.check_model(model, full_check=True)
-        return model
 
 
 @pytest.fixture

@@ -1,12 +1,12 @@
 """The editor's server without a browser: its guards, its files, and what it reads."""
 
 import io
-import json
 import shutil
 import zipfile
 
 import onnx
 import pytest
+from editor_client import Client
 from models import CASES, big_model, saved
 from surgery import CHAIN, op, parse
 
@@ -16,29 +16,6 @@ from pzkm.netron_plugin.editor.labels import label
 from pzkm.netron_plugin.server import create_app
 
 RENAME = op("rename_node", old="act", new="new")
-
-
-class Client:
-    def __init__(self, path):
-        self.http = create_app(str(path), edit=True).test_client()
-        self.headers = {"Origin": "http://localhost", "PzkM-Token": self.state["token"]}
-
-    @property
-    def state(self):
-        return self.http.get("/session/state").json
-
-    def do(self, action, headers=None, **members):
-        body = {"revision": self.state["revision"], **members}
-        return self.http.post(f"/session/do/{action}", json=body, headers=headers or self.headers)
-
-    def edit(self, *operations):
-        for operation in operations:
-            response = self.do("edit", operation=operation)
-        return response
-
-    def ask(self, question, **about):
-        query = {"with": json.dumps({"revision": self.state["revision"], **about})}
-        return self.http.get(f"/session/ask/{question}", query_string=query)
 
 
 @pytest.fixture
@@ -57,7 +34,7 @@ def test_without_edit_no_route_changes_anything(source):
     assert app.test_client().get("/session/state").status_code == 404
 
 
-@pytest.mark.parametrize("action", ["edit", "undo", "redo", "reset", "recover", "save", "download"])
+@pytest.mark.parametrize("action", ["edit", "undo", "redo", "reset", "recover", "import", "reopen", "save", "download"])
 def test_a_change_needs_this_runs_token_and_our_origin(client, source, action):
     client.edit(RENAME)
     wrong = [{"Origin": origin} for origin in ("", "null", "http://localhost:1", "https://localhost")]
@@ -157,6 +134,15 @@ def test_onnx_with_a_data_file_downloads_as_one_archive(tmp_path):
         ("list", "[batch, 3 224]", ["batch", 3, 224]),
         ("list", "4", [4]),
         ("list", "", []),
+        ("list", "3x3", [3, 3]),
+        ("shape", "1x3x64x64", [1, 3, 64, 64]),
+        ("shape", "1 x 3 × 8*8", [1, 3, 8, 8]),
+        ("shape", "Nx3x64x64", ["N", 3, 64, 64]),
+        ("shape", "(1x3xHxW)", [1, 3, "H", "W"]),
+        ("shape", "[batch, 3 -1, ?]", ["batch", 3, -1, "?"]),
+        ("shape", "max3, x, past + 1, 2*n, Min(a, b)", ["max3", "x", "past + 1", "2*n", "Min(a, b)"]),
+        ("shape", "", []),
+        ("size", " batch ", "batch"),
         ("words", "a b, 1", ["a b", "1"]),
         ("any", "[[1], [NaN]]", [[1], ["NaN"]]),
         ("any", ".5", 0.5),
@@ -164,6 +150,12 @@ def test_onnx_with_a_data_file_downloads_as_one_archive(tmp_path):
 )
 def test_typed_text(kind, text, value):
     assert typed.resolved({"value": {"$typed": kind, "text": text}}) == {"value": value}
+
+
+def test_a_shape_is_shown_so_that_it_reads_back():
+    symbols = ["batch", "batch size", "a,b", "2x3", "s0 - 1", "(h + 1)//2", "x[0]", 'say "x"', "true", "长"]
+    for shape in [[3, *symbols], *([symbol] for symbol in symbols), ["(a)", "(b)"]]:
+        assert typed.resolved({"value": {"$typed": "shape", "text": typed.shape_text(shape)}}) == {"value": shape}
 
 
 def test_every_operation_has_a_label():
