@@ -139,6 +139,18 @@ def _range(op: Operation) -> Terms | None:
     return (op.symbols.derived("range", start, limit, step),)
 
 
+def _resize(op: Operation) -> Terms | None:
+    """ONNX takes a list of sizes only if it knows them all."""
+    dims, sizes = op.dims(0), _as_sizes(op, 3) if op.has(3) else None
+    if dims is None or not sizes or op.attribute("keep_aspect_ratio_policy", b"stretch") != b"stretch":
+        return None
+    axes = op.attribute("axes") or range(len(dims))
+    if len(axes) != len(sizes) or not all(-len(dims) <= axis < len(dims) for axis in axes):
+        return None
+    given = {axis % len(dims): size for axis, size in zip(axes, sizes, strict=True)}
+    return tuple(given.get(axis, size) for axis, size in enumerate(dims))
+
+
 def _slice(op: Operation) -> Terms | None:
     dims = op.dims(0)
     starts, ends = (op.terms(1), op.terms(2)) if op.has(1) else (op.attribute("starts"), op.attribute("ends"))
@@ -199,6 +211,7 @@ RULES: dict[str, Rule] = {
     "Pad": _pad,
     "Range": _range,
     "Reshape": _reshape,
+    "Resize": _resize,
     "STFT": lambda op: ((op.dims(0) or ("",))[0], "", "", 2),
     "Slice": _slice,
     "Squeeze": _squeeze,
