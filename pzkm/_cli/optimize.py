@@ -49,10 +49,11 @@ def optimize(
 
     Example: pzkm optimize model.onnx simple.onnx --check
     """
+    names = options.comma_separated(passes, "--passes") if passes else None
     report = pzkm.optimize(
         src,
         dst,
-        options.comma_separated(passes, "--passes") if passes else None,
+        names,
         custom_passes=[file for text in custom_pass or () for file in _pass_files(text)],
         skip=options.comma_separated(skip, "--skip") if skip else (),
         fold_all=fold_all,
@@ -64,7 +65,7 @@ def optimize(
         compress=compress or None,
         external_data=external_data,
     )
-    _print_report(report, every_pass=bool(passes))
+    _print_report(report, names or [])
     if report.differences is not None and not inputs:
         print("The inputs were made up; give real ones with --inputs.")
 
@@ -78,12 +79,12 @@ def _changed_size(done: "PassReport") -> bool:
     return (done.nodes_before, done.bytes_before) != (done.nodes_after, done.bytes_after)
 
 
-def _print_report(report: "Report", every_pass: bool) -> None:
-    """Passes of the default pipeline that left the size as it was get no row, unless `every_pass` is set."""
+def _print_report(report: "Report", named: list[str]) -> None:
+    """A built-in pass that left the size as it was gets no row, unless it is one of those `named`."""
     from pzkm.passes._catalog import built_in
 
-    total = report.total
-    shown = [done for done in report.passes if every_pass or _changed_size(done) or done.name not in built_in()]
+    total, quiet = report.total, built_in().keys() - named
+    shown = [done for done in report.passes if _changed_size(done) or done.name not in quiet]
     source = ("source", f"{total.nodes_before:,}", "", f"{total.bytes_before:,}", "", "")
     rows = [
         ("pass", "nodes", "change", "bytes", "change", "time"),

@@ -151,6 +151,9 @@ def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -
         return
     fixed = [size for size in olds if isinstance(size, int) and size > 0]
     old = fixed[0] if len(fixed) == 1 else 1
+    if value == 1 and not fixed:  # one sample cannot disturb another
+        _change(session, chosen, value, old, repair=False)
+        return
     proof = BatchProof(session.copy().finish(), chosen, old)
 
     def trial(repair: bool) -> tuple[Verdict, list[str]]:

@@ -91,13 +91,14 @@ class BatchFlow:
         self._sweep(index.main)
 
     def doubts(self, repaired: bool) -> list[str]:
-        """Return, in words, where another batch size may go wrong."""
-        rigid = list(self.rigid)
+        """Return, in words, where another batch size may go wrong.
+
+        A model that is not repaired had a free batch already, so only its constants are held against it.
+        """
         if not repaired:
-            nodes = [each.user for each in self.hardcoded.values()]
-            nodes += [node for node, _, _ in self.spans] + [each.node for each in self.repeats]
-            rigid += [value.name for node in nodes for value in node.writes[:1]]
-        found = [f"what makes {listed(dict.fromkeys(rigid))} works only with the old batch size"] if rigid else []
+            return [f"{each.user.label} may hard-code a batch of 1" for each in self.hardcoded.values()][:1]
+        rigid = dict.fromkeys(self.rigid)
+        found = [f"what makes {listed(rigid)} works only with the old batch size"] if rigid else []
         if lost := [node for node in self._lost if not any(value.name in rigid for value in node.writes)]:
             others = f" and {len(lost) - 1} more" * (len(lost) > 1)
             found.append(f"the samples are mixed, or the batch axis is lost from sight, at {lost[0].label}{others}")
