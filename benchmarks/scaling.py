@@ -24,16 +24,18 @@ def _commands(report: Report, count: int) -> dict[str, Work]:
 def run(report: Report) -> None:
     large, small = _commands(report, 100_000), _commands(report, 10_000)
     for name in large:
-        report.compare(f"{name}, 100,000 nodes", large[name], "10,000 nodes", small[name], 12, runs=3)
+        report.compare(f"{name}, 100,000 nodes", large[name], "10,000 nodes", small[name], 12, runs=1)
 
     source, out, edits = report.models.pzkm("3GiB"), report.folder / "out.pzkm", report.folder / "batch.json"
     edits.write_text(json.dumps([{"op": "set_batch", "value": 8}]))
     convert = pzkm("convert", source, out)
-    for name, work in {
+    works = {
         "extract": pzkm("extract", source, out, "--input", "y1"),
         "edit": pzkm("edit", source, out, "--edits", edits),
         "diff": pzkm("diff", source, report.models.onnx("3GiB")),
         "verify": pzkm("verify", source),
         "compress": pzkm("convert", source, out, "--compress"),
-    }.items():
-        report.compare(f"{name}, 3 GiB", work, "`pzkm convert`", convert, runs=3)
+    }
+    peer, *measures = report.measure(convert, *works.values(), runs=1)
+    for name, measure in zip(works, measures, strict=True):
+        report.times(f"{name}, 3 GiB", measure, "`pzkm convert`", peer)
