@@ -11,15 +11,12 @@ from pzkm._core.errors import PzkmError, errors_in_file
 from pzkm._core.parallel import collector_paused
 from pzkm._format.contents import Contents, Dim, dims_of, main_graph
 from pzkm.converters.onnx import varints
+from pzkm.converters.onnx.lists import write_floats, write_integers, write_messages, write_strings
 from pzkm.converters.onnx.messages import MESSAGES, MIRRORED, TENSOR, to_bytes
 from pzkm.converters.onnx.protobuf import (
     MAX_MESSAGE,
     Values,
     varint,
-    write_floats,
-    write_integers,
-    write_messages,
-    write_strings,
 )
 from pzkm.converters.onnx.skeleton import Reference, Skeleton, Store
 from pzkm.converters.onnx.writer import embed, joined

@@ -10,8 +10,10 @@ from pzkm._core import elements
 from pzkm._core.blobs import SMALL, in_memory
 from pzkm._core.errors import errors_in_file
 from pzkm._core.parallel import collector_paused
-from pzkm._format.contents import Contents, describe_weights, now, runtime_ids, shape_of
+from pzkm._format.contents import Contents, describe_weights, shape_of
 from pzkm.converters.onnx import varints
+from pzkm.converters.onnx.arrangement import Scope as Scope
+from pzkm.converters.onnx.arrangement import fill_2021_fields, move_types_to_tensors
 from pzkm.converters.onnx.messages import MESSAGES, MIRRORED, split_usual_node, to_text
 from pzkm.converters.onnx.protobuf import Values, check_depth, signed
 from pzkm.converters.onnx.skeleton import Skeleton
@@ -25,42 +27,12 @@ _SMALL_TENSOR_FIELDS = {"dims", "onnx_data_type", "name", "raw_data"}
 _read_node = MESSAGES[records.Layer].read
 
 
-class Scope(dict[bytes | None, records.Connect]):
-    """A graph's tensors. Looking up a name gives its connection, and makes the tensor if it is new."""
-
-    def __init__(self) -> None:
-        self.tensors: list[records.Tensor] = []
-
-    def __missing__(self, name: bytes | None) -> records.Connect:
-        id = len(self.tensors)
-        text = None if name is None else name.decode("utf-8", "surrogateescape")
-        self.tensors.append(records.Tensor(id, text, TensorType.DYNAMIC, DataType.UNDEFINED, DataLayout.ND))
-        connect = self[name] = records.Connect(None, False, id)
-        return connect
-
-    def define(self, constant: records.Tensor) -> int:
-        """Add a constant. One whose name another has taken gets an id that no layer refers to."""
-        name = None if constant.name is None else constant.name.encode("utf-8", "surrogateescape")
-        constant.id = self[name].tensor_id
-        if self.tensors[constant.id].tesor_type == TensorType.CONST:
-            constant.id = len(self.tensors)
-            self.tensors.append(constant)
-        self.tensors[constant.id] = constant
-        return constant.id
-
-
 class _Texts(dict[bytes | None, str | None]):
     """Decodes each distinct text once."""
 
     def __missing__(self, data: bytes | None) -> str | None:
         text = self[data] = None if data is None else to_text(data)
         return text
-
-
-def _same_shape(one: records.TensorShape | None, other: records.TensorShape | None) -> bool:
-    if one is None or other is None or one is other:
-        return one is other
-    return not (one.dim or other.dim or one.unknown or other.unknown) and one.dims == other.dims
 
 
 class Importer:
@@ -87,7 +59,7 @@ class Importer:
     def run(self) -> Contents:
         with errors_in_file(self._skeleton.path), collector_paused():
             model = self.record(records.PModel, self._skeleton.data)
-        _fill_2021_fields(model)
+        fill_2021_fields(model)
         self.contents.model, self.contents.files = model, self._store.files
         return self.contents
 
@@ -254,21 +226,6 @@ class Importer:
 
         return [self.record(records.ValueInfo, data, make) for data in items]
 
-    @staticmethod
-    def _move_types_to_tensors(graph: records.Graph) -> None:
-        """Give each tensor its declared type, and drop the declarations that then say no more."""
-        for value in (*graph.input, *graph.output, *graph.value_info):
-            declared = value.type.tensor_type if value.type else None
-            element = elements.BY_ONNX.get(declared.elem_type or 0) if declared else None
-            if value.type is None or declared is None or element is None:
-                continue
-            tensor = graph.tensor_buffer[value.tensor_id]
-            if tensor.tesor_type == TensorType.DYNAMIC and tensor.data_type == DataType.UNDEFINED:
-                tensor.data_type, tensor.shape = element.pzkm, declared.shape
-            plain = value.type.denotation is None and not value.type.unknown and not declared.unknown
-            if plain and tensor.data_type == element.pzkm and _same_shape(tensor.shape, declared.shape):
-                value.type = None
-
     def _graph(self, values: Values) -> records.Graph:
         scope = Scope()
         graph = records.Graph(tensor_buffer=scope.tensors)
@@ -279,7 +236,7 @@ class Importer:
         graph.layer_buffer = self._layers(values.get("node", ()), scope)
         graph.output = self._declarations(values.pop("output", ()), scope)
         graph.value_info = self._declarations(values.pop("value_info", ()), scope)
-        self._move_types_to_tensors(graph)
+        move_types_to_tensors(graph)
         return self._fill(graph, values)
 
     def _function(self, values: Values) -> records.Function:
@@ -292,18 +249,5 @@ class Importer:
         body.layer_buffer = self._layers(values.get("node", ()), scope)
         body.output = ports("output")
         body.value_info = self._declarations(values.get("value_info", ()), scope)
-        self._move_types_to_tensors(body)
+        move_types_to_tensors(body)
         return self._fill(records.Function(body=body), values)
-
-
-def _fill_2021_fields(model: records.PModel) -> None:
-    """Move the main graph to where programs for the 2021 layout look, and say whose model it is."""
-    graph = model.graph = model.graph or records.Graph()
-    model.model_runtime_input_id, model.model_runtime_output_id = runtime_ids(graph)
-    model.tensor_buffer, graph.tensor_buffer = graph.tensor_buffer, ()
-    model.layer_buffer, graph.layer_buffer = graph.layer_buffer, ()
-    model.model_name, graph.name = graph.name or "", "" if graph.name == "" else None
-    metadata = {entry.key: entry.value for entry in model.metadata_props}
-    model.author = metadata.get("model_author") or metadata.get("author") or model.producer_name or ""
-    model.version = metadata.get("version") or str(model.model_version or 0)
-    model.create_time = now()

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
+from pzkm.converters.onnx import runs
 from pzkm.converters.onnx.protobuf import FIXED32, FIXED64, LENGTH, VARINT, Message, Rule
 from pzkm.schema import records
 
@@ -18,6 +20,13 @@ _ONEOFS = {
         "sparse_tensor_type",
         "optional_type",
     ),
+}
+_RUNS: dict[str, Callable[..., tuple[Any, int]]] = {
+    "floats": runs.read_floats,
+    "ints": runs.read_integers,
+    "strings": runs.read_strings,
+    "string_data": runs.read_messages,
+    "value_info": runs.read_messages,
 }
 _WIRES = {"string": LENGTH, "table": LENGTH, "float": FIXED32, "double": FIXED64}
 
@@ -37,7 +46,7 @@ def _rules(kind: type[Any]) -> list[Rule]:
             repeated=field.vector,
             packed=kind is records.Weights and field.vector and bool(field.code),
             message=field.type == "table",
-            plain=kind is records.AttrMeta and field.vector and field.type != "table",
+            read_run=_RUNS.get(field.name),
             limit=len(records.ENUMS.get(field.target, ())),
             rivals=tuple(name for name in oneof if name != field.name) if field.name in oneof else (),
         )
@@ -46,7 +55,7 @@ def _rules(kind: type[Any]) -> list[Rule]:
 
 
 def _lists(**numbers: int) -> list[Rule]:
-    return [Rule(name, number, LENGTH, repeated=True) for name, number in numbers.items()]
+    return [Rule(name, number, LENGTH, repeated=True, read_run=runs.read_messages) for name, number in numbers.items()]
 
 
 _REARRANGED: dict[type[Any], list[Rule]] = {

@@ -6,13 +6,12 @@ are not UTF-8, and its ONNX classes cannot be had without importing onnx.
 
 from __future__ import annotations
 
-from array import array
-from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from pzkm._core.blobs import Blob, join_many
+from pzkm._core.blobs import Blob
 from pzkm._core.errors import PzkmError
+from pzkm.converters.onnx import runs
 
 VARINT, FIXED64, LENGTH, GROUP, END_GROUP, FIXED32 = range(6)
 FIXED_WIDTHS = {FIXED64: 8, FIXED32: 4}
@@ -25,8 +24,6 @@ Values = dict[str, Any]
 
 _ONE_BYTE = [bytes([value]) for value in range(128)]
 _MASK = 2**64 - 1
-# From about this many bytes on, a list is worth importing numpy for.
-_LONG = 2**14
 
 
 def damaged(cause: str) -> PzkmError:
@@ -112,44 +109,11 @@ class Rule(NamedTuple):
     message: bool = False
     limit: int = 0  # an enum's number of values; protobuf takes any other for an unknown field
     rivals: tuple[str, ...] = ()  # the other members of its oneof
-    plain: bool = False  # a list of numbers or strings that may be long
+    read_run: Callable[..., tuple[Any, int]] | None = None  # one of runs.py, for a list that may be long
 
 
 class Written(bytes):
     """All the items of a repeated field, already in the wire format, with their keys."""
-
-
-def _write_numbers(key: bytes, values: bytes, width: int | None) -> Written:
-    from pzkm.converters.onnx import bulk
-
-    return Written(bulk.write_fields(values, key, width))
-
-
-def write_integers(number: int, values: Sequence[int]) -> Written:
-    key = varint(number << 3 | VARINT)
-    if len(values) > _LONG // 4:
-        return _write_numbers(key, array("q", values).tobytes(), None)
-    return Written(b"".join([key + varint(value) for value in values]))
-
-
-def write_floats(number: int, data: bytes) -> Written:
-    key = varint(number << 3 | FIXED32)
-    if len(data) > _LONG:
-        return _write_numbers(key, data, 4)
-    return Written(b"".join([key + data[at : at + 4] for at in range(0, len(data), 4)]))
-
-
-def write_messages(number: int, messages: Sequence[bytes]) -> Written:
-    key = varint(number << 3 | LENGTH)
-    starts = {size: key + varint(size) for size in set(map(len, messages))}
-    return Written(join_many([starts[len(message)] + message for message in messages]))
-
-
-def write_strings(number: int, texts: Sequence[str]) -> Written:
-    key = varint(number << 3 | LENGTH)
-    distinct = {text: text.encode("utf-8", "surrogateescape") for text in set(texts)}
-    fields = {text: key + varint(len(data)) + data for text, data in distinct.items()}
-    return Written(join_many(list(map(fields.__getitem__, texts))))
 
 
 _LAST, _APPEND, _IRREGULAR = range(3)
@@ -213,8 +177,8 @@ class Message:
                 if action == _APPEND:
                     if name in found:
                         found[name].append(value)
-                    elif end - at > _LONG and key < 128 and (rule.plain or key & 7 == LENGTH):
-                        found[name], at = (_read_run if rule.plain else _read_messages)(data, at, key, value)
+                    elif end - at > runs.LONG and key < 128 and rule.read_run:
+                        found[name], at = rule.read_run(data, at, key, value)
                     else:
                         found[name] = [value]
                 elif action == _LAST and name not in found:
@@ -255,48 +219,6 @@ class Message:
 
     def write(self, values: Values) -> bytes:
         return b"".join(self.parts(values))  # type: ignore[arg-type]
-
-
-def _read_messages(data: bytes, at: int, key: int, first: Any) -> tuple[Any, int]:
-    """Read on from a list's `first` message while the next is under 16 KiB. Return the list, and its end."""
-    items, last = [first], len(data) - 2
-    while at < last and data[at] == key:
-        size = data[at + 1]
-        if size < 128:
-            items.append(data[at + 2 : (at := at + 2 + size)])
-        elif 0 < data[at + 2] < 128:
-            items.append(data[at + 3 : (at := at + 3 + size - 128 + 128 * data[at + 2])])
-        else:
-            break
-    return items, at
-
-
-class _Strings(dict[bytes, bytes]):
-    """Gives one object for equal strings that follow a one-byte length, and a `KeyError` for anything else."""
-
-    def __missing__(self, piece: bytes) -> bytes:
-        if not piece or piece[0] != len(piece) - 1 or piece[0] > 127:
-            raise KeyError(piece)
-        string = self[piece] = piece[1:]
-        return string
-
-
-def _read_run(data: bytes, at: int, key: int, first: Any) -> tuple[Any, int]:
-    """Read on from a list's `first` item, over as many more as can be had at once. Return the list, and its end."""
-    if key & 7 == LENGTH:
-        # Cutting at the key gives each string after its length, up to the first string that holds that byte.
-        pieces = data[at:].split(bytes([key]))
-        if pieces.pop(0):
-            return [first], at
-        items = [first]
-        with suppress(KeyError):
-            items.extend(map(_Strings().__getitem__, pieces))
-        return items, at + sum(map(len, items)) + 2 * len(items) - len(first) - 2
-    from pzkm.converters.onnx import bulk
-
-    width = FIXED_WIDTHS.get(key & 7)
-    values, at = bulk.read_fields(data, at, key, width)
-    return [first, values] if width else array("Q", first.to_bytes(8, "little") + values), at
 
 
 def _add_irregular(found: Values, rule: Rule, wire: int, value: Any) -> bool:

@@ -114,7 +114,7 @@ def _write_compressed(
         return index, planes.encode(chunk, plan.method(index))
 
     written = {}
-    for index, encoded in groupby(ordered_map(encode, jobs()), key=lambda result: result[0]):
+    for index, encoded in groupby(ordered_map(encode, jobs(), ahead=3), key=lambda result: result[0]):
         blob, codec = contents.blobs[index], codec_for(plan.method(index).filter)
         segment = _write_segment(file, (chunk for _, chunk in encoded), blob.size, codec)
         if segment.stored_length >= blob.size and not CODECS[codec].feature:  # a feature is listed by now
