@@ -14,6 +14,8 @@ from models import ROOT, saved, small_cnn
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
+# The pages that have nothing to run. Any other must have examples, so that a broken fence cannot pass for none.
+FOR_LOOKING_UP = {"architecture", "format", "limits", "performance", "urls"}
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 
@@ -44,6 +46,16 @@ def test_the_examples_run(page, tmp_path):
                     visit(line, **options)
                 else:
                     subprocess.run(line, shell=True, check=True, **options)
+
+
+@pages
+def test_each_page_has_examples_and_every_fence_is_understood(page):
+    text = page.read_text("utf-8")
+    blocks = BLOCK.findall(text)
+    assert 2 * len(blocks) == len(re.findall(r"^\s*```", text, re.MULTILINE))
+    assert {language for language, _, _ in blocks} <= {"sh", "python", "text", "json", "toml", "html", "cpp", "js"}
+    runs = any(language in ("sh", "python") and not title for language, title, _ in blocks)
+    assert runs == (page.stem not in FOR_LOOKING_UP)
 
 
 @pages
