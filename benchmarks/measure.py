@@ -54,23 +54,24 @@ def _compare(a: Path, b: Path, inputs: Path, culprit: str) -> Work:
     return script(code, a, b, inputs, culprit)
 
 
-def _comparing(report: Report) -> None:
-    faulty = report.folder / "faulty.onnx"
-    minilm, inputs = report.models.onnx("MiniLM"), zoo(_INPUTS["MiniLM"])
-    ours = _compare(minilm, faulty, inputs, _with_a_fault(minilm, faulty))
-    theirs = script(_POLYGRAPHY, minilm, faulty, inputs)
-    peaks = report.compare("compare MiniLM with a faulty copy", ours, "Polygraphy", theirs, runs=2)
-    report.memory("peak memory of that", peaks[0], "Polygraphy", peaks[1])
-
-    smollm, inputs = report.models.onnx("SmolLM2"), zoo(_INPUTS["SmolLM2"])
-    one = _compare(smollm, faulty, inputs, _with_a_fault(smollm, faulty))()
-    other = script(_POLYGRAPHY, smollm, faulty, inputs)()
-    seconds = (f"{one.seconds:.3g} s", "Polygraphy", f"{other.seconds:.3g} s", one.seconds / other.seconds)
-    report.row("compare SmolLM2 with a faulty copy, one run", *seconds)
-    report.memory("peak memory of that", one, "Polygraphy", other)
-    plain = script(_PLAIN_RUN, smollm, inputs)()
-    report.memory("the same", one, "one run in ONNX Runtime", plain, 1.25)
+def _beside_polygraphy(report: Report, name: str) -> Measure:
+    """Each runs once, since Polygraphy is slow and peaks of memory hardly vary."""
+    source, faulty, inputs = report.models.onnx(name), report.folder / "faulty.onnx", zoo(_INPUTS[name])
+    ours = _compare(source, faulty, inputs, _with_a_fault(source, faulty))()
+    theirs = script(_POLYGRAPHY, source, faulty, inputs)()
     faulty.unlink()
+    cells = f"{ours.seconds:.3g} s", "Polygraphy", f"{theirs.seconds:.3g} s"
+    report.row(f"compare {name} with a faulty copy, one run", *cells, ours.seconds / theirs.seconds)
+    report.memory("peak memory of that", ours, "Polygraphy", theirs)
+    return ours
+
+
+def _comparing(report: Report) -> None:
+    _beside_polygraphy(report, "MiniLM")
+    compared = _beside_polygraphy(report, "SmolLM2")
+    smollm, inputs = report.models.onnx("SmolLM2"), zoo(_INPUTS["SmolLM2"])
+    plain = script(_PLAIN_RUN, smollm, inputs)()
+    report.memory("the same", compared, "one run in ONNX Runtime", plain, 1.25)
     checked = pzkm("optimize", smollm, report.folder / "out.onnx", "--inputs", inputs)()
     report.memory("peak memory of optimize --check on SmolLM2", checked, "one run in ONNX Runtime", plain, 1.25)
 

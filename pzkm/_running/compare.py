@@ -63,14 +63,13 @@ def compare_documents(one: Document, other: Document, sets: InputSets, tolerance
     other_sets = sets.mapped(lambda values: _adapted(values, inputs, other))
     schedule, other_schedule = (Schedule(found, fed=next(iter(sets))) for found in (index, other_index))
     order, other_order = schedule.activations, other_schedule.activations
-    tensors, dtypes = None if halves else twins(schedule.steps, other_schedule.steps), {}
+    same_types = not halves and _input_elements(one) == _input_elements(other)
+    tensors, dtypes = twins(schedule.steps, other_schedule.steps) if same_types else None, {}
     if tensors is None:
         sketches = Sketches(StagedRun(one, sets.first(), what=FIRST))
         other_sketches = Sketches(StagedRun(other, other_sets.first(), what=SECOND))
-        tensors = Matcher(main.values, sketches, other_sketches, inputs).match(other_schedule.steps)
+        tensors = Matcher(main.values, sketches, other_sketches, inputs).match(other_schedule.steps, outputs)
         dtypes = {name: sketch.dtype for name, sketch in other_sketches.by_name.items()}
-        alike = {b: a for b, a in outputs.items() if a in sketches.by_name and b in other_sketches.by_name}
-        tensors |= {b: a for b, a in alike.items() if sketches.by_name[a].kind == other_sketches.by_name[b].kind}
     known, other_known = {v.name for v in (*main.inputs, *order)}, {value.name for value in other_order}
     tensors = {b: a for b, a in tensors.items() if b in other_known and a in known}
     pairing = Pairing(one, other, other_schedule.steps, outputs, tensors, dtypes)
@@ -78,11 +77,10 @@ def compare_documents(one: Document, other: Document, sets: InputSets, tolerance
 
     rows = tensor_errors(pairing, errors, [*main.inputs, *order], other_main.values)
     added = {row.value: row.added for row in rows}
-    output_rows = []
-    for name, partner in outputs.items():
-        total, value = errors.outputs[name], main.values[partner]
-        row = TensorError(value, other_main.values[name], total.error, total.worst, total.note, added.get(value))
-        output_rows.append(row)
+    output_rows = [
+        TensorError.of(main.values[a], other_main.values[b], errors.outputs[b], added.get(main.values[a]))
+        for b, a in outputs.items()
+    ]
     limit = (HALF_TOLERANCE if halves else TOLERANCE) if tolerance is None else tolerance
     return Comparison(
         limit,
@@ -96,6 +94,10 @@ def compare_documents(one: Document, other: Document, sets: InputSets, tolerance
         (len(order), len(other_order)),
         _non_finite(errors, order, other_order, main.outputs, other_main.outputs),
     )
+
+
+def _input_elements(doc: Document) -> list[int]:
+    return [info.type.tensor_type.elem_type for info in required_inputs(doc)]
 
 
 def _adapted(values: Values, inputs: Partners, doc: Document) -> Values:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 from pzkm._graph.index import Node, Value
 from pzkm._graph.order import upstream
+from pzkm._running.error import ErrorSum
 from pzkm._running.lockstep import Errors, Pairing
 
 
@@ -44,6 +45,10 @@ class TensorError:
     note: str | None
     #: The error that is left when the partner is computed from the first model's values; `None` if unmeasured.
     added: float | None = None
+
+    @classmethod
+    def of(cls, value: Value, partner: Value, total: ErrorSum, added: float | None) -> TensorError:
+        return cls(value, partner, total.error, total.worst, total.note, added)
 
     @property
     def node(self) -> Node | None:
@@ -143,10 +148,9 @@ def tensor_errors(
     for value in order:
         if names := groups.get(value.name):
             worst = max(names, key=lambda name: errors.total[name].error)
-            total = errors.total[worst]
             parts = [errors.added[name].error for name in names if name in errors.added and name not in misfed]
             added = math.hypot(*parts) if parts else None
-            rows.append(TensorError(value, others[worst], total.error, total.worst, total.note, added))
+            rows.append(TensorError.of(value, others[worst], errors.total[worst], added))
     return rows
 
 

@@ -57,7 +57,8 @@ class Matcher:
         #: Whether shapes that depend on values have come apart, so that later partners differ in shape too.
         self._diverged = False
 
-    def match(self, nodes: Sequence[Node]) -> Partners:
+    def match(self, nodes: Sequence[Node], outputs: Partners) -> Partners:
+        """Return the partners of what the nodes compute. Paired outputs are partners, however much they differ."""
         found: Partners = {}
         for node in nodes:
             floor = max((self._floors.get(value.name, -1) for value in node.reads), default=-1)
@@ -68,6 +69,10 @@ class Matcher:
                 if value.name in self._other.by_name and (partner := self._partner(node, slot, value.name, floor)):
                     found[value.name] = self._partners[value.name] = partner
                     self._floors[value.name] = self._one.position[partner]
+        for name, partner in outputs.items():
+            sketch, original = self._other.by_name.get(name), self._one.by_name.get(partner)
+            if sketch is not None and original is not None and sketch.kind == original.kind:
+                found[name] = partner
         return found
 
     def _partner(self, node: Node, slot: int, name: str, floor: int) -> str | None:

@@ -145,6 +145,8 @@ def test_added_error_is_left_out_where_the_tensors_do_not_fit():
 def test_interfaces_may_differ():
     a = parse("(float[n,4] x) => (float[] y, float[] z) {y = Relu(x) z = Neg(x)}")
     assert pzkm.compare(a, parse("(float16[3,4] p) => (float16[] q, float16[] r) {q = Relu(p) r = Neg(p)}"))["agree"]
+    wide = parse("(double[n,4] x) => (double[] y, double[] z) {y = Relu(x) z = Neg(x)}")
+    assert [row["added"] for row in pzkm.compare(a, wide)["tensors"]] == [0, 0]
     found = pzkm.compare(a, parse("(float[n,4] x) => (float[] y) {y = Relu(x)}"))
     assert not found["agree"] and found["outputs_only_in"] == {"a": ["z"], "b": []}
     with pytest.raises(pzkm.PzkmError, match=r"second model does not take the inputs.*takes \[n,5\]"):

@@ -137,6 +137,11 @@ def test_the_time_of_fused_kernels_goes_to_their_layers(named):
     assert {(row["seconds"], row["kernel"]) for row in fused} == {(0, None)}
 
 
+def test_the_time_of_an_operator_that_the_runtime_expands_is_its_own():
+    found = pzkm.profile(parse("(float[99] x) => (float[] y) {h = HardSwish(x) s = Sin(h) y = Mish(s)}"))
+    assert found["untraced_share"] == 0 and all(row["share"] for row in found["nodes"])
+
+
 def test_the_time_of_a_subgraph_counts_once():
     model = parse(
         f"(float[3,4] x) => (float[] y) {{y = Loop(n, yes) <{LOOP.format('Identity')}>}}", w=(4, 4), n=9, yes=True

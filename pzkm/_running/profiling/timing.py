@@ -30,6 +30,8 @@ _PROFILED, _TIMED = (3, 10, 0.5), (5, 200, 1.0)
 _MARK = re.compile(r"#pzkm(\d+)#")
 # A kernel in its blocked layout is named after the tensor that it stands for.
 _BLOCKED = re.compile(r"(_bn|_mul)?_nchwc.*")
+# The profiler calls a kernel without a name by its operator and a number.
+_NUMBERED = re.compile(r"_\d+$")
 
 
 @dataclass
@@ -110,17 +112,30 @@ def _traced(
         writers = (value.producer for value in kernel.reads if value.producer is not None)
         if kernel not in parts and (served := next(filter(parts.__contains__, writers), None)):
             parts[kernel] = parts[served]
+    names = _profiled_names(kernels, durations)
     for kernel, shares in parts.items():
-        duration = durations.pop(kernel.proto.name, 0.0)
+        duration = durations.pop(names[kernel], 0.0)
         for node, share in shares.items():
             seconds[node] += duration * share
             runs_as[node] = max(runs_as.get(node, (0.0, "")), (duration, kernel.proto.op_type))
     # The time of a subgraph's nodes is part of that of the node which holds them.
-    inner = {node.proto.name for scope in optimized.scopes[1:] for node in scope.nodes}
-    untraced = sum(duration for name, duration in durations.items() if name not in inner)
+    inner = {node.proto.name or node.proto.op_type for scope in optimized.scopes[1:] for node in scope.nodes}
+    untraced = sum(time for name, time in durations.items() if inner.isdisjoint((name, _NUMBERED.sub("", name))))
     total = sum(seconds.values()) + untraced or 1.0
     shares = {node: value / total for node, value in seconds.items()}
     return Timing(runs, shares, {node: kind for node, (_, kind) in runs_as.items()}, untraced / total)
+
+
+def _profiled_names(kernels: list[Node], durations: Mapping[str, float]) -> dict[Node, str]:
+    """Return what the profiler calls each kernel. Those from an operator's function body are told apart by order."""
+    names = {kernel: kernel.proto.name for kernel in kernels}
+    taken, numbered = set(names.values()), defaultdict(list)
+    for name in reversed([name for name in durations if name not in taken]):
+        numbered[_NUMBERED.sub("", name)].append(name)
+    for kernel in kernels:
+        if not names[kernel] and numbered[kernel.proto.op_type]:
+            names[kernel] = numbered[kernel.proto.op_type].pop()
+    return names
 
 
 def _anchors(kernel: Node, index: Index, nodes: list[Node]) -> list[Value]:
