@@ -24,7 +24,8 @@ from polygraphy.logger import G_LOGGER
 G_LOGGER.module_severity = G_LOGGER.CRITICAL
 models = [BytesFromOnnx(ModifyOutputs(OnnxFromPath(path), outputs=MARK_ALL)) for path in sys.argv[1:3]]
 results = Comparator.run([OnnxrtRunner(SessionFromOnnx(m)) for m in models], [dict(numpy.load(sys.argv[3]))])
-Comparator.compare_accuracy(results)
+if sys.argv[4] == "compare":
+    Comparator.compare_accuracy(results)
 """
 _ONNX_TOOL = """
 import sys, onnx_tool
@@ -54,22 +55,21 @@ def _compare(a: Path, b: Path, inputs: Path, culprit: str) -> Work:
     return script(code, a, b, inputs, culprit)
 
 
-def _beside_polygraphy(report: Report, name: str) -> Measure:
-    """Each runs once, since Polygraphy is slow and peaks of memory hardly vary."""
-    source, faulty, inputs = report.models.onnx(name), report.folder / "faulty.onnx", zoo(_INPUTS[name])
-    ours = _compare(source, faulty, inputs, _with_a_fault(source, faulty))()
-    theirs = script(_POLYGRAPHY, source, faulty, inputs)()
-    faulty.unlink()
-    cells = f"{ours.seconds:.3g} s", "Polygraphy", f"{theirs.seconds:.3g} s"
-    report.row(f"compare {name} with a faulty copy, one run", *cells, ours.seconds / theirs.seconds)
-    report.memory("peak memory of that", ours, "Polygraphy", theirs)
-    return ours
-
-
 def _comparing(report: Report) -> None:
-    _beside_polygraphy(report, "MiniLM")
-    compared = _beside_polygraphy(report, "SmolLM2")
+    """Each runs once, since Polygraphy is slow and peaks of memory hardly vary."""
+    minilm, faulty, inputs = report.models.onnx("MiniLM"), report.folder / "faulty.onnx", zoo(_INPUTS["MiniLM"])
+    ours = _compare(minilm, faulty, inputs, _with_a_fault(minilm, faulty))()
+    theirs = script(_POLYGRAPHY, minilm, faulty, inputs, "compare")()
+    cells = f"{ours.seconds:.3g} s", "Polygraphy", f"{theirs.seconds:.3g} s"
+    report.row("compare MiniLM with a faulty copy, one run", *cells, ours.seconds / theirs.seconds)
+    report.memory("peak memory of that", ours, "Polygraphy", theirs)
+
     smollm, inputs = report.models.onnx("SmolLM2"), zoo(_INPUTS["SmolLM2"])
+    compared = _compare(smollm, faulty, inputs, _with_a_fault(smollm, faulty))()
+    # Its comparison of these tensors takes minutes.
+    collected = script(_POLYGRAPHY, smollm, faulty, inputs, "collect")()
+    faulty.unlink()
+    report.memory("peak memory of compare on SmolLM2", compared, "Polygraphy, only collecting the tensors", collected)
     plain = script(_PLAIN_RUN, smollm, inputs)()
     report.memory("the same", compared, "one run in ONNX Runtime", plain, 1.25)
     checked = pzkm("optimize", smollm, report.folder / "out.onnx", "--inputs", inputs)()

@@ -48,7 +48,8 @@ class TensorError:
 
     @classmethod
     def of(cls, value: Value, partner: Value, total: ErrorSum, added: float | None) -> TensorError:
-        return cls(value, partner, total.error, total.worst, total.note, added)
+        note = total.note or ("is no longer all zero" if total.error == math.inf else None)
+        return cls(value, partner, total.error, total.worst, note, added)
 
     @property
     def node(self) -> Node | None:

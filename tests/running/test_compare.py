@@ -118,6 +118,11 @@ def test_the_first_infinity_is_named_but_not_a_mask():
     json.dumps(found, allow_nan=False)
 
 
+def test_an_error_against_zeros_has_a_note_in_place_of_a_number():
+    (output,) = pzkm.compare(*unary("y = Sub(x, x)", "y = Add(x, x)"))["outputs"]
+    assert (output["error"], output["note"], output["agrees"]) == (None, "is no longer all zero", False)
+
+
 def test_a_subgraph_counts_as_one_node():
     branch = "then_branch = t () => (float[] p) {{p = {}(s)}}, else_branch = e () => (float[] q) {{q = Neg(s)}}"
     text = "s = Sin(x) [choice] c = If(yes) <" + branch + "> y = Tanh(c)"
