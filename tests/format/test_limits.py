@@ -23,7 +23,7 @@ pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the memory cap 
 CAPPED = """
 import json, os, resource, sys
 os.environ["OPENBLAS_NUM_THREADS"] = "1"
-import pzkm, onnx, pzkm._graph.onnx_checker
+import pzkm, onnx, pzkm._graph.check.onnx_checker
 
 def everything(path):
     with pzkm.open(path) as model:
