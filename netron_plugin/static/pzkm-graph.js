@@ -124,8 +124,10 @@ export class Graph {
         const outer = new Set([...this.inputs, ...this.outputs].map(({ name }) => name));
         // Like Netron, show a Constant node that has one use as a weight of that node.
         const fold = ({ type, attrs }, index) => {
-            const { inputNames, outputNames: [name, ...more] } = ports[index];
-            const simple = type === 'Constant' && attrs?.buffer.length === 1 && inputNames.length + more.length === 0;
+            const { inputNames, outputNames } = ports[index];
+            const name = outputNames[0];
+            const isSource = inputNames.length === 0 && outputNames.length <= 1;
+            const simple = type === 'Constant' && attrs?.buffer.length === 1 && isSource;
             const once = simple && reads.get(name) === 1 && writes.get(name) === 1 && !outer.has(name);
             const tensor = once && constantOf(this._context, attrs.buffer[0]);
             if (tensor) {

@@ -77,7 +77,8 @@ const dressClosed = (node, block, press) => {
     wrap(node, 'build', (build, ...args) => {
         build(...args);
         node.element.classList.add('block', block.holdsPorts ? 'block-ports' : 'block-nodes');
-        makeButton(node.element, block, false, press);
+        // The element may outlive this drawing, and its `activate` is then replaced.
+        makeButton(node.element, block, false, () => node.activate());
     });
 };
 

@@ -27,10 +27,17 @@ export class Outline {
         const after = Outline.of(graph);
         after._state = before._state;
         // Renaming a node should not move it to another block, which would take a new layout.
-        const moved = new Map(earlier.nodes.map((node, index) => [node, graph.nodes[index]]));
-        const inPlace = (node) => successor(node) === moved.get(node);
-        if (before.grouped && graph.nodes.length === earlier.nodes.length && earlier.nodes.every(inPlace)) {
-            after._root = before.root.map((node) => moved.get(node));
+        const isInPlace = (node, i) => {
+            const { index, outputNames: [output] } = graph.nodes[i];
+            const writesSame = output && output === node.outputNames[0];
+            return index === node.index && (writesSame || successor(node) === graph.nodes[i]);
+        };
+        if (before.grouped && graph.nodes.length === earlier.nodes.length && earlier.nodes.every(isInPlace)) {
+            const byIndex = [];
+            graph.nodes.forEach((node) => {
+                byIndex[node.index] = node;
+            });
+            after._root = before.root.map(({ index }) => byIndex[index]);
         }
     }
 

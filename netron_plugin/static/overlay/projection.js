@@ -16,7 +16,11 @@ const borderOf = (block, { reads, writes, producers, consumers }, graphOutputs) 
                 entering.add(value);
             }
         }
-        leaving.push(...writes.get(node).filter(({ name }) => isReadOutside(name)));
+        for (const value of writes.get(node)) {
+            if (isReadOutside(value.name)) {
+                leaving.push(value);
+            }
+        }
     }
     const parameters = [...weights].reduce((sum, tensor) => sum + elementCount(tensor), 0);
     return { entering: [...entering], leaving, parameters };

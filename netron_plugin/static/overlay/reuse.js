@@ -1,12 +1,10 @@
 // Taking over the layout, and the SVG elements, of an earlier drawing that is wired the same way.
 // Layout takes seconds on a large graph, and even making its elements anew takes too long for an edit.
 
-import { Block } from './block.js';
-
 // The fields that decide how a part of a node, or an edge, looks.
 const LOOKS = ['constructor', 'id', 'name', 'class', 'classes', 'content', 'separator', 'tooltip', 'label', '_tunnel'];
 // The fields through which its event listeners reach the model.
-const BINDINGS = ['_events', 'context', 'value', '_focusable'];
+const BINDINGS = ['_events', 'context', 'value', '_focusable', 'activate'];
 const FINISHED = { build() {}, measure() {}, layout() {}, update() {} };
 
 export const isWiredAlike = (previous, next) => {
@@ -69,7 +67,7 @@ const takeOver = (old, drawn) => {
 export const reuseElements = (previous, next) => {
     const taken = new Set();
     for (const [key, { label }] of next.nodes) {
-        if (label.value && !(label.value instanceof Block) && takeOver(previous.node(key).label, label)) {
+        if (label.value && takeOver(previous.node(key).label, label)) {
             taken.add(label);
         }
     }

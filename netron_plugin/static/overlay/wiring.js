@@ -16,20 +16,25 @@ export const valuesIn = (ports) => {
 export const elementCount = ({ type }) =>
     (type?.shape?.dimensions ?? []).reduce((product, length) => product * Number(length), 1) || 0;
 
-export const subgraphsOf = (node) => [...node.attributes ?? [], ...node.blocks ?? []]
-    .filter(({ type, value }) => value && (type === 'graph' || type === 'graph[]'))
-    .flatMap(({ value }) => value);
+const holdsGraphs = ({ type, value }) => value && (type === 'graph' || type === 'graph[]');
+
+export const subgraphsOf = ({ attributes, blocks }) => attributes?.some(holdsGraphs) || blocks?.some(holdsGraphs)
+    ? [...attributes ?? [], ...blocks ?? []].filter(holdsGraphs).flatMap(({ value }) => value)
+    : [];
 
 const writesOf = (node) =>
     valuesIn(node.chain?.at(-1)?.outputs?.length ? node.chain.at(-1).outputs : node.outputs);
 
 /** The values that a node reads, weights included. Its subgraphs may read values of the node's own graph too. */
 const readsOf = (node) => {
-    const reads = [...valuesIn(node.inputs), ...node.controlDependencies ?? []];
-    return reads.concat(subgraphsOf(node).flatMap((graph) => {
+    const reads = valuesIn(node.inputs);
+    node.controlDependencies?.forEach((value) => reads.push(value));
+    for (const graph of subgraphsOf(node)) {
         const own = new Set([...valuesIn(graph.inputs), ...graph.nodes.flatMap(writesOf)].map(({ name }) => name));
-        return [...graph.nodes.flatMap(readsOf), ...valuesIn(graph.outputs)].filter(({ name }) => !own.has(name));
-    }));
+        const used = [...graph.nodes.flatMap(readsOf), ...valuesIn(graph.outputs)];
+        used.forEach((value) => own.has(value.name) || reads.push(value));
+    }
+    return reads;
 };
 
 /** Who writes and who reads each value of a graph. */
@@ -41,12 +46,13 @@ export class Wiring {
         this.producers = new Map();
         this.consumers = new Map();
         for (const node of graph.nodes) {
-            this.reads.set(node, readsOf(node));
-            this.writes.set(node, writesOf(node));
-            for (const { name } of this.writes.get(node)) {
+            const [reads, writes] = [readsOf(node), writesOf(node)];
+            this.reads.set(node, reads);
+            this.writes.set(node, writes);
+            for (const { name } of writes) {
                 this.producers.set(name, node);
             }
-            for (const { name } of this.reads.get(node)) {
+            for (const { name } of reads) {
                 const readers = this.consumers.get(name);
                 if (!readers) {
                     this.consumers.set(name, [node]);
