@@ -92,3 +92,12 @@ def test_many_unrelated_ports_are_one_item(page, serve, convert):
     model = model_of([helper.make_node("Sum", names, ["y"])], [(name, [1]) for name in names], [("y", [1])])
     open_model(page, serve(convert(model)))
     assert headings(page) == ["inputs ×70 +"]
+
+
+@pytest.mark.slow
+def test_without_scopes_the_names_of_weights_give_the_blocks(page, serve, convert):
+    names = [f"encoder.layer.{i}.{part}.weight" for i in range(12) for part in "abcdef"]
+    nodes = [helper.make_node("Mul", [f"t{i}", name], [f"t{i + 1}"], f"Mul_{i}") for i, name in enumerate(names)]
+    weights = [numpy_helper.from_array(np.ones(16, np.float32), name) for name in names]
+    open_model(page, serve(convert(model_of(nodes, [("t0", [16])], [("t72", [16])], weights))))
+    assert headings(page) == ["encoder/layer.0–11 ×12 +"]

@@ -58,6 +58,14 @@ const addStack = (node) => wrap(node, 'update', (update) => {
         svg('rect', { class: 'block-stack', x: offset, y: offset, width, height, rx: 5 })));
 });
 
+/** A run has no name that tells what it does, so it shows its commonest operators. */
+const mainOperators = (block) => {
+    const counts = new Map();
+    block.members().forEach(({ type: { name } }) => counts.set(name, (counts.get(name) ?? 0) + 1));
+    const names = [...counts].sort((a, b) => b[1] - a[1]).map(([name]) => name);
+    return shortened(names.slice(0, 3).join(', ') + (names.length > 3 ? ', \u2026' : ''));
+};
+
 const dressClosed = (node, block, press) => {
     node.blocks = [];
     node.id = `block-${block.id}`;
@@ -69,6 +77,9 @@ const dressClosed = (node, block, press) => {
         const weights = parameters > 0 ? `, ${compact.format(parameters)} parameter${parameters === 1 ? '' : 's'}` : '';
         const list = node.list();
         list.add(list.argument('', plural(size, 'node') + weights));
+        if (block.kind === 'run') {
+            list.add(list.argument('', mainOperators(block)));
+        }
         list.on('click', press);
     }
     if (block.times) {

@@ -47,7 +47,7 @@ const drawChart = ({ bins, outlierBins, min, max, width }) => {
 };
 
 const listCounts = ({ count, zeros, nans, infinities, outliers }) => {
-    const share = (amount) => amount ? ` (${percent.format(amount / count)})` : '';
+    const share = (amount) => amount / count >= 1e-4 ? ` (${percent.format(amount / count)})` : '';
     const entry = (name, amount, style, title = '') => element('span', { className: amount ? style : '', title },
         `${name}: `, element('b', {}, amount.toLocaleString('en')), share(amount));
     return element('div', { className: 'histogram-counts' },

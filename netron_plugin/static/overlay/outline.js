@@ -1,6 +1,6 @@
 // The blocks of a graph, and which of them are open.
 
-import { Block, dominantIn } from './block.js';
+import { Block, dominantIn, totalSize } from './block.js';
 import { buildTree } from './block-tree.js';
 import { Overview } from './overview.js';
 import { groupPorts } from './ports.js';
@@ -44,10 +44,11 @@ export class Outline {
     constructor(graph) {
         this.graph = graph;
         // With signatures, the ports on show are not the graph's own.
-        const grouping = (ports = [], kind) => graph.signatures?.length ? [] : groupPorts(ports, kind);
+        const shown = (ports) =>
+            graph.signatures?.length ? [] : (ports ?? []).filter(({ visible }) => visible !== false);
         /** The ports, and the blocks of their families. */
-        this.inputs = grouping(graph.inputs, 'input');
-        this.outputs = grouping(graph.outputs, 'output');
+        this.inputs = groupPorts(shown(graph.inputs), 'input');
+        this.outputs = groupPorts(shown(graph.outputs), 'output');
     }
 
     /**
@@ -108,8 +109,8 @@ export class Outline {
     get root() {
         if (!this._root) {
             const root = this._root = buildTree(this.wiring);
-            const { inputs = [], outputs = [] } = this.graph;
-            this._startsFlat = new Overview(this.wiring, inputs.length + outputs.length).suitsFlat(root);
+            const portCount = totalSize([...this.inputs, ...this.outputs]);
+            this._startsFlat = new Overview(this.wiring, portCount).suitsFlat(root);
             this._overview.shorten(root);
             // Someone who asks for the blocks of a small graph without scopes should get some.
             if (this._startsFlat && root.size > 3 && !root.children.some((child) => child instanceof Block)) {
@@ -157,7 +158,8 @@ export class Outline {
     /** The node or input that a value comes from, and the nodes and outputs that it goes to. */
     endsOf({ name }) {
         const { producers, consumers } = this.wiring;
-        const carrying = (ports = []) => ports.filter((port) => valuesIn([port]).some((value) => value.name === name));
+        const carrying = (ports) =>
+            (ports ?? []).filter((port) => valuesIn([port]).some((value) => value.name === name));
         return {
             from: producers.get(name) ?? carrying(this.graph.inputs)[0],
             to: [...consumers.get(name) ?? [], ...carrying(this.graph.outputs)],

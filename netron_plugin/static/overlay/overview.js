@@ -4,11 +4,12 @@ import { Block, dominantIn } from './block.js';
 import { closeLooseRuns, intoRuns } from './runs.js';
 
 const MAX_ITEMS = 60;
+const MAX_UNWIRED_NODES = 1000;
 // A drawing must stay within the first limits, and is not opened beyond the second. Heights are estimates, in pixels.
 const LEGIBLE = { items: MAX_ITEMS, height: 1100 };
 const COMFORTABLE = { items: 24, height: 900 };
 const MAX_FLAT_HEIGHT = 1400;
-const HEIGHTS = { ports: 130, frame: 90, block: 72, node: 48, weight: 15 };
+const HEIGHTS = { ports: 130, frame: 90, block: 76, node: 48, weight: 15 };
 // Smaller scopes are details.
 const MIN_OPEN_SHARE = 0.4;
 const LOOSE_RUNS = [[12, COMFORTABLE], [6, COMFORTABLE], [3, LEGIBLE], [2, LEGIBLE]];
@@ -53,6 +54,10 @@ export class Overview {
 
     /** Whether a graph is better shown node by node: it is small, and either fits or has no scopes to go by. */
     suitsFlat(root) {
+        // A file of weights alone, which Netron opens too, has no structure for blocks to show.
+        if (this._wiring.producers.size === 0) {
+            return root.size <= MAX_UNWIRED_NODES;
+        }
         if (this._portCount + root.size > MAX_ITEMS) {
             return false;
         }

@@ -29,9 +29,40 @@ const statedScope = (node, wiring) => {
     return name.split('/', MAX_DEPTH + 2).slice(0, -1).filter((part) => part);
 };
 
+/** The scope that a weight's name tells, up to its layer's number: `encoder`, `layer.0`. Empty if it tells none. */
+const scopeOfWeight = ({ name }) => {
+    const modules = String(name).split(/\.(?!\d+\.)/, MAX_DEPTH + 1).slice(0, -1);
+    return modules.slice(0, Math.max(1, modules.findIndex((module) => /\.\d+$/.test(module)) + 1));
+};
+
+/**
+ * Older exporters name only some weights by their module, as in `encoder.layer.0.output.dense.bias`. The nodes
+ * between two scopes stay in the first, up to one that reads a matrix, which begins the second.
+ */
+const scopesFromWeights = (order, wiring) => {
+    const weightsOf = (node) => wiring.reads.get(node).filter(({ initializer }) => initializer);
+    const isMatrix = ({ initializer }) => initializer.type?.shape?.dimensions?.length > 1;
+    const scopes = new Map();
+    let [current, between] = [[], []];
+    for (const node of order) {
+        between.push(node);
+        const next = weightsOf(node).map(scopeOfWeight).find((scope) => scope.length > 0);
+        if (next) {
+            const start = between.findIndex((other) => other === node || weightsOf(other).some(isMatrix));
+            between.forEach((other, i) => scopes.set(other, i < start ? current : next));
+            [current, between] = [next, []];
+        }
+    }
+    between.forEach((node) => scopes.set(node, []));
+    return scopes;
+};
+
 /** Each node's scope as a list of names. `order` has the nodes in running order. */
 export const findScopes = (order, wiring) => {
     const scopes = new Map(order.map((node) => [node, statedScope(node, wiring)]));
+    if (order.every((node) => scopes.get(node).length === 0)) {
+        return scopesFromWeights(order, wiring);
+    }
     // Exporters give no scope to the nodes that they add themselves. One that feeds or lies within a scope joins it.
     const named = new Map([...scopes].filter(([, scope]) => scope.length > 0));
     const upstream = new Map();
