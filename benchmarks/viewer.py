@@ -61,11 +61,11 @@ def opened(browser: Browser, url: str) -> Iterator[Page]:
         yield page
 
 
-def _ours(browser: Browser, path: Path, *, reload: bool = False) -> Work:
+def _ours(browser: Browser, path: Path, *, reload: bool = False, report: dict[str, Any] | None = None) -> Work:
     def work() -> Measure:
         with (
             redirect_stdout(io.StringIO()),
-            pzkm.view(path, port=0, browser=False, block=False) as viewer,
+            pzkm.view(path, port=0, browser=False, block=False, report=report) as viewer,
             opened(browser, viewer.url) as page,
         ):
             first = time_script(page, _FIRST_DRAWING)
@@ -106,6 +106,11 @@ def run(report: Report) -> None:
             copy = shutil.copyfile(models.onnx(name), report.folder / "stock.onnx")
             ours, stock = _ours(browser, models.pzkm(name)), _stock(browser, copy)
             report.compare(f"first drawing of {name}", ours, "stock Netron, on the ONNX file", stock, limit, runs=3)
+        decoder = models.onnx("SmolLM2")
+        heat_map = _ours(browser, decoder, report=pzkm.profile(decoder, run=False))
+        report.compare(
+            "first drawing of SmolLM2 as a heat map", heat_map, "without it", _ours(browser, decoder), runs=3
+        )
         small = _ours(browser, _shrunk(models.onnx("3GiB"), report.folder / "shrunk.pzkm"))
         large = _ours(browser, models.pzkm("3GiB"))
         report.compare("first drawing of 3 GiB", large, "the same graph with 1 KiB weights", small)
