@@ -131,7 +131,7 @@ def _rows(entries: list[Entry], nodes: list[Node | None], column: _Column, kind:
     return [rows[key] for key in sorted(rows, key=lambda key: -(amounts[key] or 0))]
 
 
-def _summary(report: Entry, kind: _Kind, column: _Column) -> list[str]:
+def _summary(report: Entry, kind: _Kind) -> list[str]:
     if kind.command == "compare":
         errors = [_amount(entry, "error") for entry in report["outputs"]]
         worst = max((math.inf if error is None else error for error in errors), default=0)
@@ -144,16 +144,21 @@ def _summary(report: Entry, kind: _Kind, column: _Column) -> list[str]:
     return []
 
 
+def _origin_of_inputs(report: Entry) -> list[str]:
+    inputs = report.get("inputs")
+    return ["The inputs were made up"] if isinstance(inputs, Mapping) and inputs.get("made_up") else []
+
+
 def report_layers(report: Any, index: Index, source: str, model: str) -> list[Layer]:
     """Return a layer for each measure that the report has. `source` and `model` are names for people."""
     kind = _kind_of(report)
     entries = _entries(report, kind)
     nodes = _find_nodes(entries, index, of_tensors=kind.command == "compare")
     misfits = _check_fit(entries, nodes, index, model)
+    summary = [*_summary(report, kind), *_origin_of_inputs(report), *misfits]
     layers = []
     for column in kind.columns:
         rows = _rows(entries, nodes, column, kind, index)
-        summary = [*_summary(report, kind, column), *misfits]
         layers.append(Layer(column.name, column.unit, source or f"{kind.command} of {model}", summary, rows))
     for line in misfits:
         warn(line)

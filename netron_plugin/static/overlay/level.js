@@ -6,6 +6,7 @@ import { layOutDense } from './dense.js';
 
 // An edge that crosses a block's border passes through a gate: a tiny box at the start or the end of the level.
 const GATE = { width: 1, height: 1 };
+const FRAME_MARGIN = 36;
 const [FIRST, LAST] = [-1, 2 ** 30];
 const WEIGHTS = { loose: 1, edge: 4, gate: 1000 };
 
@@ -46,8 +47,9 @@ export class Level extends Graph {
 
     /** Position the boxes and links, once every frame among them has its size. Returns Netron's status. */
     arrange(worker) {
-        for (const [{ width, height }, box] of this.boxes) {
-            Object.assign(box, { width, height });
+        for (const [{ width, height, heading }, box] of this.boxes) {
+            // The heading of a frame sits on its border, and edges need room to turn towards it.
+            Object.assign(box, { width, height: height + (heading ? FRAME_MARGIN : 0) });
         }
         if (this.frame?.block.kind === 'repeat' || this.frame?.block.holdsPorts) {
             layOutColumn(this);

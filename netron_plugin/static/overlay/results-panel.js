@@ -2,12 +2,22 @@
 
 import { element, svg } from './dom.js';
 import { LEGEND, drawLegend } from './legend.js';
+import { Outline } from './outline.js';
 import { showRow } from './results-sidebar.js';
 
 const PAGE = 200;
 
-const matches = ({ label, operator, note, value }, terms) => {
-    const text = `${label} ${operator} ${note} ${typeof value === 'string' ? value : ''}`.toLowerCase();
+/** The scope of a row's node, where its name does not tell that. */
+const scopeOf = ({ item, label }) => {
+    const around = item && !label.includes('/') && Outline.of(item.graph).grouped
+        ? Outline.of(item.graph).around(item)
+        : [];
+    return around.findLast(({ kind }) => kind === 'scope')?.name.slice(1) ?? '';
+};
+
+const matches = (row, terms) => {
+    const { label, operator, note, value } = row;
+    const text = `${label} ${operator} ${note} ${scopeOf(row)} ${typeof value === 'string' ? value : ''}`.toLowerCase();
     return terms.every((term) => text.includes(term));
 };
 
@@ -82,7 +92,8 @@ export class ResultsPanel {
         const cell = element('span', { className: style ? `results-sign result-${style}` : 'results-amount' }, text);
         cell.style.setProperty('--bar', `${100 * (bar ?? 0)}%`);
         const isMissing = !row.item && row.details.length === 0;
-        const note = [row.operator, row.note, isMissing && 'not in this model'].filter((part) => part).join(' \u00B7 ');
+        const notes = [row.operator, scopeOf(row), row.note, isMissing && 'not in this model'];
+        const note = notes.filter((part) => part).join(' \u00B7 ');
         const name = element('span', { className: 'list-name' },
             element('span', { className: 'results-label' }, ...breakable(row.label)),
             element('span', { className: 'list-note' }, note));
