@@ -77,6 +77,14 @@ def _text(entry: Entry, *keys: str) -> str:
     return next((entry[key] for key in keys if isinstance(entry.get(key), str) and entry[key]), "")
 
 
+def _note(entry: Entry) -> str:
+    activations = _text(entry, "activations")
+    parts = [_text(entry, key) for key in ("note", "precision", "reason")]
+    parts.append(f"{activations} activations" if activations not in ("", "none") else "")
+    parts.append("the error of its weight" if entry.get("estimated") else "")
+    return ", ".join(filter(None, parts))
+
+
 def _find_nodes(entries: list[Entry], index: Index, *, of_tensors: bool) -> list[Node | None]:
     """Return each entry's node: by what it writes, or else by name, where nodes of one name take turns."""
     writers: dict[str, Node] = {}
@@ -123,7 +131,7 @@ def _rows(entries: list[Entry], nodes: list[Node | None], column: _Column, kind:
             label = node_label(node) if node else _text(entry, "node", "name")
             operator = node.proto.op_type if node else _text(entry, "type")
             place = position_of(index, node) if node else None
-            rows[key] = Row(label, operator, place, note=_text(entry, "note", "precision"))
+            rows[key] = Row(label, operator, place, note=_note(entry))
         if (earlier := amounts.get(key)) is not None:
             amount = max(earlier, amount or 0) if column.unit == "error" else earlier + (amount or 0)
         amounts[key] = amount

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 import typer
 
 import pzkm
-from pzkm._cli import console, measured, options
+from pzkm._cli import console, measured, options, viewer
 from pzkm._core.errors import printable, quoted
 
 _MOST_ROWS = 5
@@ -41,6 +41,7 @@ def quantize(
     compress: options.Compress = False,
     external_data: options.ExternalData = False,
     as_json: options.AsJson = False,
+    view: viewer.ThenView = False,
 ) -> None:
     """Store weights in 8 or 4 bits, and say what error that costs.
 
@@ -62,7 +63,13 @@ def quantize(
     )
     if as_json:
         console.print_json(found)
-        return
+    else:
+        _print_report(found)
+    if view:
+        viewer.view_result(src, report=found)
+
+
+def _print_report(found: Row) -> None:
     before, after = found["bytes_before"], found["bytes_after"]
     print(f"{console.size(before)} became {console.size(after)}, {after / before:.3f} of the size.")
     _print_error(found)

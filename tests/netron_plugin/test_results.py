@@ -152,7 +152,12 @@ def test_results_need_a_model_that_stays_as_it_is(cnn, options):
 
 @pytest.mark.parametrize(
     ("command", "layer"),
-    [("diff {0} {0}", "Changes"), ("compare {0} {0}", "Error"), ("profile {0} --no-run", "Weights")],
+    [
+        ("diff {0} {0}", "Changes"),
+        ("compare {0} {0}", "Error"),
+        ("quantize {0} {0}.pzkm", "Error"),
+        ("profile {0} --no-run", "Weights"),
+    ],
 )
 def test_view_follows_a_command_and_leaves_its_json_whole(cnn, monkeypatch, command, layer):
     shown = {}
