@@ -167,7 +167,7 @@ def report_layers(report: Any, index: Index, source: str, model: str) -> list[La
     layers = []
     for column in kind.columns:
         rows = _rows(entries, nodes, column, kind, index)
-        layers.append(Layer(column.name, column.unit, source or f"{kind.command} of {model}", summary, rows))
+        layers.append(Layer(column.name, column.unit, source or f"{model} ({kind.command})", summary, rows))
     for line in misfits:
         warn(line)
     return [layer for layer in layers if layer.rows] or layers[-1:]

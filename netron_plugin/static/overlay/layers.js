@@ -85,8 +85,6 @@ class Amounts extends Layer {
     constructor(data) {
         super(data);
         this._isSummed = this.unit !== 'error';
-        // Sums span a wider range than errors do.
-        this._factor = this._isSummed ? 3 : 2;
         const amounts = this.rows.map(({ value }) => Number(value)).filter(Number.isFinite);
         this._total = this._combine(amounts);
         this._largestRow = amounts.reduce((one, other) => Math.max(one, other), 0);
@@ -121,7 +119,9 @@ class Amounts extends Layer {
 
     /** The amount at which each colour after the first begins. */
     get _thresholds() {
-        return Array.from({ length: HEAT_STEPS - 1 }, (_, i) => this._top / this._factor ** (HEAT_STEPS - 1 - i));
+        // A block's sum is many times that of a node, while errors lie close together.
+        const share = (step) => this._isSummed ? 3 ** (step - HEAT_STEPS) : step / HEAT_STEPS;
+        return Array.from({ length: HEAT_STEPS - 1 }, (_, i) => this._top * share(i + 1));
     }
 
     get legend() {
