@@ -76,7 +76,7 @@ class Changes:
 
     def _on_nodes(self, difference: Difference, subject: str, nodes: list[Node | Value | None]) -> None:
         drawn = [drawn_with(node) for node in nodes if isinstance(node, Node)]
-        for node in dict.fromkeys(self._pairs.get(node, node) for node in drawn):
+        for node in dict.fromkeys(drawn_with(self._pairs.get(node, node)) for node in drawn):
             row = self._rows.get(node) or self._new_row(node)
             row.details.append(_detail(difference, subject))
             gap = difference.max_difference or 0.0
@@ -124,7 +124,8 @@ class Changes:
         """Join what was removed to the nodes that used to read it."""
         names = [self._drawn_name(v) for v in old.inputs if v and not _is_constant(v) and self._is_gone(v)]
         if names:
-            self._additions[new.scope]["formerInputs"].append({"index": new.position, "names": names})
+            reader = drawn_with(new)
+            self._additions[new.scope]["formerInputs"].append({"index": reader.position, "names": names})
 
     def _on_port(self, difference: Difference, scope: Scope, value: Value) -> None:
         change = difference.change if difference.change in ("added", "removed") else "changed"

@@ -62,6 +62,16 @@ def test_a_changed_constant_marks_its_reader_and_a_removed_node_keeps_its_wiring
     assert addition["formerInputs"] == [{"index": 2, "names": ["n\nremoved"]}]
 
 
+def test_a_node_that_was_folded_into_a_constant_is_a_change_of_its_reader(tmp_path):
+    def model(name, *nodes):
+        nodes = [*nodes, helper.make_node("Mul", ["x", "c"], ["y"], "scale")]
+        return saved(model_of(nodes, [("x", [1])], [("y", [1])]), tmp_path / name)
+
+    computed = constant("a", 2), helper.make_node("Abs", ["a"], ["b"], "abs"), helper.make_node("Neg", ["b"], ["c"])
+    found = layers(model("a.onnx", *computed), model("b.onnx", constant("c", -2)))
+    assert found == {"Changes": [("abs", 2, "removed"), ("scale", 1, "changed")]}
+
+
 def test_equal_models_say_so(cnn, cnn_pzkm):
     (layer,) = json.loads(results_json(cnn, cnn_pzkm, None))["layers"]
     assert (layer["rows"], layer["summary"]) == ([], ["The models are the same."])

@@ -26,9 +26,10 @@ const putBack = (graph, { nodes = [], inputs = [], outputs = [], formerInputs = 
     graph.outputs = graph.outputs.concat(outputs.map(port));
     nodes.forEach((node) => Object.assign(graph.addNode(node), { isRemoved: true }));
     const byIndex = nodesByIndex(graph);
-    for (const { index, names } of formerInputs) {
+    for (const { index, names } of formerInputs.filter((entry) => byIndex.has(entry.index))) {
+        const reader = byIndex.get(index);
         // Netron draws these as dashed edges.
-        byIndex.get(index).controlDependencies = names.map((name) => graph.value(name));
+        reader.controlDependencies = [...reader.controlDependencies ?? [], ...names.map((name) => graph.value(name))];
     }
 };
 
