@@ -100,6 +100,8 @@ def differences(node, opset, arrays, results):
     yield from false_claims(constant, arrays, results, Trust.HINTS)
     if node.op_type in _FOLDED:
         yield from false_folds(constant, results)
+    unread = model_of(node, opset, arrays, {name: array.shape for name, array in arrays.items()})
+    yield from false_claims(unread, arrays, results, Trust.PROOF)
     data = {name: array for name, array in arrays.items() if name == "x0" or array.ndim > 1}
     for varying in ({0}, {1, 3}, range(6)):
         declared = {name: [None if i in varying else n for i, n in enumerate(a.shape)] for name, a in data.items()}
@@ -108,6 +110,7 @@ def differences(node, opset, arrays, results):
     yield from (str(each) for each in check(Document(constant)) if each.signature == "when run")
 
 
+@pytest.mark.slow  # older runtimes crash on some of these
 @pytest.mark.parametrize(("domain", "op_type"), GENERATORS)
 def test_what_we_claim_is_what_the_runtime_computes(domain, op_type):
     versions = {operator(op_type, domain, 1 if domain else opset): opset for opset in OPSETS}

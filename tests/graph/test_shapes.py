@@ -63,6 +63,12 @@ def feed(model):
             "(float[T,3] x) => (y) { y = Scan <num_scan_inputs = 1, body = b (float[] e) => (o) { o = Neg(e) }> (x) }",
             "float32[T,3]",
         ),
+        ("(float[3,4] x, int64[1] a) => (float[3,1] y) { y = ReduceSum <keepdims = 0> (x, a) }", "float32[?]"),
+        (
+            "(float[2] x) => (float y) <bool c = {0}> { y = If(c) <then_branch = t () => (p) { p = ReduceSum(x) }, "
+            "else_branch = e () => (q) { q = Neg(x) }> }",
+            "float32[2]",
+        ),
         ("(float[2] x) => (y) { y = Add(y, x) }", "float32"),
     ],
 )

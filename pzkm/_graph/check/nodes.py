@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import zip_longest
 
 from onnx import defs
@@ -14,6 +14,7 @@ from pzkm._graph.finding import Cause, Finding
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import KNOWN_DOMAINS, STANDARD_DOMAINS, Operator, operator_names, operator_of
 from pzkm._graph.shapes import Shapes, TensorInfo, Trust
+from pzkm._graph.shapes.control_flow import ruled_out
 from pzkm._graph.shapes.operation import Operation
 from pzkm._graph.shapes.service import is_constant
 from pzkm._graph.types import describe, elements_differ, lacks_element, schema_name, shape_of, shapes_differ
@@ -71,22 +72,19 @@ class _NodeChecker:
             found += _operator(node, op)
             if op.signature.is_inferable:
                 found += list(_input_types(shapes, node, op)) or self._clashes(shapes, node, op)
-            if not found and not op.error and not node.scope.owner:
+            if not found:
                 self._sound.add(op)
+            found = [graded for cause in found if (graded := _graded(cause, shapes, node))]
         for slot, value in enumerate(node.outputs):
             if value is not None and value.declarations:
                 found += self._misdeclared(shapes, value, slot)
         return found
 
-    def _clashes(self, shapes: Shapes, node: Node, op: Operation) -> Iterator[Cause]:
-        error = _inference_error(shapes, node)
-        self.may_not_load |= error is not None
-        for cause in [error] if error else unmet_requirements(op, lambda slot: _described(shapes, node.inputs[slot])):
-            if cause.signature != WHEN_RUN:
-                yield cause
-            elif not any(0 in (info.dims or ()) for info in op.inputs) and not _never_runs(shapes, node.scope):
-                # Kernels let empty tensors pass, and a subgraph may not run for the inputs that the model gets.
-                yield cause._replace(severity="note" if node.scope.owner else "error")
+    def _clashes(self, shapes: Shapes, node: Node, op: Operation) -> Iterable[Cause]:
+        if error := _inference_error(shapes, node):
+            self.may_not_load = True
+            return [error]
+        return unmet_requirements(op, lambda slot: _described(shapes, node.inputs[slot]))
 
     def _misdeclared(self, shapes: Shapes, value: Value, slot: int) -> Iterator[Cause]:
         for info in value.infos:
@@ -115,14 +113,18 @@ def _described(shapes: Shapes, value: Value | None) -> str:
     return f"{quoted(value.name)} is {describe(shapes.type_proto(value, guess=False))}"
 
 
+def _graded(cause: Cause, shapes: Shapes, node: Node) -> Cause | None:
+    """Kernels let empty tensors pass, and a subgraph may not run for the inputs that the model gets."""
+    if cause.signature != WHEN_RUN:
+        return cause
+    if any(0 in (shapes[value].dims or ()) for value in node.inputs) or _never_runs(shapes, node.scope):
+        return None
+    return cause._replace(severity="note") if node.scope.owner else cause
+
+
 def _never_runs(shapes: Shapes, scope: Scope) -> bool:
     """Whether the scope lies in a branch that a known condition rules out."""
-    dead: dict[object, str] = {(0,): "then_branch", (1,): "else_branch"}
-    return any(
-        outer.owner.is_op("If") and dead.get(shapes.operation(outer.owner).input(0).items) == outer.attribute
-        for outer in scope.outward()
-        if outer.owner
-    )
+    return any(outer.owner and ruled_out(shapes.operation(outer.owner)) == outer.attribute for outer in scope.outward())
 
 
 def _operator(node: Node, op: Operation) -> Iterator[Cause]:

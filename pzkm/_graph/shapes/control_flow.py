@@ -47,9 +47,17 @@ def _attribute(node: Node, name: str) -> AttributeProto:
     return next((entry for entry in node.proto.attribute if entry.name == name), AttributeProto())
 
 
-def node_outputs(op: Operation, results: Sequence[Sequence[TensorInfo]]) -> list[TensorInfo]:
+def ruled_out(op: Operation) -> str | None:
+    """Return the branch of an If that its known condition rules out."""
+    branches: dict[object, str] = {(0,): "then_branch", (1,): "else_branch"}
+    return branches.get(op.input(0).items) if op.type == "If" else None
+
+
+def node_outputs(node: Node, op: Operation, results: Sequence[Sequence[TensorInfo]]) -> list[TensorInfo]:
     """Return the outputs of a node whose subgraphs give `results`."""
     if op.type == "If" and len(results) == 2:
+        if op.trust is Trust.HINTS and (dead := ruled_out(op)):
+            return list(results[node.subgraphs[0].attribute == dead])
         return [_either(*pair) for pair in zip(*results, strict=False)]
     if op.type not in ("Loop", "Scan") or op.signature.domain:
         return op.outputs

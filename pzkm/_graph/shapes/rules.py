@@ -123,6 +123,14 @@ def _unsqueeze(op: Operation) -> Terms | None:
     return tuple(result)
 
 
+def _reduce(op: Operation) -> Terms | None:
+    """Where the axes are known only at run time, the rank may still be."""
+    dims, count = op.dims(0), op.input(1).size
+    if dims is None or op.attribute("keepdims", 1):
+        return dims and ("",) * len(dims)
+    return ("",) * (len(dims) - count) if count else None
+
+
 def _tile(op: Operation) -> Terms | None:
     dims, repeats = op.dims(0), _as_sizes(op, 1)
     if dims is None or repeats is None or len(dims) != len(repeats):
@@ -203,6 +211,8 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
     **dict.fromkeys(("Dropout", "GroupNormalization", "MeanVarianceNormalization"), same_shape),
     **dict.fromkeys(("Imputer", "Normalizer", "Scaler"), same_shape),
+    **dict.fromkeys(("ReduceL1", "ReduceL2", "ReduceLogSum", "ReduceLogSumExp", "ReduceMax"), _reduce),
+    **dict.fromkeys(("ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum", "ReduceSumSquare"), _reduce),
     "Concat": _concat,
     "ConstantOfShape": lambda op: _as_sizes(op, 0),
     "Einsum": _einsum,

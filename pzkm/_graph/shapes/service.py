@@ -144,7 +144,7 @@ class Shapes:
         self._visits[node] = op, list(node.outputs), inner
         outputs = op.outputs
         if node.subgraphs:
-            outputs = control_flow.node_outputs(op, results)
+            outputs = control_flow.node_outputs(node, op, results)
         elif callee:
             outputs = self.calls.outputs(self, node, callee, self._attributes(node))
         for slot, value in enumerate(node.outputs):
