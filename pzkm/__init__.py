@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from pzkm._diff.difference import Difference
     from pzkm._edits.edit import edit
     from pzkm._edits.extract import extract
+    from pzkm._edits.merge.merge import merge
     from pzkm._edits.split import split
     from pzkm._graph.finding import Finding
     from pzkm._info import info
@@ -35,6 +36,7 @@ _HOMES = {
     "_diff.difference": ("Difference",),
     "_edits.edit": ("edit",),
     "_edits.extract": ("extract",),
+    "_edits.merge.merge": ("merge",),
     "_edits.split": ("split",),
     "_info": ("info",),
     "_model.graph": ("Graph", "Layer", "Quantization", "Tensor"),
@@ -71,6 +73,7 @@ __all__ = [
     "extract",
     "from_onnx",
     "info",
+    "merge",
     "open",
     "optimize",
     "profile",

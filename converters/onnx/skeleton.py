@@ -60,6 +60,11 @@ class Store:
         self._references[location] = reference
         return location
 
+    def include(self, other: Store) -> None:
+        """Take on another model's references and files. No two stores use the same location."""
+        self._references |= other._references
+        self.files += other.files
+
     def get(self, location: bytes) -> Reference:
         if location not in self._references:
             raise PzkmError("a tensor refers to the weights of another model")

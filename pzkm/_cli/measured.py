@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from pzkm._core.errors import printable
+from pzkm._core.errors import printable, quoted
 
 _MOST_SHAPES = 3
 
@@ -23,3 +23,12 @@ def shapes_text(shapes: Mapping[str, Sequence[object]]) -> str:
 def print_made_up(shapes: Mapping[str, Sequence[object]]) -> None:
     if shapes:
         print(f"The inputs were made up ({shapes_text(shapes)}); give real ones with --inputs.")
+
+
+def print_check(differences: Mapping[str, float] | None, made_up: bool) -> None:
+    """Report on `--check`, if there was one."""
+    if differences is not None:
+        name, gap = max(differences.items(), key=lambda item: item[1], default=("", 0.0))
+        print(f"Check passed: the largest difference is {gap:.3g}{f', in {quoted(name)}' if gap else ''}.")
+        if made_up:
+            print("The inputs were made up; give real ones with --inputs.")

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import pzkm
-from pzkm._cli import console, options
-from pzkm._core.errors import printable, quoted
+from pzkm._cli import console, measured, options
+from pzkm._core.errors import printable
 
 if TYPE_CHECKING:
     from pzkm.passes import PassReport, Report
@@ -34,14 +34,8 @@ def optimize(
     check: Annotated[
         bool, typer.Option("--check", help="Compare outputs in ONNX Runtime, and fail if they differ.")
     ] = False,
-    inputs: Annotated[
-        list[str] | None,
-        typer.Option(metavar="IN", help="Check on this .npz file, or folder of them, rather than made-up inputs."),
-    ] = None,
-    tolerance: Annotated[
-        float | None,
-        typer.Option(min=0, metavar="X", help="Check to this relative error. Default: 1e-4; 2e-2 for float16."),
-    ] = None,
+    inputs: options.CheckInputs = None,
+    tolerance: options.Tolerance = None,
     compress: options.Compress = False,
     external_data: options.ExternalData = False,
 ) -> None:
@@ -66,8 +60,7 @@ def optimize(
         external_data=external_data,
     )
     _print_report(report, names or [])
-    if report.differences is not None and not inputs:
-        print("The inputs were made up; give real ones with --inputs.")
+    measured.print_check(report.differences, made_up=not inputs)
 
 
 def _pass_files(text: str) -> list[str]:
@@ -98,9 +91,6 @@ def _print_report(report: "Report", named: list[str]) -> None:
         print(f"No pass changed the size: {total.nodes_after:,} nodes, {total.bytes_after:,} bytes.")
     for note in total.notes:
         print(f"note: {note}")
-    if report.differences is not None:
-        name, gap = max(report.differences.items(), key=lambda item: item[1], default=("", 0.0))
-        print(f"Check passed: the largest difference is {gap:.3g}{f', in {quoted(name)}' if gap else ''}.")
 
 
 def _row(done: "PassReport") -> tuple[str, ...]:

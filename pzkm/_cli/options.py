@@ -22,6 +22,14 @@ Inputs = Annotated[
     list[str] | None,
     typer.Option(metavar="IN", help="An .npz file of arrays by input name, or a folder of them. Default: made up."),
 ]
+CheckInputs = Annotated[
+    list[str] | None,
+    typer.Option(metavar="IN", help="Check on this .npz file, or folder of them, rather than made-up inputs."),
+]
+Tolerance = Annotated[
+    float | None,
+    typer.Option(min=0, metavar="X", help="Check to this relative error. Default: 1e-4; 2e-2 for float16."),
+]
 InputShapes = Annotated[
     list[str] | None, typer.Option("--input-shape", metavar="NAME=4,384", help="Fix an input's shape; repeat it.")
 ]

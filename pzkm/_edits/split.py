@@ -25,7 +25,7 @@ from pzkm.converters.json.text import load_json
 MANIFEST = "manifest.json"
 
 
-def _entry(info: ValueInfoProto) -> dict[str, Any]:
+def port_entry(info: ValueInfoProto) -> dict[str, Any]:
     kind = info.type
     dtype = element_name(kind.tensor_type.elem_type) if kind.HasField("tensor_type") else describe(kind)
     return {"name": info.name, "dtype": dtype, "shape": shape_of(kind)}
@@ -46,15 +46,17 @@ def _manifest(doc: Document, models: dict[str, ModelProto]) -> dict[str, Any]:
                 "file": file,
                 "nodes": len(model.graph.node),
                 "weight_bytes": sum(map(doc.nbytes, all_tensors(model))),
-                "inputs": [_entry(info) | {"from": makers.get(info.name)} for info in inputs],
-                "outputs": [_entry(info) | {"to": readers.setdefault(info.name, [])} for info in model.graph.output],
+                "inputs": [port_entry(info) | {"from": makers.get(info.name)} for info in inputs],
+                "outputs": [
+                    port_entry(info) | {"to": readers.setdefault(info.name, [])} for info in model.graph.output
+                ],
             }
         )
         makers |= {info.name: file for info in model.graph.output}
     return {
         "source": os.path.basename(doc.path or ""),
-        "inputs": [_entry(info) for info in graph.input if readers.get(info.name)],
-        "outputs": [_entry(info) for info in graph.output],
+        "inputs": [port_entry(info) for info in graph.input if readers.get(info.name)],
+        "outputs": [port_entry(info) for info in graph.output],
         "parts": parts,
     }
 

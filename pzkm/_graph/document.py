@@ -63,6 +63,11 @@ class Document:
         other.proto, other.header = proto, copy.copy(self.header)
         return other
 
+    def share_weights(self, other: Document) -> None:
+        """Let the graph hold tensors and names that were copied from another document."""
+        self._store.include(other._store)
+        self.escapes = other.escapes | self.escapes
+
     @staticmethod
     def is_reference(tensor: onnx.TensorProto) -> bool:
         if tensor.data_location != onnx.TensorProto.EXTERNAL or not tensor.external_data:

@@ -51,7 +51,7 @@ def check_outputs(
         one, other = with_equal_seeds(before, after)
         sets = _run_original(one, other, inputs, expected)
         for number, name, found in StagedRun(other, _fitted(sets, other), names, what=_RESULT):
-            gap, mismatch = _difference(expected[number, name], found, tolerance, halves)
+            gap, mismatch = output_difference(expected[number, name], found, tolerance, halves)
             if mismatch:
                 raise PzkmError(f"the check failed: output {quoted(name)} {mismatch}; nothing was written")
             largest[name] = max(gap, largest[name])
@@ -98,7 +98,7 @@ def _fitted(sets: Iterable[Values], doc: Document) -> Iterator[Values]:
             raise PzkmError(f"the check failed: the result does not take the original's inputs: {error}") from None
 
 
-def _difference(before: Any, after: Any, tolerance: float, halves: bool) -> Difference:
+def output_difference(before: Any, after: Any, tolerance: float, halves: bool) -> Difference:
     """In 16 bits single values stray far in a good model, so there it is the whole tensor's error that counts."""
     found = difference(before, after, tolerance)
     if not (halves and found.mismatch and is_float(before) and is_float(after) and before.dtype == after.dtype):

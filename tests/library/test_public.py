@@ -22,6 +22,7 @@ PARAMETERS = {
     "extract": "src dst inputs outputs graph",
     "from_onnx": "model_proto dst compress author base_dir",
     "info": "path",
+    "merge": "sources dst connect outputs opset check inputs tolerance compress external_data",
     "open": "path verify",
     "optimize": (
         "src dst passes custom_passes input_shapes opset check inputs tolerance compress external_data skip fold_all"

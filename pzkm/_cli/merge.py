@@ -1,0 +1,68 @@
+"""The command merge."""
+
+from typing import Annotated
+
+import typer
+
+import pzkm
+from pzkm._cli import console, measured, options
+from pzkm._core.errors import quoted
+
+
+def merge(
+    files: Annotated[list[str], typer.Argument(metavar="A B... DST", help="The models, and then the file to write.")],
+    connect: Annotated[
+        list[str] | None, typer.Option(metavar="OUTPUT=INPUT", help="Feed an input from an output; repeat it.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--output", metavar="NAME", help="An output to have; repeat it. Default: the unconnected."
+        ),
+    ] = None,
+    opset: Annotated[
+        int | None, typer.Option(metavar="N", help="The opset to have. Default: the models' newest.")
+    ] = None,
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare outputs with the models run in turn, and fail if they differ.")
+    ] = False,
+    inputs: options.CheckInputs = None,
+    tolerance: options.Tolerance = None,
+    compress: options.Compress = False,
+    external_data: options.ExternalData = False,
+) -> None:
+    """Join models into one. An output feeds the inputs of its name.
+
+    Example: pzkm merge preprocess.onnx model.onnx whole.onnx --connect pixels=image
+    """
+    if len(files) < 3:
+        raise typer.BadParameter("give at least two models, and then the file to write")
+    report = pzkm.merge(
+        files[:-1],
+        files[-1],
+        [_connection(text) for text in connect or ()],
+        outputs=outputs,
+        opset=opset,
+        check=check,
+        inputs=inputs or None,
+        tolerance=tolerance,
+        compress=compress or None,
+        external_data=external_data,
+    )
+    rows = [
+        ("connected", link["output"], f"of {link['from']} -> {link['input']} of {link['to']}")
+        for link in report["connections"]
+    ]
+    for side in ("input", "output"):
+        for port in report[f"{side}s"]:
+            sizes = ",".join("?" if size is None else str(size) for size in port["shape"] or ())
+            rows.append((side, port["name"], port["dtype"] + ("" if port["shape"] is None else f"[{sizes}]")))
+    console.print_rows(rows)
+    measured.print_check(report["differences"], made_up=not inputs)
+
+
+def _connection(text: str) -> tuple[str, str]:
+    output, _, input = text.partition("=")
+    if not output or not input:
+        raise typer.BadParameter(f"{quoted(text)} is not like OUTPUT=INPUT", param_hint="--connect")
+    return output, input

@@ -1,0 +1,1 @@
+"""Joining models into one."""

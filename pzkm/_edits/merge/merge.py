@@ -1,0 +1,108 @@
+"""`pzkm.merge`: from files to a file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from typing import Any
+
+from pzkm._core.errors import PzkmError, StrPath, import_extra, warn
+from pzkm._core.parallel import collector_paused
+from pzkm._core.source import ModelLike
+from pzkm._edits.extract import names_of
+from pzkm._edits.merge.check import check_merge
+from pzkm._edits.merge.join import joined, order_inputs
+from pzkm._edits.merge.plan import Plan
+from pzkm._edits.merge.reconcile import in_one_opset
+from pzkm._edits.split import MANIFEST, port_entry
+from pzkm._graph.document import Document, load
+from pzkm._graph.opset import check_version, opset_of
+from pzkm._running.check import check_tolerance
+from pzkm._running.feeds import Inputs
+from pzkm.converters.formats import check_target
+from pzkm.converters.json.text import load_json
+from pzkm.passes._measure import has_only_external_weights
+
+
+def merge(
+    sources: Sequence[ModelLike],
+    dst: StrPath,
+    connect: Mapping[str, str] | Iterable[tuple[str, str]] | None = None,
+    *,
+    outputs: Sequence[str] | None = None,
+    opset: int | None = None,
+    check: bool = False,
+    inputs: Inputs | None = None,
+    tolerance: float | None = None,
+    compress: bool | None = None,
+    external_data: bool = False,
+) -> dict[str, Any]:
+    """Join models into one, and return its `opset`, `inputs`, `outputs`, `connections` and the check's `differences`.
+
+        pzkm.merge(["preprocess.onnx", "model.onnx"], "whole.onnx", {"pixels": "image"})
+
+    `connect` gives pairs of an output and the input that it feeds. Other inputs take an output of their own name,
+    and what is left of them is shared by name. The outputs are those that feed nothing, unless `outputs` names them.
+    The models are converted to `opset`, by default the newest among them.
+
+    `check` compares the result in ONNX Runtime with the models run one after another, on made-up inputs or on
+    `inputs`. `inputs` and `tolerance` each imply `check`. `dst` is left as it was if anything fails.
+    """
+    format = check_target(dst, compress=bool(compress), external_data=external_data)
+    if not isinstance(sources, list | tuple) or len(sources) < 2:
+        raise PzkmError("give a list of at least two models to merge")
+    check_tolerance(tolerance)
+    if opset is not None:
+        check_version(opset)
+    if check := check or inputs is not None or tolerance is not None:
+        import_extra("onnxruntime", "onnxruntime")
+    with ExitStack() as stack:
+        docs = [stack.enter_context(load(source)) for source in sources]
+        first_inputs, first_outputs = _ports_before_split(docs)
+        with collector_paused():
+            plan = Plan(in_one_opset(docs, opset), _pairs(connect), names_of(outputs) or first_outputs)
+            merged, public = joined(plan)
+        order_inputs(merged, first_inputs)
+        if not plan.feeds:
+            warn("nothing joins the models, so they lie side by side; use --connect OUTPUT=INPUT to chain them")
+        differences = check_merge(plan, merged, public, inputs, tolerance) if check else None
+        external_data |= format == "onnx" and any(map(has_only_external_weights, docs))
+        merged.save(dst, compress=compress, external_data=external_data)
+    return {
+        "opset": opset_of(merged.proto),
+        "inputs": list(map(port_entry, merged.proto.graph.input)),
+        "outputs": list(map(port_entry, merged.proto.graph.output)),
+        "connections": [
+            {"from": source.part.label, "output": source.name, "to": port.part.label, "input": port.name}
+            for port, source in plan.feeds.items()
+            if not source.is_input
+        ],
+        "differences": differences,
+    }
+
+
+def _pairs(connect: Mapping[str, str] | Iterable[tuple[str, str]] | None) -> list[tuple[str, str]]:
+    pairs = list(connect.items() if isinstance(connect, Mapping) else connect or ())
+    for pair in pairs:
+        if not (isinstance(pair, tuple | list) and len(pair) == 2 and all(isinstance(name, str) for name in pair)):
+            raise PzkmError('give `connect` as {"output": "input"}, or as a list of such pairs')
+    return [(output, input) for output, input in pairs]
+
+
+def _ports_before_split(docs: Sequence[Document]) -> tuple[list[str], list[str]]:
+    """If the models are all the parts of a split, return the original's inputs and outputs.
+
+    Only the manifest knows their order, and that an output which feeds a later part was the original's too.
+    """
+    folder = os.path.dirname(docs[0].path or "")
+    try:
+        manifest = load_json(os.path.join(folder, MANIFEST))
+        parts = {os.path.abspath(os.path.join(folder, part["file"])) for part in manifest["parts"]}
+        inputs, outputs = ([entry["name"] for entry in manifest[side]] for side in ("inputs", "outputs"))
+        made = {info.name for doc in docs for info in doc.proto.graph.output}
+        if parts == {os.path.abspath(doc.path or "") for doc in docs} and made.issuperset(outputs):
+            return inputs, outputs
+    except (PzkmError, KeyError, TypeError):  # there is none, or it is another program's
+        pass
+    return [], []
