@@ -16,7 +16,7 @@ from pzkm._format.contents import Contents, constants, dims_of, expected_bytes, 
 from pzkm.converters.weights import npz
 from pzkm.schema import records
 
-_SAFETENSORS = {
+SAFETENSORS = {
     **{f"{kind}{bits}": f"{kind[0].upper()}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)},
     **{f"float{bits}": f"F{bits}" for bits in (16, 32, 64)},
     "bool": "BOOL",
@@ -76,7 +76,7 @@ def _substitute(weight: _Weight, format: str) -> Element:
         if element.in_numpy or not element.bits:
             return element
     # Readers of safetensors take four-bit values in pairs, along the last axis.
-    elif element.name in _SAFETENSORS and (element.bits >= 8 or (weight.shape or (1,))[-1] % 2 == 0):
+    elif element.name in SAFETENSORS and (element.bits >= 8 or (weight.shape or (1,))[-1] % 2 == 0):
         return element
     if element.name in ("string", "complex128"):
         raise PzkmError(f"{weight.what} is of type {element.name}, which safetensors lacks; write .npz instead")
@@ -104,7 +104,7 @@ def _safetensors_header(weights: list[tuple[_Weight, Element]]) -> bytes:
             raise PzkmError(f"{quoted(weight.name)} cannot be a name in a safetensors file; rename the tensor")
         span = [at, at := at + element.nbytes(elements.count(weight.shape) or 0)]
         header[weight.name] = {
-            "dtype": _SAFETENSORS[element.name],
+            "dtype": SAFETENSORS[element.name],
             "shape": weight.shape,
             "data_offsets": span,
         }

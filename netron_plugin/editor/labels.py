@@ -26,6 +26,7 @@ _LABELS = {
     "remove_output": "Remove output {name}",
     "set_shape": "Shape of {name}: {shape}",
     "set_type": "Type of {name}: {dtype}",
+    "load_weights": "Load weights from {file}",
     "set_opset": "Opset {version}",
     "set_batch": "Batch size {value}",
     "set_quantization": "Quantization of {name}: scale {scale}",

@@ -16,9 +16,7 @@ def merge(
     ] = None,
     outputs: Annotated[
         list[str] | None,
-        typer.Option(
-            "--output", metavar="NAME", help="An output to have; repeat it. Default: the unconnected."
-        ),
+        typer.Option("--output", metavar="NAME", help="An output to have; repeat it. Default: the unconnected."),
     ] = None,
     opset: Annotated[
         int | None, typer.Option(metavar="N", help="The opset to have. Default: the models' newest.")

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 
 import pzkm
-from pzkm._cli import console, options, viewer
+from pzkm._cli import console, measured, options, viewer
 from pzkm._core.errors import errors_in_file, quoted
 
 _MOST_LINES = 50
@@ -85,21 +85,53 @@ def edit(
     batch: Annotated[
         str | None, typer.Option(metavar="N", help="Then set the batch size: a number, or a name to leave it open.")
     ] = None,
+    load_weights: Annotated[
+        str | None, typer.Option(metavar="NEW", help="First put in this checkpoint: .safetensors, .npz or an index.")
+    ] = None,
+    exported_from: Annotated[
+        str | None, typer.Option(metavar="OLD", help="Match weights by this checkpoint's values, rather than by name.")
+    ] = None,
+    allow_unplaced: Annotated[
+        bool, typer.Option("--allow-unplaced", help="Load the rest even if some changed tensors find no place.")
+    ] = False,
+    check: Annotated[
+        bool, typer.Option("--check", help="Compare outputs in ONNX Runtime, and fail if they differ.")
+    ] = False,
     no_load_check: Annotated[
         bool, typer.Option("--no-load-check", help="Write the result even if ONNX Runtime no longer loads it.")
     ] = False,
 ) -> None:
-    """Apply an edit list, all or none, and check the result.
+    """Apply an edit list or load new weights, all or none, and check the result.
 
     Example: pzkm edit model.onnx edited.onnx --edits edits.json
     """
-    if edits is None and batch is None:
-        raise typer.BadParameter("give --edits or --batch")
+    if load_weights is None and (exported_from is not None or allow_unplaced):
+        raise typer.BadParameter("--exported-from and --allow-unplaced go with --load-weights")
+    if edits is None and batch is None and load_weights is None:
+        raise typer.BadParameter("give --edits or --batch, or --load-weights")
     if batch is not None and not batch.isidentifier() and not re.fullmatch("[1-9][0-9]{0,17}", batch):
         raise typer.BadParameter(f"{quoted(batch)} is neither a positive number nor a name", param_hint="--batch")
     entries = _edits_from_standard_input() if edits == "-" else edits
     size = int(batch) if batch and batch.isdigit() else batch
-    pzkm.edit(src, dst, [] if entries is None else entries, batch=size, load_check=not no_load_check)
+    report = pzkm.edit(
+        src,
+        dst,
+        [] if entries is None else entries,
+        batch=size,
+        load_weights=load_weights,
+        exported_from=exported_from,
+        allow_unplaced=allow_unplaced,
+        check=check,
+        load_check=not no_load_check,
+    )
+    if replaced := report["replaced"]:
+        print(f"Replaced {len(replaced):,} weight{'s' * (len(replaced) > 1)}:")
+        rows = [
+            (row["weight"], "<- " + row["tensor"], ", ".join(how for how in ("transposed", "cast") if row[how]))
+            for row in replaced
+        ]
+        console.print_rows(rows, indent="  ")
+    measured.print_check(report["differences"], made_up=False)
 
 
 def diff(

@@ -8,25 +8,28 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, is_url, warn
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.fields import shown
 from pzkm._edits.load_check import check_loads
 from pzkm._edits.operations import OPERATIONS, Operation
 from pzkm._edits.session import EditSession
-from pzkm._graph.check import check
+from pzkm._graph.check import check as check_graph
 from pzkm._graph.document import Document, load
 from pzkm._graph.finding import Finding, new_findings
+from pzkm._running.check import check_outputs
 from pzkm.converters.formats import check_target
 from pzkm.converters.json.text import load_json
+from pzkm.passes._measure import has_only_external_weights
 
 _HINT = "; if the output is to have that type, add a set_type operation"
 
 
 def findings(session: EditSession) -> list[Finding]:
     """Return what an edit must not bring about. An attribute too many is only warned of."""
-    return [each for each in check(session.committed(), session.shapes()) if each.kind not in ("", "attribute", "spec")]
+    found = check_graph(session.committed(), session.shapes())
+    return [each for each in found if each.kind not in ("", "attribute", "spec")]
 
 
 def _position(number: int, entries: Sequence[object]) -> str:
@@ -78,6 +81,10 @@ def _culprit(
 
 def edited(doc: Document, entries: object, folder: str = "") -> Document:
     """Return `doc` after the edit list, which may name files in `folder`. `doc` itself stays as it is."""
+    return _finished(doc, entries, folder).doc
+
+
+def _finished(doc: Document, entries: object, folder: str) -> EditSession:
     if isinstance(entries, Mapping) and "op" in entries:
         entries = [entries]
     if not isinstance(entries, list | tuple):
@@ -86,12 +93,11 @@ def edited(doc: Document, entries: object, folder: str = "") -> Document:
     for number, entry in enumerate(entries):
         with _at(number, entries):
             operations.append(Operation.read(entry))
-        file = operations[-1].arguments.get("file")
-        if file and (os.path.exists(beside := os.path.join(folder, file)) or not os.path.exists(file)):
-            operations[-1].arguments["file"] = beside
-    if not operations:
-        return doc
+        arguments = operations[-1].arguments
+        arguments |= {key: _located(arguments[key], folder) for key in ("file", "exported_from") if key in arguments}
     source = EditSession(doc)
+    if not operations:
+        return source
     with collector_paused():
         result = _applied(source, operations, entries)
         found = findings(result)
@@ -105,7 +111,13 @@ def edited(doc: Document, entries: object, folder: str = "") -> Document:
         raise PzkmError(f"{position}: {message}{hint}{more}")
     for note in result.warnings:
         warn(note)
-    return result.doc
+    return result
+
+
+def _located(file: str, folder: str) -> str:
+    """Look beside the edit list first."""
+    beside = os.path.join(folder, file)
+    return file if is_url(file) or (os.path.exists(file) and not os.path.exists(beside)) else beside
 
 
 def edit(
@@ -114,22 +126,40 @@ def edit(
     edits: StrPath | Sequence[Mapping[str, Any]] = (),
     *,
     batch: int | str | None = None,
+    load_weights: StrPath | None = None,
+    exported_from: StrPath | None = None,
+    allow_unplaced: bool = False,
+    check: bool = False,
     load_check: bool = True,
-) -> None:
+) -> dict[str, Any]:
     """Apply an edit list, or the JSON file that holds one, to `src` and write the result to `dst`.
 
     The result is checked first. If an operation fails, or leaves a fault that `src` did not have, the error
     gives its position and nothing is written. `dst` may be `src`. `batch` adds a last operation, `set_batch`.
     Where ONNX Runtime is installed and loads `src`, it must load the result too, unless `load_check` is false.
+
+    `load_weights` is a checkpoint to put into the model before the list, by the values of the checkpoint that
+    the model was `exported_from`, or else by names. Tensors that find no place are an error unless `allow_unplaced`.
+    `check` is for edits that keep the model's meaning: it raises if the outputs differ in ONNX Runtime.
+
+    Returns the weights that a checkpoint `replaced`, and the check's `differences` by output.
     """
-    check_target(dst)
+    format = check_target(dst)
+    if load_weights is None and (exported_from is not None or allow_unplaced):
+        raise PzkmError("`exported_from` and `allow_unplaced` go with `load_weights`")
+    loading = {"op": "load_weights", "file": load_weights, "exported_from": exported_from}
     path = edits if isinstance(edits, str | os.PathLike) else None
     entries = edits if path is None else load_json(path)
     if batch is not None:
         entries = [*(entries if isinstance(entries, list | tuple) else [entries]), {"op": "set_batch", "value": batch}]
     with load(src) as doc:
+        loaded = _finished(doc, [] if load_weights is None else [loading | {"allow_unplaced": allow_unplaced}], "")
         with errors_in_file(path):
-            result = edited(doc, entries, os.path.dirname(path or ""))
-            if load_check and result is not doc:
-                check_loads(doc, result, hint="; if it is for another runtime, give --no-load-check")
-        result.save(dst)
+            session = _finished(loaded.doc, entries, os.path.dirname(path or ""))
+            if load_check and session.doc is not loaded.doc:
+                check_loads(doc, session.doc, hint="; if it is for another runtime, give --no-load-check")
+        differences = check_outputs(doc, session.doc) if check else None
+        replaced = loaded.replaced + session.replaced
+        # A checkpoint's weights go where the old ones were.
+        session.doc.save(dst, external_data=bool(replaced) and format == "onnx" and has_only_external_weights(doc))
+    return {"replaced": replaced, "differences": differences}

@@ -28,6 +28,10 @@ _SPECIAL = {"nan": math.nan, "inf": math.inf, "infinity": math.inf, "-inf": -mat
 _BAND = 16 * CHUNK
 
 
+class ValueDoesNotFit(PzkmError):
+    """A cast would lose a value."""
+
+
 def number(item: object) -> object:
     """Return the number that "NaN" or "Infinity" stands for, and anything else as it is."""
     return _SPECIAL.get(item.lower(), item) if isinstance(item, str) else item
@@ -49,7 +53,7 @@ def converted(array: Array, element: Element) -> Array:
         else:
             wrong = (result.astype(array.dtype) != array) | ((result < 0) != (array < 0))
     if wrong.any():
-        raise PzkmError(f"the value {shown(array[wrong].flat[0].item())} does not fit {element.name}")
+        raise ValueDoesNotFit(f"the value {shown(array[wrong].flat[0].item())} does not fit {element.name}")
     return result
 
 
@@ -84,8 +88,8 @@ def from_values(values: object, element: Element | None) -> Array:
     return converted(array.reshape(items.shape), element)
 
 
-class _Converted(Blob):
-    """The values of a .npy file in another type or byte order, made as they are read."""
+class Converted(Blob):
+    """Stored values in another type or byte order, made as they are read."""
 
     def __init__(self, blob: Blob, dtype: np.dtype[Any], element: Element) -> None:
         self._blob, self._dtype, self._element = blob, dtype, element
@@ -173,7 +177,7 @@ class Npy:
                 return doc.tensor(name, converted(array, element))
             blob: Blob = _Reordered(self._blob, self._dtype, self.shape) if self._fortran else self._blob
             if self._dtype != element.dtype():
-                blob = _Converted(blob, self._dtype, element)
+                blob = Converted(blob, self._dtype, element)
                 for _ in blob.chunks():  # so that a value that does not fit fails this operation
                     pass
         tensor = TensorProto(name=name, data_type=element.onnx, dims=self.shape)

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._edits import attributes, batch, fields, interface, nodes, quantization, weights
+from pzkm._edits.checkpoints.load import load_weights
 from pzkm._edits.extract import extracted
 from pzkm._edits.fields import Integer, Json, Name, NameList, Place
 from pzkm._edits.session import EditSession
@@ -71,6 +72,7 @@ _FUNCTIONS: tuple[Callable[..., None], ...] = (
     attributes.remove_attribute,
     weights.set_weight,
     weights.add_weight,
+    load_weights,
     interface.add_input,
     interface.add_output,
     interface.remove_input,

@@ -49,6 +49,8 @@ class EditSession:
         #: For weights and the header. Its proto is whole only in `committed`.
         self.doc = doc
         self.warnings: list[str] = []
+        #: The weights that `load_weights` has replaced, as `pzkm.edit` reports them.
+        self.replaced: list[dict[str, str | bool]] = []
         #: Every renaming of a tensor so far, as (old, new).
         self.renames: list[tuple[str, str]] = []
         self.pending = _Pending()

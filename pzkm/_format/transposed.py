@@ -26,7 +26,7 @@ class Matrix(NamedTuple):
 
     @property
     def dtype(self) -> str:
-        return "V16" if self.width == 16 else f"<u{self.width}"
+        return f"<u{self.width}" if self.width in (1, 2, 4, 8) else f"V{self.width}"
 
     def transposed(self) -> Matrix:
         return Matrix(self.columns, self.rows, self.width)

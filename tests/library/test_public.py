@@ -18,7 +18,7 @@ PARAMETERS = {
     "convert": "src dst compress external_data author link",
     "diff": "a b",
     "dump": "path output weights",
-    "edit": "src dst edits batch load_check",
+    "edit": "src dst edits batch load_weights exported_from allow_unplaced check load_check",
     "extract": "src dst inputs outputs graph",
     "from_onnx": "model_proto dst compress author base_dir",
     "info": "path",

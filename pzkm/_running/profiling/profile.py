@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 import statistics
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
@@ -14,8 +13,9 @@ from pzkm._core.arrays import element_of
 from pzkm._core.errors import PzkmError, errors_in_file, import_extra
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document, load
-from pzkm._graph.index import Index, Node, Value
+from pzkm._graph.index import Index, Value
 from pzkm._graph.input_shapes import InputShapes
+from pzkm._graph.modules import module_path
 from pzkm._graph.shapes import Shapes, TensorInfo
 from pzkm._graph.types import shape_of
 from pzkm._running import feeds
@@ -132,19 +132,9 @@ def _node_row(cost: NodeCost, timing: Timing | None, seconds: float | None) -> R
         "name": node_name(node),
         "type": node.proto.op_type,
         "output": first_output(node),
-        "scope": _scope(node),
+        "scope": "/".join(module_path(node)[:_MOST_SCOPE_DEPTH]),
         **{key: getattr(cost, key) for key in _SUMMED},
         "seconds": None if share is None or seconds is None else share * seconds,
         "share": share,
         "kernel": timing and timing.kernels.get(node),
     }
-
-
-def _scope(node: Node) -> str:
-    """Return the module that a node came from, as its name has it, or the notes of PyTorch's dynamo exporter."""
-    parts = node_name(node).split("/")[:-1]
-    for entry in node.proto.metadata_props if not parts else ():
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            modules = re.findall("'([^']*)'", entry.value)[:-1]
-            parts = [name.removeprefix(f"{outer}.") for outer, name in zip(["", *modules], modules, strict=False)]
-    return "/".join([part for part in parts if part][:_MOST_SCOPE_DEPTH])

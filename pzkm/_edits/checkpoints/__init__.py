@@ -1,0 +1,1 @@
+"""Putting a checkpoint's tensors into an exported model."""
