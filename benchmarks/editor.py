@@ -1,4 +1,4 @@
-"""The editor in Chromium: from the key press to the frame that shows an edit which needs no layout."""
+"""The editor: its memory, and in Chromium the time from a key press until an edit that needs no layout shows."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from contextlib import redirect_stdout
 from playwright.sync_api import Page, sync_playwright
 
 import pzkm
-from benchmarks.harness import Report, Work
+from benchmarks.harness import Report, Work, self_timed
 from benchmarks.viewer import PAINTED, opened, time_script
 
 _LIMIT = 0.3
@@ -30,6 +30,29 @@ _SELECT = """
     await until('[aria-label="Node name"]');
     viewer.addEventListener('draw', () => document.body.toggleAttribute('data-drawn', true));
     return 0;"""
+# Renames a tensor so many times, and reads the drawing after each, as the page does.
+_SESSION = """
+import json, sys
+from pzkm.netron_plugin.server import create_app
+
+http = create_app(sys.argv[1], edit=True).test_client()
+headers = {"Origin": "http://localhost", "PzkM-Token": http.get("/session/state").json["token"]}
+about = json.dumps({"revision": 0, "path": [], "index": 0})
+name = http.get("/session/ask/node", query_string={"with": about}).json["outputs"][0]["name"]
+for revision in range(int(sys.argv[2])):
+    operation = {"op": "rename_value", "old": name, "new": (name := f"tensor{revision}")}
+    answer = http.post("/session/do/edit", json={"revision": revision, "operation": operation}, headers=headers)
+    assert answer.status_code == 200, answer.json
+    http.get("/model.pzkm", headers={"Range": "bytes=0-99"})
+    if revision % 10 == 0:
+        http.get("/session/check")
+print(0)
+"""
+
+
+def _memory(report: Report) -> None:
+    many, few = (self_timed(_SESSION, report.models.onnx("Piper"), count)().mebibytes or 0 for count in (150, 50))
+    report.row("memory after 150 edits of Piper", f"{many:.0f} MiB", "after 50", f"{few:.0f} MiB", many / few, 1.1)
 
 
 def _timed(page: Page, label: str, text: str, shown: str) -> Work:
@@ -51,6 +74,7 @@ def _timed(page: Page, label: str, text: str, shown: str) -> Work:
 
 
 def run(report: Report) -> None:
+    _memory(report)
     edits = (
         ("renaming a node", "Node name", "node{}"),
         ("renaming a tensor", "output output name", "tensor{}"),

@@ -22,7 +22,7 @@ from pzkm.netron_plugin.editor import form_values as typed
 from pzkm.netron_plugin.editor.choices import Choices
 from pzkm.netron_plugin.editor.details import Details, passes
 from pzkm.netron_plugin.editor.saving import FORMATS, Saver
-from pzkm.netron_plugin.editor.session import Session
+from pzkm.netron_plugin.editor.session import LoadRefusal, Session
 from pzkm.netron_plugin.editor.wording import in_page_words
 
 Json = dict[str, Any]
@@ -130,16 +130,17 @@ class _Editor:
     def _do(self, action: str, body: Json) -> Json:
         """Carry out an action, and return what its answer has beside the state."""
         session, history = self.session, self.session.history
+        load_check = body.get("loadCheck") is not False
         match action:
             case "edit":
                 return {"unchanged": not session.apply(_entered(body["operation"]))}
             case "save":
-                overwrite = body.get("overwrite") is True
-                path = self._saver.save(session.finished(), history.current, body["format"], overwrite)
+                doc, overwrite = session.finished(load_check=load_check), body.get("overwrite") is True
+                path = self._saver.save(doc, history.current, body["format"], overwrite)
                 session.saved = history.current
                 return {"path": printable(path)}
             case "download":
-                name = self._saver.prepare_download(session.finished(), body["format"])
+                name = self._saver.prepare_download(session.finished(load_check=load_check), body["format"])
                 session.saved = history.current
                 return {"name": printable(name)}
             case "reopen":
@@ -193,7 +194,7 @@ class _Editor:
 
 
 def _refusal_for(error: PzkmError) -> flask.Response:
-    return _refusal(422, in_page_words(str(error)), located=error.located)
+    return _refusal(422, in_page_words(str(error)), located=error.located, loadRefusal=isinstance(error, LoadRefusal))
 
 
 def install(app: flask.Flask, path: ModelLike) -> Callable[[], VirtualFile]:

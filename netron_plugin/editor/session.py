@@ -12,6 +12,7 @@ from pzkm._core.errors import PzkmError, file_error, is_url
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.edit import findings
+from pzkm._edits.load_check import check_loads
 from pzkm._edits.operations import Operation
 from pzkm._edits.session import EditSession
 from pzkm._format.writer import VirtualFile
@@ -31,6 +32,10 @@ _QUICK = frozenset(
 _REMEMBERED = 4
 
 
+class LoadRefusal(PzkmError):
+    """ONNX Runtime refuses the edited model, which may yet be meant for another runtime."""
+
+
 @dataclass
 class _Result:
     """A version as `pzkm edit` would write it."""
@@ -38,6 +43,7 @@ class _Result:
     edit_session: EditSession
     image: VirtualFile | None = None
     problems: list[dict[str, Any]] | None = None
+    passed_load_check: bool = False
 
     @classmethod
     def of(cls, unfinished: EditSession) -> _Result:
@@ -199,7 +205,7 @@ class Session:
                 history.indexed(version)  # now, rather than during the next edit
         gc.collect()  # of the indexes just dropped, which would otherwise hold up the next edit
 
-    def finished(self) -> Document:
+    def finished(self, *, load_check: bool) -> Document:
         """Return the model to write, unless it has problems or its file has changed."""
         if path := self.changed_file(remote=True):
             raise file_error(path, "the file has changed since it was opened; apply the edits to the new file first")
@@ -207,6 +213,12 @@ class Session:
         result = self._result()
         if result.problems:
             raise PzkmError(f"fix the problems first: {result.problems[0]['message']}")
+        if load_check and not result.passed_load_check and self.history.current is not self.history.source:
+            try:
+                check_loads(self.history.doc, result.edit_session.doc)
+            except PzkmError as error:
+                raise error if error.located else LoadRefusal(str(error)) from None
+            result.passed_load_check = True
         return result.edit_session.doc
 
     def state(self) -> dict[str, Any]:

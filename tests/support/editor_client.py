@@ -38,10 +38,11 @@ class Client:
 
     def save(self):
         """Return the saved model, once the exported list has replayed to the same bytes."""
-        answer = self.do("save", format="onnx").json
+        answer = self.do("save", format="onnx", loadCheck=False).json
         assert "path" in answer, answer
         path = Path(answer["path"])
         with warnings.catch_warnings(action="ignore"):
-            pzkm.edit(self.path, path.with_name("replayed.onnx"), self.http.get("/session/edits.json").json)
+            edits = self.http.get("/session/edits.json").json
+            pzkm.edit(self.path, path.with_name("replayed.onnx"), edits, load_check=False)
         assert path.with_name("replayed.onnx").read_bytes() == path.read_bytes()
         return onnx.load(path)

@@ -87,7 +87,7 @@ class Editor:
         assert path.parent == self.source.parent and path != self.source
         if self.history():
             replayed = path.with_name("replayed" + path.suffix)
-            pzkm.edit(self.source, replayed, self.download("Export edits").path())
+            pzkm.edit(self.source, replayed, self.download("Export edits").path(), load_check=False)
             assert replayed.read_bytes() == path.read_bytes()
         model = pzkm.to_onnx(path)
         onnx.checker.check_model(model, full_check=True)

@@ -9,6 +9,7 @@ import pytest
 
 _INSTALL = {
     "chromium": "apt-get install chromium",
+    "firefox": "apt-get install firefox-esr",
     "flatc": "micromamba install -c conda-forge flatbuffers=25.12.19",
     "node": "apt-get install nodejs npm",
 }
@@ -28,7 +29,7 @@ def missing(what, install):
 
 
 def need(program):
-    names = _BROWSERS if program == "chromium" else [program]
+    names = {"chromium": _BROWSERS, "firefox": ["firefox-esr", "firefox"]}.get(program, [program])
     found = [path for name in [os.environ.get(program.upper()), *names] if name and (path := shutil.which(name))]
     return found[0] if found else missing(program, _INSTALL[program])
 

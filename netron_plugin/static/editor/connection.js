@@ -47,7 +47,8 @@ export class Connection extends EventTarget {
             this.entries[known + number] = entry;
         });
         if (body.error) {
-            throw Object.assign(new Error(sentence(body.error, body.located)), { state: body.state });
+            const { error, located, state, loadRefusal } = body;
+            throw Object.assign(new Error(sentence(error, located)), { state, loadRefusal });
         }
         return body;
     }

@@ -1,7 +1,7 @@
 // The strip beside the graph: the main buttons, the problems and the history.
 
 import { viewer } from '../overlay/viewer.js';
-import { button, explained, fileButton, heading, hint, line, make, note, say } from './controls.js';
+import { button, explained, fileButton, heading, hint, line, make } from './controls.js';
 import { marks, nodeFinder, withHolders } from './marks.js';
 import { Saving, exportButton } from './saving.js';
 import { session } from './session.js';
@@ -54,7 +54,7 @@ export class Dock {
             make('header', {}, make('h1', {}, 'Editor'), this._status),
             line(button('Add node', showAddNode), button('Model', () => viewer.view.showModelProperties())),
             line(this._undo, this._redo, this._reset), // above all that comes and goes, so that these stay in place
-            this.saving.elements, note('session'), note('drafts'),
+            this.saving.elements,
             this._problemsHeading, this._problems,
             heading('History'), this._empty, this._steps, line(this._export, importing));
         session.addEventListener('state', () => this.update());
@@ -82,9 +82,7 @@ export class Dock {
             this._steps.replaceChildren(...steps.map(stepItem),
                 ...undone.map((label) => make('li', { className: 'undone' }, make('span', {}, label))));
             this._steps.children[steps.length - 1]?.scrollIntoView({ block: 'nearest' });
-            // What was said of saving, or of a refusal, was about the model before.
-            say('session', '');
-            say('drafts', '');
+            this.saving.forget();
         }
         // Until the check is in, the old problems stay listed, but their positions may be out of date.
         if (problems && JSON.stringify(problems) !== this._listedProblems) {

@@ -1,6 +1,6 @@
 // Save, Download and Export edits.
 
-import { button, explained, line, make, say, select } from './controls.js';
+import { button, explained, line, make, note, say, select } from './controls.js';
 import { applyDrafts, drafts } from './drafts.js';
 import { session } from './session.js';
 
@@ -30,28 +30,45 @@ export class Saving {
             })),
         ];
         this._writing = false;
-        this.elements = [line(this._buttons, this._format), this._choice];
+        this._anyway = button('', () => {}, { hidden: true, title: 'For a model that is meant for another runtime' });
+        const notes = [note('session'), this._anyway, note('drafts')];
+        this.elements = [line(this._buttons, this._format), this._choice, notes];
     }
 
     save() {
         return this._write('save', ({ path }) => `Saved to ${path}`);
     }
 
-    async _write(action, report) {
+    async _write(action, report, loadCheck = true) {
         if (this._writing) {
             return;
         }
         this._writing = true;
-        const members = { format: this._format.value, overwrite: this._overwrite.checked };
+        const members = { format: this._format.value, overwrite: this._overwrite.checked, loadCheck };
+        this._anyway.hidden = true;
         const write = async () => {
             await applyDrafts();
-            const answer = await session.act(action, members);
+            const answer = await session.act(action, members).catch((error) => {
+                Object.assign(this._anyway, {
+                    hidden: !error.loadRefusal,
+                    textContent: action === 'save' ? 'Save anyway' : 'Download anyway',
+                    onclick: () => this._write(action, report, false),
+                });
+                throw error;
+            });
             const left = drafts().map(({ dataset }) => `“${dataset.key}”`).join(', ');
             say('drafts', left && `What is typed in ${left} was not applied, and is not in the file.`, 'warning');
             return report(answer);
         };
         await session.busyWith(() => explained('session', write, 'success'));
         this._writing = false;
+    }
+
+    /** What was said of saving, or of a refusal, was about the model before. */
+    forget() {
+        say('session', '');
+        say('drafts', '');
+        this._anyway.hidden = true;
     }
 
     update() {

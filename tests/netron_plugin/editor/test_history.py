@@ -98,7 +98,7 @@ def test_a_changed_file_is_not_saved_until_the_edits_are_applied_to_it(tmp_path,
         assert refusal["located"] and f"{changed}: the file has changed" in refusal["error"]
     assert not list(old.glob("*.pzkm"))
     assert client.do("reopen").json["changedFile"] is None
-    model = pzkm.to_onnx(client.do("save", format="pzkm").json["path"])
+    model = pzkm.to_onnx(client.do("save", format="pzkm", loadCheck=False).json["path"])
     weights = [numpy_helper.to_array(each.graph.initializer[-2]) for each in (model, small_cnn())]
     assert model.graph.node[-2].name == "last" and (weights[0] == 2 * weights[1]).all()
 

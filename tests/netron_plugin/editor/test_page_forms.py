@@ -168,6 +168,20 @@ def test_a_change_to_topk_can_be_finished(editor):
     assert results["classes"].shape == results["probs"].shape == (1, 3)
 
 
+def test_the_runtimes_refusal_is_shown_and_can_be_overruled(editor):
+    editor.select("pool1")
+    editor.click("Add attribute")
+    editor.field("New attribute").select_option("pads")
+    editor.enter("New attribute value", "2, 2, 2, 2")
+    before = set(editor.source.parent.iterdir())
+    for name in ("Download", "Save"):
+        editor.click(name)
+        assert "Pad should be smaller than kernel" in editor.note("session")
+    assert set(editor.source.parent.iterdir()) == before
+    editor.click("Save anyway")
+    assert editor.note("session").startswith("Saved to") and editor.button("Save anyway").is_hidden()
+
+
 def test_in_a_narrow_window_nothing_covers_the_forms(editor):
     editor.page.set_viewport_size({"width": 800, "height": 600})
     node(editor.page, "conv1").click()
