@@ -10,7 +10,7 @@ from pathlib import Path
 from benchmarks.harness import Report
 from benchmarks.models import Models
 
-PARTS = ("convert", "speed", "compress", "read", "scaling", "optimize", "measure", "viewer", "editor")
+PARTS = ("convert", "speed", "compress", "read", "scaling", "optimize", "quantize", "measure", "viewer", "editor")
 
 
 def main() -> None:
