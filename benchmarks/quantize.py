@@ -19,6 +19,22 @@ import sys
 from onnxruntime.quantization import quantize_dynamic
 quantize_dynamic(sys.argv[1], sys.argv[2], per_channel=True)
 """
+_STATIC = """
+import sys, numpy
+from onnxruntime.quantization import CalibrationDataReader, quantize_static
+class Reader(CalibrationDataReader):
+    sets = (dict(numpy.load(path)) for path in sys.argv[3:])
+    def get_next(self):
+        return next(self.sets, None)
+quantize_static(sys.argv[1], sys.argv[2], Reader(), per_channel=True)
+"""
+_FOUR_BITS = """
+import sys, onnx
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+quantizer = MatMulNBitsQuantizer(onnx.load(sys.argv[1]), block_size=32, is_symmetric=True)
+quantizer.process()
+quantizer.model.save_model_to_file(sys.argv[2])
+"""
 _PEER_DYNAMIC = "quantize_dynamic(per_channel=True)"
 _PEER_STATIC = "quantize_static(per_channel=True)"
 _TIMED_RUNS = 30
@@ -88,14 +104,16 @@ def _minilm(report: Report, result: Path) -> None:
 
 
 def _resnet(report: Report, result: Path) -> None:
-    source, theirs, photos = zoo("ResNet-18"), zoo("resnet18_qdq.onnx"), _inputs("photos", range(16))
+    source, theirs, photos = zoo("ResNet-18"), report.folder / "peer.onnx", _inputs("photos", range(16))
+    script(_STATIC, source, theirs, *photos[:8])()
     pzkm("quantize", source, result, "--activations", "static", "--no-measure", *_options(photos[:8]))()
     _error_row(report, "error of ResNet-18, static, on unseen photos", source, result, _PEER_STATIC, theirs, photos[8:])
     _speed_row(report, "a run of that", result, _PEER_STATIC, theirs, photos[8], 1)
 
 
 def _smollm2(report: Report, result: Path) -> None:
-    source, theirs, peer = zoo("SmolLM2"), zoo("smollm2_135m_kv_q4.onnx"), "MatMulNBitsQuantizer"
+    source, theirs, peer = zoo("SmolLM2"), report.folder / "peer.onnx", "MatMulNBitsQuantizer"
+    script(_FOUR_BITS, source, theirs)()
     pzkm("quantize", source, result, "--weights", "int4", "--no-measure")()
     report.sizes("SmolLM2 in int4", result, "float32", source, 0.18)
     report.sizes("the same", result, peer, theirs)

@@ -38,11 +38,12 @@ def assess(index: Index, meter: Meter, result: Result, outputs: Errors | None = 
     """Measure a result, whose `outputs` may have been measured already."""
     found = Assessment(outputs or meter.errors(result.doc), nodes={})
     if changes_shape(found.outputs) and (tensors := decisions(index, result.nodes)):
-        found.aligned = meter.errors_given(result.doc, tensors)
-        found.notes.append(
-            f"An output's shape depends on values, through {quoted(tensors[-1].name)}, and has changed. "
-            "Its aligned error is measured with such choices taken from the original."
-        )
+        cause = f"An output's shape depends on values, through {quoted(tensors[-1].name)}, and has changed."
+        try:
+            found.aligned = meter.errors_given(result.doc, tensors)
+            found.notes.append(f"{cause} Its aligned error is measured with such choices taken from the original.")
+        except PzkmError as error:
+            found.notes.append(f"{cause} It could not be aligned with the original's: {error}")
     try:
         found.nodes = meter.node_errors(result) if result.nodes else {}
     except PzkmError as error:

@@ -13,56 +13,35 @@ from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.mutable import MutableGraph
 from pzkm._running.feeds import Values
+from pzkm.passes._builtin.float16_exact import choice_deciders, size_deciders
 
-_ALL = slice(None)
-# The inputs whose values, and not only whose shapes, give the shape of an output.
-_SHAPE_INPUTS = {
-    **dict.fromkeys(("Range", "ConstantOfShape", "NonZero", "NonMaxSuppression", "Unique"), _ALL),
-    **dict.fromkeys(("Reshape", "Expand", "Tile", "Slice", "Resize", "Split", "SplitToSequence"), slice(1, None)),
-    **dict.fromkeys(("Pad", "TopK", "Compress", "OneHot"), slice(1, 2)),
-    "Loop": slice(0, 2),
-    "If": slice(0, 1),
-}
+_SELECTING = ("NonZero", "NonMaxSuppression")
 _DISCRETE = ("Ceil", "Floor", "Round", "ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
 
 
-def deciding_nodes(index: Index) -> set[Node]:
-    """Return the nodes whose values lead to a shape."""
-    found = {node for node in index.nodes() if node.is_op("NonZero", "NonMaxSuppression")}
-    pending: list[Value | None] = [
-        value
-        for node in index.nodes()
-        if node.is_op(*_SHAPE_INPUTS)
-        for value in node.inputs[_SHAPE_INPUTS[node.proto.op_type]]
-    ]
-    seen: set[Node] = set()
-    while pending:
-        node = (value := pending.pop()) and value.producer
-        if node and node not in seen and not node.is_op("Shape", "Size"):
-            seen.add(node)
-            pending += node.inputs
-            pending += (result for scope in node.subgraphs for result in scope.outputs)
-    return found | seen
-
-
 def decisions(index: Index, changed: Collection[Node]) -> list[Value]:
-    """Return the main graph's tensors in which what the `changed` nodes compute becomes a whole number or a choice."""
-    deciding = deciding_nodes(index)
-    reached = {holder for node in changed if node in deciding and (holder := index.main.holder(node))}
+    """Return the main graph's tensors in which what the `changed` nodes compute becomes a size or a choice."""
+    reached = set(filter(None, map(index.main.holder, changed)))
     pending = list(reached)
     for node in pending:
-        for reader in (reader for value in node.writes for reader in value.consumers):
-            if reader in deciding and reader not in reached:
+        for reader in (index.main.holder(reader) for value in node.writes for reader in value.consumers):
+            if reader and reader not in reached and not reader.is_op("Shape", "Size"):
                 reached.add(reader)
                 pending.append(reader)
-    return [node.writes[0] for node in index.main.nodes if node in reached and _is_discrete(node)]
+    deciding = size_deciders(index) | choice_deciders(index)
+    return [
+        value
+        for node in index.main.nodes
+        for value in node.writes
+        if node in reached and (node.is_op(*_SELECTING) or (value in deciding and _is_discrete(node)))
+    ]
 
 
 def _is_discrete(node: Node) -> bool:
     if node.is_op("Cast"):
         element = elements.BY_ONNX.get(node.attribute("to"))
         return element is not None and not element.is_float
-    return node.is_op(*_DISCRETE, "NonZero", "NonMaxSuppression")
+    return node.is_op(*_DISCRETE)
 
 
 def with_inputs_for(doc: Document, example: Values) -> tuple[Document, dict[str, str]]:

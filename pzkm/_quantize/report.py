@@ -70,6 +70,9 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
         )
     if is_static and candidates.blocks:
         found.append("Products with int4 weights quantize their activations as they run, without calibration.")
+    readers = (reader for value in result.placement.results.values() for reader in value.consumers)
+    if any(reader.is_op("BatchNormalization") for reader in readers):
+        found.append("BatchNormalization stays in floats between integer nodes; run optimize first, to fold it.")
     rounded = set(result.placement.tensors)
     annotated = (value for value in candidates.index.values() if value.annotations and value.constant is None)
     if is_static and (unused := [value for value in annotated if value not in rounded]):

@@ -14,11 +14,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pzkm._core.errors import PzkmError, quoted
-from pzkm._quantize.decisions import deciding_nodes
 from pzkm._quantize.meter import Errors, Meter, changes_shape, rounding_error, worst
 from pzkm._quantize.plan import UNTOUCHED, Candidates, Plan, Precision
 from pzkm._quantize.rewrite import rewrite
 from pzkm._quantize.weights import Weight
+from pzkm.passes._builtin.float16_exact import size_deciders
 
 #: Up to this many weights are probed one by one, and more in this many groups.
 MOST_PROBES = 40
@@ -76,8 +76,8 @@ class Search:
 
     def _keep_shapes(self) -> None:
         """Raise the weights that decide a shape, all together, until the outputs have the original's shapes."""
-        nodes = deciding_nodes(self._candidates.index)
-        deciding = [weight for weight in self._ladders if any(use.node in nodes for use in weight.uses)]
+        sources = size_deciders(self._candidates.index)
+        deciding = [weight for weight in self._ladders if weight.value in sources]
         for floor in (Precision("int8"), Precision("float16"), UNTOUCHED) if deciding else ():
             for weight in deciding:
                 ladder = self._ladders[weight]
