@@ -2,15 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Container
+
+from onnx import TensorProto
 
 from pzkm._core.errors import PzkmError, quoted
+from pzkm._graph.annotations import KEYS, add_parameters, parameters_of
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
+from pzkm._graph.shapes import Shapes
 from pzkm._quantize.draft import Draft
 from pzkm._quantize.parameters import Parameters, given_parameters
 from pzkm._running.inputs import InputSets
 from pzkm._running.ranges import measure_ranges
+from pzkm.passes._builtin.float16_exact import size_deciders
+
+# Tells recorded parameters, which every tensor gets, from those that the user chose for one.
+_RECORDED = "calibrated by pzkm"
+
+
+def is_chosen(value: Value) -> bool:
+    """Whether it is an activation to which the user has given a scale."""
+    scale = parameters_of(value).get("scale")
+    is_activation = value.constant is None and not value.is_weight
+    return is_activation and scale is not None and (scale.constant is None or scale.constant.doc_string != _RECORDED)
+
+
+def pinned_tensors(doc: Document, index: Index, excluded: Container[Node | Value]) -> dict[Value, None]:
+    """Return the activations to round because they were given parameters. What decides a size stays exact."""
+    chosen = [value for value in index.values() if is_chosen(value) and (value.producer or value) not in excluded]
+    if not chosen:
+        return {}
+    shapes, exact = Shapes(doc, index), size_deciders(index)
+    floats = (value for value in chosen if shapes[value].element == TensorProto.FLOAT)
+    return {value: None for value in floats if value not in exact and (value.consumers or value.producer)}
 
 
 def calibrate(
@@ -41,5 +66,8 @@ def with_recorded_parameters(
     )
     draft = Draft(doc, index)
     for value, parameters in found.items():
-        draft.record(draft.values[value], parameters)
+        tensors = add_parameters(draft.doc, draft.graph, draft.graph.main, value.name, parameters.arrays())
+        draft.graph.annotate(draft.values[value], tensors)
+        if (scale := tensors[KEYS["scale"]].initializer) is not None:
+            scale.doc_string = _RECORDED
     return draft.finish(), list(found)

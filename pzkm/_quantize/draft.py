@@ -10,11 +10,10 @@ from onnx import TensorProto, helper
 
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import SMALL, Blob
-from pzkm._graph.annotations import KEYS, add_parameters
+from pzkm._graph.annotations import KEYS
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.mutable import MutableGraph, Port
-from pzkm._quantize.parameters import Parameters
 
 #: An operator, its inputs after the first, and its attributes.
 Step = tuple[str, Sequence[Value], Mapping[str, Any]]
@@ -84,9 +83,6 @@ class Draft:
         if scale.is_weight and value.scope.graph is not None:
             tensors = {KEYS["scale"]: scale} | ({KEYS["zero_point"]: zero_point} if zero_point else {})
             self.released += self.graph.annotate(value, tensors)
-
-    def record(self, value: Value, parameters: Parameters) -> None:
-        self.graph.annotate(value, add_parameters(self.doc, self.graph, value.scope, value.name, parameters.arrays()))
 
     def finish(self) -> Document:
         self.graph.remove_unused(self.released)

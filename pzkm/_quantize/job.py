@@ -13,7 +13,7 @@ from pzkm._graph.input_shapes import InputShapes, set_input_shapes
 from pzkm._graph.opset import OpsetError, opset_of, with_opset
 from pzkm._quantize import report
 from pzkm._quantize.assess import Assessment, assess
-from pzkm._quantize.calibrate import calibrate
+from pzkm._quantize.calibrate import calibrate, pinned_tensors
 from pzkm._quantize.meter import Meter
 from pzkm._quantize.plan import Activations, Candidates, Weights, fits_blocks
 from pzkm._quantize.rewrite import placement_for, rewrite
@@ -22,9 +22,12 @@ from pzkm._quantize.weights import find_weights, matching
 from pzkm._running.inputs import InputSets, input_sets
 from pzkm._running.loading import new_load_failure
 from pzkm._running.store import TensorStore
+from pzkm.passes._measure import model_bytes
 
 # The first opsets with DynamicQuantizeLinear, and with a scale for each channel in DequantizeLinear.
 _OPSETS = {"none": 0, "dynamic": 11, "static": 13}
+# Loading the result as a whole restores all its weights. A larger model is only loaded a stage at a time.
+_LARGEST_TO_LOAD = 2**28
 
 
 class Job:
@@ -50,10 +53,12 @@ class Job:
         source, opset, needed = self._source, opset_of(self._source.proto), _OPSETS[activations]
         if opset is None or opset >= needed:
             return source
-        found = find_weights(source, Index(source.proto), (), keep_small=activations == "static")
+        index, is_static = Index(source.proto), activations == "static"
+        found = find_weights(source, index, (), keep_small=is_static)
         # MatMulNBits quantizes its activations by itself.
         uses = [use for w in found if not w.reason and not (weights == "int4" and fits_blocks(w)) for use in w.uses]
-        if not any(use.is_product or (activations == "static" and use.node.is_op("Conv")) for use in uses):
+        has_layers = any(use.is_product or (is_static and use.node.is_op("Conv")) for use in uses)
+        if not has_layers and not (is_static and pinned_tensors(source, index, ())):
             return source
         try:
             converted = with_opset(source, needed)
@@ -65,6 +70,7 @@ class Job:
     def _calibrate(self) -> None:
         candidates = self._candidates
         main = candidates.index.main
+        candidates.pinned = pinned_tensors(candidates.doc, candidates.index, candidates.excluded)
         placement = placement_for(candidates, candidates.smallest(), lambda v: v.scope is main or bool(v.annotations))
         wanted = [value for value in placement.tensors if self._sets or value not in placement.inherited]
         found = calibrate(candidates.doc, candidates.index, wanted, self._sets)
@@ -95,9 +101,10 @@ class Job:
             errors, self._notes = search.errors(plan), self._notes + search.notes
         result = rewrite(candidates, plan)
         found = assess(candidates.index, meter, result, errors) if meter else Assessment()
-        if meter and plan and (failure := new_load_failure(self._source, result.doc)):
+        is_loaded = meter and plan and model_bytes(self._source) <= _LARGEST_TO_LOAD
+        if is_loaded and (failure := new_load_failure(self._source, result.doc)):
             raise PzkmError(f"ONNX Runtime does not load the result, so nothing was written: {failure}")
-        if not plan:
+        if not plan and not candidates.pinned:
             warn("no weight was quantized, so the model is written as it was")
         found.warn_if_ruined()
         unmeasured = [] if measure else ["The error was not measured, as asked."]

@@ -54,6 +54,8 @@ class Candidates:
         self.weights = find_weights(doc, index, excluded, keep_small=activations == "static")
         #: For static quantization, the parameters of each activation that has any.
         self.calibration: dict[Value, Parameters] = {}
+        #: Those of them that are rounded in every plan, as an ordered set.
+        self.pinned: dict[Value, None] = {}
         self.channels: dict[Weight, Channels] = {}
         self.blocks: dict[Weight, Blocks] = {}
         self.weights_type, self._spool = weights_type, Spool()

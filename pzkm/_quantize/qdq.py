@@ -7,6 +7,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from pzkm._core.arrays import Array
+from pzkm._graph.annotations import parameters_of
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
 from pzkm._quantize.draft import Draft
@@ -79,17 +80,26 @@ class StaticQuantizer:
         for node, values in self._placement.readers.items():
             for value in values:
                 readers.setdefault(value, []).append(self._draft.nodes[node])
-        results = set(self._placement.results.values())
+        for_all = {*self._placement.results.values(), *self._placement.pinned}
         for value in self._placement.tensors:
-            self._round(value, None if value in results else readers[value])
+            self._round(value, None if value in for_all else readers[value])
+
+    def _parameter(self, value: Value, before: Node, kind: str, array: Array) -> Value:
+        """Return a constant with a tensor's parameter: the one that its annotation names, if that will do."""
+        given = parameters_of(value).get(kind)
+        if given is not None and given.constant is not None:
+            found = self._draft.doc.array(given.constant)
+            if found.dtype == array.dtype and np.array_equal(found, array):
+                return given
+        return self._draft.constant(before, f"{value.name}_{kind}", array)
 
     def _round(self, source: Value, readers: list[Node] | None) -> None:
         """Round a tensor for some readers, or for all. It keeps its name; a graph's output has it once rounded."""
         draft, value, name, parameters = self._draft, self._draft.values[source], source.name, self._parameters(source)
         producer = value.producer if readers is None and (value.output_of or not value.consumers) else None
         before = producer or draft.first_reader(source)
-        scale = draft.constant(before, f"{name}_scale", parameters.scale)
-        zero_point = draft.constant(before, f"{name}_zero_point", parameters.zero_point)
+        scale = self._parameter(value, before, "scale", parameters.scale)
+        zero_point = self._parameter(value, before, "zero_point", parameters.zero_point)
         both, axis = [scale, zero_point], {} if parameters.axis is None else {"axis": parameters.axis}
         if producer:
             draft.finish_with(producer, [("QuantizeLinear", both, axis), ("DequantizeLinear", both, axis)])

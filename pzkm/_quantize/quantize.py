@@ -8,7 +8,7 @@ from collections.abc import Iterable
 from contextlib import ExitStack
 from typing import Any, get_args
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, quoted
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document, all_tensors, load
 from pzkm._graph.index import Index
@@ -51,6 +51,8 @@ def quantize(
     `dst` may be `src`, and is left as it was if anything fails.
     """
     format = check_target(dst, compress=bool(compress), external_data=external_data)
+    if format not in ("pzkm", "onnx", "json"):
+        raise file_error(dst, "quantized weights are of no use without their graph; write a .pzkm or .onnx file")
     patterns = [exclude] if isinstance(exclude, str) else list(exclude)
     _check_options(weights, activations, max_error, measure)
     if record_only and (inputs is None or weights != "int8" or activations == "dynamic" or max_error is not None):

@@ -9,6 +9,7 @@ from typing import Any
 from pzkm._core.errors import quoted
 from pzkm._graph.index import Node
 from pzkm._quantize.assess import Assessment
+from pzkm._quantize.calibrate import is_chosen
 from pzkm._quantize.meter import rounding_error
 from pzkm._quantize.plan import UNTOUCHED, Candidates
 from pzkm._quantize.rewrite import Result
@@ -65,20 +66,19 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
     if floats := products - result.integer_nodes:
         able = "float32 Conv, MatMul and Gemm whose input has a finite range in the main graph"
         found.append(
-            f"{len(floats):,} nodes with a quantized weight still compute in floats: {candidates.activations} "
-            f"applies to {able if is_static else 'float32 MatMul and Gemm'}."
+            f"Floats are still used in {len(floats):,} of the {len(products):,} layers with a quantized weight: "
+            f"{candidates.activations} applies to {able if is_static else 'float32 MatMul and Gemm'}."
         )
     if is_static and candidates.blocks:
         found.append("Products with int4 weights quantize their activations as they run, without calibration.")
     readers = (reader for value in result.placement.results.values() for reader in value.consumers)
     if any(reader.is_op("BatchNormalization") for reader in readers):
         found.append("BatchNormalization stays in floats between integer nodes; run optimize first, to fold it.")
-    rounded = set(result.placement.tensors)
-    annotated = (value for value in candidates.index.values() if value.annotations and value.constant is None)
-    if is_static and (unused := [value for value in annotated if value not in rounded]):
+    chosen = filter(is_chosen, candidates.index.values())
+    if is_static and (unused := [value for value in chosen if value not in candidates.pinned]):
         found.append(
-            f"The parameters of {len(unused):,} tensors, such as {quoted(unused[0].name)}, stay annotations: "
-            "no integer node reads or writes them."
+            f"The parameters of {quoted(unused[0].name)}{' and others' * (len(unused) > 1)} stay annotations: "
+            "what is excluded, is not float32 or decides a size is not rounded."
         )
     return found
 

@@ -46,7 +46,7 @@ def _integer_uses(candidates: Candidates, plan: Plan) -> dict[Node, tuple[Weight
 def placement_for(candidates: Candidates, plan: Plan, can_round: Callable[[Value], bool]) -> Placement:
     if candidates.activations != "static":
         return Placement()
-    return place(candidates.index, _integer_uses(candidates, plan), candidates.excluded, can_round)
+    return place(candidates.index, _integer_uses(candidates, plan), candidates.excluded, candidates.pinned, can_round)
 
 
 def rewrite(candidates: Candidates, plan: Plan) -> Result:

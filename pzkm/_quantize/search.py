@@ -84,7 +84,7 @@ class Search:
                 self._ladders[weight] = ladder[ladder.index(floor) if floor in ladder else -1 :]
             if not changes_shape(self.errors(self._plan())):
                 kept = "are untouched" if floor == UNTOUCHED else f"have at least {floor.storage}"
-                self.notes.append(f"{len(deciding):,} weights decide the shape of an output, and so {kept}.")
+                self.notes.append(f"The weights that decide the shape of an output {kept}.")
                 return
 
     def _own_errors(self) -> dict[Weight, float]:

@@ -120,6 +120,7 @@ def test_given_parameters_are_used(tmp_path):
         tmp_path,
         {"name": "x", "scale": 0.04, "zero_point": -3},
         {"name": "c1", "scale": 0.05, "zero_point": 120},
+        {"name": "r1", "scale": 0.03},
         {"name": "y", "scale": 0.125, "zero_point": 128},
         {"name": "w2", "scale": scales.tolist(), "axis": 0, "dtype": "int8"},
         {"name": "w3", "scale": 0.03125, "zero_point": 130},
@@ -127,6 +128,7 @@ def test_given_parameters_are_used(tmp_path):
     result, _ = quantized(given, tmp_path, "int8", "static", inputs=feeds)
     assert rounding_of(result, "x") == [np.float32(0.04), -3] and rounding_of(result, "x")[1].dtype == np.int8
     assert rounding_of(result, "c1") == [np.float32(0.05), 120]
+    assert rounding_of(result, "r1") == rounding_of(result, "p") == [np.float32(0.03), 0]
     assert np.array_equal(arrays(result)["w2_quantized"], np.rint(arrays(model)["w2"] / scales[:, None, None, None]))
     assert np.array_equal(arrays(result)["w3_quantized"], np.rint(arrays(model)["w3"] * 32) + 130)
     assert not (outputs_of(result, feeds)[0] % 0.125).any()
@@ -144,6 +146,18 @@ def test_a_given_zero_point_of_a_weight(tmp_path, activations):
     assert true_error(model, result, feeds) < 0.025
 
 
+def test_parameters_on_every_node_round_no_integer_and_no_size(tmp_path):
+    feeds = {"x": normal(4, 64) / 9}
+    nodes = [node("MatMul", "x w", "m"), node("Tanh", "m", "t"), node("Shape", "t", "s"), node("Cast", "s", "f", to=1)]
+    nodes += [node("Cast", "f", "size", to=7), node("Reshape", "t size", "y")]
+    model = build(nodes, feeds, {"w": normal(64, 32)})
+    model.graph.output[0].type.tensor_type.shape.CopyFrom(onnx.TensorShapeProto(dim=[{}, {}]))
+    given = annotated(model, tmp_path, {"name": "*", "scale": 0.02, "zero_point": 128})
+    result, report = quantized(given, tmp_path, "int8", "static", inputs=feeds)
+    assert operators(result)["QuantizeLinear"] == 4 and "'s' and others stay annotations" in report["notes"][-1]
+    assert true_error(model, result, feeds) < 0.03
+
+
 def test_parameters_that_cannot_be_used_are_refused(tmp_path):
     model, feeds = residual_cnn()
     given = annotated(model, tmp_path, {"name": "x", "scale": 0.1, "dtype": "int16"})
@@ -153,14 +167,14 @@ def test_parameters_that_cannot_be_used_are_refused(tmp_path):
 
 def test_recording_changes_no_result_and_replaces_calibration(tmp_path):
     model, feeds = residual_cnn()
-    given = annotated(model, tmp_path, {"name": "a", "scale": 0.5})
+    given = annotated(model, tmp_path, {"name": "a", "scale": 0.06, "zero_point": 128})
     recorded, _ = quantized(given, tmp_path, inputs=feeds, record_only=True)
     assert recorded.graph.node == model.graph.node and true_error(model, recorded, feeds) == 0
     with pzkm.open(tmp_path / "there.pzkm") as opened:
         found = {item.output[0]: opened.tensors[item.output[0]].quantization for item in model.graph.node}
         (y,) = outputs_of(model, feeds)
-        assert all(found.values()) and found["a"].scale == 0.5
+        assert all(found.values()) and found["a"].scale == np.float32(0.06)
         assert found["y"].scale == pytest.approx(np.ptp(y) / 255, rel=1e-4)
     result, _ = quantized(recorded, tmp_path, "int8", "static")
-    assert operators(result)["QuantizeLinear"] == 8
+    assert operators(result)["QuantizeLinear"] == 6 and rounding_of(result, "a")[0] == np.float32(0.06)
     assert true_error(model, result, feeds) < 0.03
