@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, overload
 
@@ -133,6 +134,9 @@ class StagedRun:
                 given[value.name] = array
         with errors_in_file(self._doc.path), runtime_errors(f"run {self._what}"):
             results = session.run(None, given)
+        # Older runtimes return the items of a sequence or optional in the memory of an input, which is freed next.
+        if not all(self.types[value.name].HasField("tensor_type") for value in (*stage.inputs, *stage.outputs)):
+            results = copy.deepcopy(results)
         return [
             result if (narrow := self._narrow(value)) is None else result.astype(narrow.dtype())
             for value, result in zip(stage.outputs, results, strict=True)
