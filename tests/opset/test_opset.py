@@ -34,6 +34,7 @@ def scales(*values):
 
 X = "(float[2,3,4] x) => (float[2,3,4] y)"
 IMAGE = "(float[1,1,6,7] x) => (float[a,b,c,d] y)"
+PIXELS = "(float[2,3,6,7] x) => (float[a,b,c,d] y)"
 # From, to, the operators afterwards, the graph and its weights.
 ROWS = [
     (11, 13, "Flatten Softmax Shape Reshape", X + "{ y = Softmax(x) }", {}),
@@ -70,6 +71,15 @@ ROWS = [
         "(float[2,4,3] x) => (float[2,4,3] y) { y = GroupNormalization <num_groups = 2> (x, s, b) }",
         {"s": (2,), "b": (2,)},
     ),
+    (8, 13, "Mul Add", PIXELS + "{ y = ImageScaler <scale = 0.5, bias = [1.0, 2.0, 3.0]> (x) }", {}),
+    (9, 10, "Mul Mul Add", X + "{ s = Scale <scale = 3.0> (x) y = Affine <alpha = 2.0, beta = 0.5> (s) }", {}),
+    (8, 13, "Mul Tanh Mul", X + "{ y = ScaledTanh <alpha = 2.0, beta = 0.5> (x) }", {}),
+    (8, 13, "Mul Softplus Mul", X + "{ y = ParametricSoftplus <alpha = 2.0, beta = 0.5> (x) }", {}),
+    (9, 13, "Slice", PIXELS + "{ y = DynamicSlice(x, s, e, at) }", {"s": [1], "e": [-1], "at": [3]}),
+    (8, 13, "Slice", PIXELS + "{ y = Crop <border = [1, 2, 0, 1]> (x) }", {}),
+    (8, 13, "Slice", PIXELS + "{ y = Crop <border = [1, 2, 0, 0], scale = [2, 3]> (x) }", {}),
+    (8, 13, "MeanVarianceNormalization", PIXELS + "{ y = MeanVarianceNormalization <across_channels = 1> (x) }", {}),
+    (8, 13, "ReduceMean Sub", PIXELS + "{ y = MeanVarianceNormalization <normalize_variance = 0> (x) }", {}),
     (14, 13, "Reshape", "(float[n,6] x) => (float[n,2,3] y) { y = Reshape <allowzero = 1> (x, s) }", {"s": [-1, 2, 3]}),
 ]
 

@@ -18,7 +18,7 @@ NEWEST_REVIEWED = 29
 
 
 def _standard(op_type: str, version: int) -> Operator | None:
-    """ONNX Runtime has a few operators of its own in ONNX's domain, which no opset governs."""
+    """ONNX Runtime has a few operators of its own in ONNX's domain, whose schemas tell of no opset."""
     found = operator(op_type, "", version)
     return found if found is not None and found.standard else None
 
@@ -27,7 +27,9 @@ def _standard(op_type: str, version: int) -> Operator | None:
 def changes(op_type: str, version: int, following: int) -> bool:
     """Whether an operator of opset `version` is defined otherwise, or not at all, in the neighbouring opset."""
     old, new = _standard(op_type, version), _standard(op_type, following)
-    return old is not None and (new is None or new.schema.since_version != old.schema.since_version)
+    if old is None:  # an experimental operator, which only its adapter knows to end
+        return version < following and (op_type, following) in UP and operator(op_type, "", version) is not None
+    return new is None or new.schema.since_version != old.schema.since_version
 
 
 def adapt(site: Site, following: int) -> None:
@@ -54,7 +56,7 @@ def _check_inputs_are_given(site: Site) -> None:
 def _fit_schema(site: Site, following: int) -> None:
     """Drop the attributes and ports that the next opset lacks, if they say nothing."""
     node = site.node
-    old, new = _standard(site.op_type, site.version), _standard(node.proto.op_type, following)
+    old, new = operator(site.op_type, "", site.version), _standard(node.proto.op_type, following)
     assert old is not None
     when = f"before opset {site.version}" if following < site.version else f"from opset {following}"
     if new is None or new.schema.deprecated:
