@@ -10,7 +10,19 @@ from pathlib import Path
 from benchmarks.harness import Report
 from benchmarks.models import Models
 
-PARTS = ("convert", "speed", "compress", "read", "scaling", "optimize", "quantize", "measure", "viewer", "editor")
+PARTS = (
+    "convert",
+    "speed",
+    "compress",
+    "read",
+    "scaling",
+    "optimize",
+    "fit",
+    "quantize",
+    "measure",
+    "viewer",
+    "editor",
+)
 
 
 def main() -> None:

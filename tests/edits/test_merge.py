@@ -109,6 +109,9 @@ def test_a_named_size_takes_what_it_is_fed(merged):
     one = "(float[n,k] x) => (float[k,n] y) { y = Transpose(x) }"
     result = merged(one, "(float[n,k] y) => (float[n,k] z) { z = Neg(y) }")
     assert [dim.dim_param for dim in result.graph.output[0].type.tensor_type.shape.dim] == ["k", "n"]
+    pooled = "(float[n] x) => (float[1] y) { y = ReduceMax(x) }"
+    result = merged(pooled, "(float[n] y) => (float[n] z) { z = Neg(y) }")
+    assert result.graph.output[0].type.tensor_type.shape.dim[0].dim_param == "n_1"
 
 
 @pytest.mark.parametrize(

@@ -239,3 +239,18 @@ def test_random_graphs(seed):
         for tensor in all_tensors(result.proto):
             result.materialize(tensor)
         assert_same_outputs(model, result.proto, feeds, 1e-4)
+
+
+def test_a_training_step_is_not_left_in_the_old_opset():
+    model = parse(X + "{ y = Neg(x) }", opset=13)
+    model.training_info.add().algorithm.node.append(helper.make_node("Softmax", ["y"], ["z"]))
+    with pytest.raises(OpsetError, match="Softmax node of 'z' differs in opset 11"):
+        converted(model, 11)
+
+
+def test_an_edit_can_be_checked(tmp_path):
+    model, options = parse(X + "{ [act] y = Gelu(x) }"), {"check": True, "load_check": False}
+    report = pzkm.edit(model, tmp_path / "a.onnx", [op("set_opset", version=13)], **options)
+    assert report["differences"]["y"] < 1e-5
+    with pytest.raises(pzkm.PzkmError, match="the check failed"):
+        pzkm.edit(model, tmp_path / "b.onnx", [op("set_op_type", node="act", type="Relu")], **options)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from onnx import FunctionProto, TypeProto
@@ -55,11 +56,12 @@ def imports(parts: Sequence[Part]) -> dict[str, int]:
 
 
 def fit_ports(plan: Plan) -> None:
-    """Name every clash of type or shape. Where there is none, a model takes over the sizes that it is fed."""
+    """Name every clash of type or shape. Where there is none, a model names its sizes as those that it is fed."""
     clashes: list[str] = []
     analyses: dict[Part, Shapes] = {}
+    earlier: set[str] = set()
     for part in plan.order:
-        sizes: dict[str, int | str] = {}
+        fed: dict[str, set[int | str]] = defaultdict(set)
         for port, source in plan.feeds.items():
             if port.part is not part:
                 continue
@@ -69,17 +71,34 @@ def fit_ports(plan: Plan) -> None:
                 clashes.append(f"a clash of {clash}: {source} is {describe(given)}, but {port} is {describe(wanted)}")
                 continue
             for theirs, ours in zip(shape_of(given) or (), shape_of(wanted) or (), strict=False):
-                if isinstance(ours, str) and theirs is not None:
-                    sizes.setdefault(ours, theirs)
+                if isinstance(ours, str) and ours.strip("?") and theirs is not None:
+                    fed[ours].add(theirs)
             if source.is_input:
                 _narrow(source.value, wanted)
-        for value in part.graph.values() if sizes else ():
-            for info in value.infos:
-                if shape := shape_of(info.type):
-                    set_shape(info.type, [sizes.get(size, size) if isinstance(size, str) else size for size in shape])
+        earlier |= _rename_sizes(part, fed, earlier)
         analyses[part] = Shapes(part.doc, part.graph)
     if clashes:
         raise PzkmError("\n".join(clashes))
+
+
+def _rename_sizes(part: Part, fed: Mapping[str, set[int | str]], earlier: set[str]) -> set[str]:
+    """Runtimes take sizes of one name to be equal, so "height" must not mean two things. Returns the names used.
+
+    No number takes a name's place: exporters reuse names carelessly, and a runtime would compute with the number.
+    """
+    kinds = [info.type for value in part.graph.values() for info in value.infos]
+    own = {size for kind in kinds for size in shape_of(kind) or () if isinstance(size, str)}
+    names = Names(lambda name: name in earlier or name in own)
+    new: dict[object, str] = {}
+    for name, (size, *others) in fed.items():
+        if isinstance(size, str) and not others:
+            new[name] = size
+        elif name in earlier:
+            new[name] = names.fresh(name)
+    for kind in kinds if new else ():
+        if shape := shape_of(kind):
+            set_shape(kind, [new.get(size, size) for size in shape])
+    return {new.get(name, name) for name in own}
 
 
 def _type_at(port: Port, shapes: Shapes) -> TypeProto | None:

@@ -14,7 +14,7 @@ from pzkm._core.parallel import collector_paused
 from pzkm._graph.check import check
 from pzkm._graph.document import Document
 from pzkm._graph.finding import inside, new_findings
-from pzkm._graph.index import FunctionKey, Node, Scope
+from pzkm._graph.index import FunctionKey, Index, Node, Scope
 from pzkm._graph.opset import legacy
 from pzkm._graph.opset.bodies import inline
 from pzkm._graph.opset.ir_version import least_ir_version, set_ir_version
@@ -51,6 +51,7 @@ def with_opset(doc: Document, version: int) -> Document:
     Tensors and nodes keep their names. Only small constants are read. The result has been checked.
     """
     check_version(version)
+    _check_training(doc.proto, version)
     inlined: set[FunctionKey] = set()
     with collector_paused():
         while True:
@@ -73,6 +74,15 @@ def with_opset(doc: Document, version: int) -> Document:
         names = ", ".join(sorted(quoted(name) for _, name, _ in inlined))
         warn(f"no single body suits every call in opset {version}, so these functions were inlined: {names}")
     return result
+
+
+def _check_training(model: ModelProto, version: int) -> None:
+    """A training step's graphs are not converted, so their operators must be the same in both opsets."""
+    own = opset_of(model) or version
+    for graph in (graph for step in model.training_info for graph in (step.initialization, step.algorithm)):
+        for node in Index(ModelProto(graph=graph)).nodes():
+            if not node.domain and changes(node.proto.op_type, own, version):
+                raise OpsetError(f"{node.label} differs in opset {version}, and pzkm does not convert training_info")
 
 
 def _new_errors(before: Document, after: Document) -> list[str]:

@@ -25,7 +25,7 @@ def _standard(op_type: str, version: int) -> Operator | None:
 
 @cache
 def changes(op_type: str, version: int, following: int) -> bool:
-    """Whether an operator of opset `version` is defined otherwise, or not at all, in the neighbouring opset."""
+    """Whether an operator of opset `version` is defined otherwise, or not at all, in opset `following`."""
     old, new = _standard(op_type, version), _standard(op_type, following)
     if old is None:  # an experimental operator, which only its adapter knows to end
         return version < following and (op_type, following) in UP and operator(op_type, "", version) is not None
