@@ -199,7 +199,10 @@ class StagedRun:
                 with errors_in_file(self._doc.path):
                     raise PzkmError(f"{self._what} reads tensor {quoted(value.name)} before anything computes it")
             if (narrow := self._narrow(value)) is None:
-                graph.input.add(name=value.name, type=self.types[value.name])
+                info = graph.input.add(name=value.name, type=self.types[value.name])
+                # The runtime shares buffers between sizes of one name, and keeps a name across opset 10's Slice.
+                for dim in info.type.tensor_type.shape.dim:
+                    dim.ClearField("dim_param")
             else:
                 graph.input.append(helper.make_tensor_value_info(value.name + _WIDE, TensorProto.FLOAT, None))
                 graph.node.append(helper.make_node("Cast", [value.name + _WIDE], [value.name], to=narrow.onnx))

@@ -7,6 +7,7 @@ import pytest
 from measured import in_onnx_runtime, layers, negated, renamed
 from models import saved, small_cnn
 from onnxruntime import quantization
+from random_graphs import random_model
 from rewriting import operators, parse, rewritten
 from typer.testing import CliRunner
 
@@ -121,6 +122,13 @@ def test_the_first_infinity_is_named_but_not_a_mask():
 def test_an_error_against_zeros_has_a_note_in_place_of_a_number():
     (output,) = pzkm.compare(*unary("y = Sub(x, x)", "y = Add(x, x)"))["outputs"]
     assert (output["error"], output["note"], output["agrees"]) == (None, "is no longer all zero", False)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_random_graphs_agree_with_their_simplified_form_in_every_matched_tensor(seed):
+    model, feeds = random_model(seed)
+    found = pzkm.compare(model, rewritten(model), feeds)
+    assert found["agree"] and found["matched"] and all(row["error"] < 1e-3 for row in found["tensors"])
 
 
 def test_a_subgraph_counts_as_one_node():
