@@ -63,7 +63,8 @@ const mainOperators = (block) => {
     const counts = new Map();
     block.members().forEach(({ type: { name } }) => counts.set(name, (counts.get(name) ?? 0) + 1));
     const names = [...counts].sort((a, b) => b[1] - a[1]).map(([name]) => name);
-    return shortened(names.slice(0, 3).join(', ') + (names.length > 3 ? ', \u2026' : ''));
+    const text = names.slice(0, 3).join(', ').slice(0, MAX_LABEL);
+    return text === names.join(', ') ? text : `${text}\u2026`;
 };
 
 const dressClosed = (node, block, press) => {
@@ -77,7 +78,7 @@ const dressClosed = (node, block, press) => {
         const weights = parameters > 0 ? `, ${compact.format(parameters)} parameter${parameters === 1 ? '' : 's'}` : '';
         const list = node.list();
         list.add(list.argument('', plural(size, 'node') + weights));
-        if (block.kind === 'run') {
+        if (block.kind === 'run' && size > 2) {
             list.add(list.argument('', mainOperators(block)));
         }
         list.on('click', press);

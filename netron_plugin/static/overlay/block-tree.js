@@ -19,28 +19,46 @@ const scopeBlock = (id, label, children) => {
     return new Block({ id, kind: 'scope', label, name: id, children: bounded(id, children) });
 };
 
+/** The nodes that depend on an input. The others, which only prepare weights, may stand anywhere in the order. */
+const findActive = (order, wiring) => {
+    const active = new Set();
+    for (const node of order) {
+        if (wiring.readsInput(node) || wiring.predecessors(node).some((other) => active.has(other))) {
+            active.add(node);
+        }
+    }
+    return active;
+};
+
+/** The node whose turn a scope takes: its middle one. */
+const leaderOf = (nodes, active) => {
+    const candidates = nodes.filter((node) => active.has(node));
+    return candidates[candidates.length >> 1] ?? nodes[0];
+};
+
 /** The children of the scope `id`, whose `nodes` share their first `depth` names. */
-const group = (id, nodes, depth, scopes, wiring) => {
+const group = (id, nodes, depth, graph) => {
+    const { scopes, wiring, active } = graph;
     const members = new Map();
     for (const node of nodes) {
         const key = scopes.get(node)[depth] ?? node;
         (members.get(key) ?? members.set(key, []).get(key)).push(node);
     }
+    const leaders = new Set(Array.from(members.values(), (inside) => leaderOf(inside, active)));
     const items = nodes.flatMap((node) => {
         const key = scopes.get(node)[depth] ?? node;
         const inside = members.get(key);
         if (inside.length < MIN_NODES) {
             return node;
         }
-        // A scope takes the turn of its middle node. Its first may be one that only prepares a weight.
-        if (node !== inside[inside.length >> 1]) {
+        if (!leaders.has(node)) {
             return [];
         }
         // Scopes that hold nothing but one other scope make one block.
         const shared = inside.map((node) => scopes.get(node)).reduce(commonStart);
         const label = [key, ...shared.slice(depth + 1)].join('/');
         const path = `${id}/${label}`;
-        return scopeBlock(path, label, group(path, inside, shared.length, scopes, wiring));
+        return scopeBlock(path, label, group(path, inside, shared.length, graph));
     });
     const folded = foldRepeats(items, wiring);
     const loose = folded.filter((item) => !(item instanceof Block));
@@ -50,7 +68,8 @@ const group = (id, nodes, depth, scopes, wiring) => {
 /** The block that holds all the nodes of a graph. It may have any number of children. */
 export const buildTree = (wiring) => {
     const order = wiring.sorted();
-    const children = group('', order, 0, findScopes(order, wiring), wiring);
+    const graph = { wiring, scopes: findScopes(order, wiring), active: findActive(order, wiring) };
+    const children = group('', order, 0, graph);
     const root = new Block({ id: '', kind: 'scope', label: '', children });
     // A frame around nearly the whole graph would tell nothing.
     for (const wrapper of dominantIn(root)) {
