@@ -92,6 +92,32 @@ def test_an_operator_keeps_its_meaning(old, new, expected, text, weights):
     assert_same_outputs(model, result)
 
 
+@pytest.mark.parametrize(
+    ("version", "node"),
+    [
+        *((version, "MeanVarianceNormalization <axes = [1]> (x)") for version in (9, 13, 18)),
+        (13, "LayerNormalization <stash_type = 0> (x, s)"),
+    ],
+)
+def test_float16_normalizations_still_run(version, node):
+    model = parse(f"(float16[2,3] x, float16[3] s) => (float16[2,3] y) {{ y = {node} }}", opset=19)
+    feeds = {"x": floats(2, 3).astype(np.float16), "s": np.ones(3, np.float16)}
+    assert_same_outputs(model, converted(model, version), [feeds], 1e-2)
+
+
+@pytest.mark.parametrize(
+    ("version", "node", "cause"),
+    [
+        (21, "GroupNormalization(x, s, s)", "lacks its required attribute 'num_groups'"),
+        (13, "Pad(x, p, , at)", "Pad node of 'y' has a shape clash"),
+    ],
+)
+def test_an_invalid_node_is_named(version, node, cause):
+    model = parse(X + f"{{ y = {node} }}", opset=18, s=(3,), p=[0, 0], at=[0, 1])
+    with pytest.raises(pzkm.PzkmError, match=cause):
+        converted(model, version)
+
+
 def test_empty_tensors_keep_their_shapes_without_allowzero():
     model = parse("(float[a,b] x, int64[3] s) => (float[c,d,e] y) { y = Reshape <allowzero = 1> (x, s) }")
     shapes = [((4, 6), (2, 3, 4)), ((4, 6), (2, -1, 4)), ((0, 6), (3, 0, 2)), ((5, 0), (0, 7, 0))]

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import copy
 from collections import deque
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import cast
 
@@ -16,6 +18,7 @@ from pzkm._graph.document import Document
 from pzkm._graph.finding import inside, new_findings
 from pzkm._graph.index import FunctionKey, Index, Node, Scope
 from pzkm._graph.opset import legacy
+from pzkm._graph.opset.adapters.layers import widen_mean_variance_normalization
 from pzkm._graph.opset.bodies import inline
 from pzkm._graph.opset.ir_version import least_ir_version, set_ir_version
 from pzkm._graph.opset.site import Conversion, Inexpressible, Site
@@ -53,7 +56,7 @@ def with_opset(doc: Document, version: int) -> Document:
     check_version(version)
     _check_training(doc.proto, version)
     inlined: set[FunctionKey] = set()
-    with collector_paused():
+    with collector_paused(), _blaming_invalid_nodes(doc):
         while True:
             result = doc.with_proto(copy.deepcopy(doc.proto))
             _inline_functions(result, inlined)
@@ -74,6 +77,18 @@ def with_opset(doc: Document, version: int) -> Document:
         names = ", ".join(sorted(quoted(name) for _, name, _ in inlined))
         warn(f"no single body suits every call in opset {version}, so these functions were inlined: {names}")
     return result
+
+
+@contextmanager
+def _blaming_invalid_nodes(doc: Document) -> Iterator[None]:
+    """Adapters rely on valid nodes. The model is checked only when one fails, as most errors do not hinder them."""
+    try:
+        yield
+    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
+        errors = [finding.message for finding in check(doc) if finding.severity == "error"]
+        if not errors:
+            raise
+        raise PzkmError("\n  ".join(["the model has errors, and its opset cannot be changed:", *errors])) from error
 
 
 def _check_training(model: ModelProto, version: int) -> None:
@@ -103,6 +118,9 @@ def _convert(conversion: Conversion, target: int) -> list[_Refusal]:
             following = max(version + 1, OLDEST) if version < target else version - 1
             _step(conversion, root, following, origins, refused)
             graph.set_opset(root, version := following)
+        for node in [node for scope in root.inward() for node in scope.nodes if "" in root.opsets]:
+            if node.is_op("MeanVarianceNormalization") and node not in refused:
+                widen_mean_variance_normalization(Site(conversion, node))
     for root in (graph.main, *graph.functions.values()):
         graph.set_opset(root, target)
     set_ir_version(graph, least_ir_version(graph))

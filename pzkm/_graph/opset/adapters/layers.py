@@ -15,7 +15,7 @@ from pzkm._graph.shapes import numbers
 @down_from(17, "LayerNormalization")
 def _layer_normalization(site: Site) -> None:
     """Write it as exporters do, which runtimes fuse again. ONNX's own body loses digits when the mean is large."""
-    data, stash = site.cast(site.input(0), _working_type(site)), site.attribute("stash_type")
+    data, stash = site.cast(site.input(0), _working_type(site)), _stash_type(site)
     mean = _mean(site, data)
     result, deviation = _normalized(site, site.emit("Sub", data, mean))
     if site.input(2):
@@ -30,7 +30,13 @@ def _rms_normalization(site: Site) -> None:
 
 def _working_type(site: Site) -> int:
     """Runtimes keep doubles as they are, whatever `stash_type` says."""
-    return TensorProto.DOUBLE if site.element(0) == TensorProto.DOUBLE else int(site.attribute("stash_type"))
+    return TensorProto.DOUBLE if site.element(0) == TensorProto.DOUBLE else _stash_type(site)
+
+
+def _stash_type(site: Site) -> int:
+    """ONNX Runtime computes in float32 where the attribute names no float type, such as 0."""
+    element = elements.BY_ONNX.get(stash := int(site.attribute("stash_type")))
+    return stash if element and element.is_float else TensorProto.FLOAT
 
 
 def _mean(site: Site, data: Value | None) -> Value:
@@ -49,6 +55,14 @@ def _normalized(site: Site, data: Value | None) -> tuple[Value, Value]:
 @down_from(29, "MeanVarianceNormalization")
 def _mean_variance_normalization(site: Site) -> None:
     raise Inexpressible("has an epsilon, which runtimes leave out before opset 29")
+
+
+def widen_mean_variance_normalization(site: Site) -> None:
+    """In these opsets ONNX Runtime runs float16 through ONNX's function body, whose constants are float32."""
+    if site.version in (9, 13, 18) and site.info(0).element == TensorProto.FLOAT16:
+        result = site.emit(site.op_type, site.cast(site.input(0), TensorProto.FLOAT))
+        site.graph.set_attributes(site.added[-1], list(site.node.proto.attribute))
+        site.replace(site.emit("Cast", result, to=TensorProto.FLOAT16))
 
 
 @up_to(21, "GroupNormalization")
