@@ -16,7 +16,7 @@ from pzkm._running.compare import compare_documents
 from pzkm._running.error import ErrorSum, error_of
 from pzkm._running.feeds import Values
 from pzkm._running.inputs import InputSets
-from pzkm._running.repeatable import with_equal_seeds
+from pzkm._running.repeatable import has_halves, with_equal_seeds
 from pzkm._running.staged import StagedRun
 from pzkm._running.store import TensorStore
 
@@ -37,6 +37,8 @@ class Meter:
     def __init__(self, doc: Document, sets: InputSets, store: TensorStore) -> None:
         self._doc, self.sets, self._expected = doc, sets, store
         self._names = list(dict.fromkeys(info.name for info in doc.proto.graph.output))
+        # The float16 that quantization adds is only stored, and is no reason to turn the optimiser off.
+        self._rounds = has_halves(doc)
         self._remember(self._names)
 
     def _remember(self, names: Sequence[str]) -> None:
@@ -47,7 +49,9 @@ class Meter:
         """Return the error of each output, on all the sets or on `sets`, which stand for the first ones."""
         errors = {name: ErrorSum() for name in self._names}
         (seeded,) = with_equal_seeds(doc)
-        run = StagedRun(seeded, sets or self.sets, self._names, optimized=True, what="the quantized model")
+        run = StagedRun(
+            seeded, sets or self.sets, self._names, optimized=True, rounds=self._rounds, what="the quantized model"
+        )
         for number, name, value in run:
             errors[name].add(self._expected[number, name], value)
         return errors

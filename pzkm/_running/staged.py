@@ -48,7 +48,7 @@ class StagedRun:
     Each stage is loaded once and run on all the sets, so tensors arrive stage by stage, and set by set within
     a stage. `watch` holds names; by default the inputs and all that depends on them are watched. Float16
     tensors are rounded as 16-bit hardware rounds them. `optimized` turns the runtime's graph optimiser on
-    within each stage, for a model without float16.
+    within each stage, for a model without float16. `rounds` is false for one that only stores weights in it.
     """
 
     def __init__(
@@ -58,13 +58,14 @@ class StagedRun:
         watch: Collection[str] | None = None,
         *,
         optimized: bool = False,
+        rounds: bool | None = None,
         keep_failures: bool = False,
         supply: Supply | None = None,
         what: str = "the model",
     ) -> None:
         self._doc, self._sets, self._watch = doc, sets, watch
         self._keep_failures, self._supply, self._what = keep_failures, supply, what
-        self._rounds = repeatable.has_halves(doc)
+        self._rounds = repeatable.has_halves(doc) if rounds is None else rounds
         self._optimized = optimized and not self._rounds
         #: The type of each tensor that has entered or left a stage so far.
         self.types = {info.name: info.type for info in doc.proto.graph.input}
