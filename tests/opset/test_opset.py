@@ -161,6 +161,19 @@ def test_names_notes_and_subgraphs():
     assert_same_outputs(model, result, [{"x": floats(2, 3), "c": np.array(c)} for c in (True, False)])
 
 
+def test_a_scan_body_gets_the_ranks_that_an_old_opset_does_not_infer():
+    model = parse(
+        """(float[4] start, float[3,4] x) => (float[4] total) {
+            total = Scan <num_scan_inputs = 1, body = step (float[4] sum, float[4] row) => (float[] next) {
+                shape = Shape(sum) added = Add(sum, row) next = Reshape(added, shape)
+            }> (start, x)
+        }"""
+    )
+    result = converted(model, 13)
+    assert len(result.graph.node[0].attribute[1].g.output[0].type.tensor_type.shape.dim) == 1
+    assert_same_outputs(model, result)
+
+
 def with_functions(text):
     return parse(text.replace("FUNCTION", '<domain: "my", opset_import: ["": 21, "my": 1]>'))
 

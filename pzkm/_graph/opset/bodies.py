@@ -104,10 +104,6 @@ def _simplified(site: Site, node: Node) -> Value | None:
         graph.set_attributes(node, [AttributeProto(name="to", type=AttributeProto.INT, i=element)])
     elif node.is_op("Sum") and len(node.inputs) == 2:
         graph.set_operator(node, "Add")
-    for scope in node.subgraphs:  # ONNX Runtime needs the ranks of a Scan's outputs
-        for value in scope.outputs:
-            for info in value.infos if conversion.info(value).is_typed else ():
-                info.type.CopyFrom(conversion.info(value).rank_only().type_proto())
     array = site.contents(node.outputs[0]) if len(node.outputs) == 1 else None
     if array is None and node.is_op(*_FOLDED) and (conversion.info(node.outputs[0]).size or 0) <= MOST_ELEMENTS:
         inputs = [site.contents(value) for value in node.inputs]

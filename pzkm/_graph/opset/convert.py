@@ -23,6 +23,7 @@ from pzkm._graph.opset.bodies import inline
 from pzkm._graph.opset.ir_version import least_ir_version, set_ir_version
 from pzkm._graph.opset.site import Conversion, Inexpressible, Site
 from pzkm._graph.opset.step import adapt, changes
+from pzkm._graph.types import shape_of
 
 OLDEST = legacy.FIRST_MODERN
 
@@ -123,8 +124,19 @@ def _convert(conversion: Conversion, target: int) -> list[_Refusal]:
                 widen_mean_variance_normalization(Site(conversion, node))
     for root in (graph.main, *graph.functions.values()):
         graph.set_opset(root, target)
+    _declare_scan_ranks(conversion)
     set_ir_version(graph, least_ir_version(graph))
     return [refusal for refusal in refused.values() if not refusal.node.removed]
+
+
+def _declare_scan_ranks(conversion: Conversion) -> None:
+    """ONNX Runtime needs the ranks of a Scan body's outputs, and its inference finds fewer in older opsets."""
+    for scope in conversion.graph.scopes:
+        for value in scope.outputs if scope.owner and scope.owner.is_op("Scan") else ():
+            known = conversion.info(value)
+            for info in value.infos if known.element and known.dims is not None else ():
+                if shape_of(info.type) is None:
+                    info.type.CopyFrom(known.rank_only().type_proto())
 
 
 def _step(
