@@ -12,8 +12,8 @@ import onnxruntime
 from benchmarks.harness import Measure, Report, Work, pzkm, script
 from benchmarks.models import zoo
 from pzkm._graph.document import load
+from pzkm._graph.index import bodies
 from pzkm._running.inputs import input_sets
-from pzkm.passes._measure import bodies
 
 _PEERS = {
     "onnxsim": "import onnxsim; result = onnxsim.simplify(model)[0]",

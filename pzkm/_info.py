@@ -7,14 +7,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from pzkm._core import elements
+from pzkm._core.packed_weights import PACKED_DOMAIN, PACKED_OPERATORS, unpacked_counts
 from pzkm._core.source import ModelLike, open_source
 from pzkm._format import describe, header
 from pzkm._format.contents import Contents, all_graphs, constants, dims_of, main_graph, runtime_ids
 from pzkm.converters.formats import read_source
 from pzkm.schema import records
-
-# Which input is the weight. Those from the third to the fifth describe its quantization.
-_PACKED_WEIGHT = {"MatMulNBits": 1, "MatMulBnb4": 1, "GatherBlockQuantized": 0}
 
 
 def _ports(graph: records.Graph, declared: Sequence[records.ValueInfo], ids: list[int]) -> list[dict[str, Any]]:
@@ -29,25 +27,16 @@ def _ports(graph: records.Graph, declared: Sequence[records.ValueInfo], ids: lis
 
 
 def _packed_parameters(model: records.PModel) -> dict[records.Tensor, int]:
-    """Return how many parameters each constant of ONNX Runtime's packed operators stands for.
+    def count_bytes(tensor: records.Tensor) -> int | None:
+        return elements.count(dims_of(tensor.shape)) if tensor.data_type == records.DataType.UINT8 else None
 
-    Their weights are bytes that hold several values each, and their scales and zero points are no parameters.
-    """
     counts: dict[records.Tensor, int] = {}
     for graph in all_graphs(model):
         for layer in graph.layer_buffer:
-            if layer.type not in _PACKED_WEIGHT or layer.domain != "com.microsoft" or layer.attrs is None:
-                continue
-            inputs = [graph.tensor_buffer[connect.tensor_id] for connect in layer.input_id]
-            position = _PACKED_WEIGHT[layer.type]
-            if len(inputs) <= position:
-                continue
-            weight, numbers = inputs[position], {item.key: item.i or 0 for item in layer.attrs.buffer}
-            counts |= dict.fromkeys(inputs[2:5], 0)
-            if layer.type != "GatherBlockQuantized":
-                counts[weight] = numbers.get("K", 0) * numbers.get("N", 0)
-            elif weight.data_type == elements.BY_NAME["uint8"].pzkm:
-                counts[weight] = (elements.count(dims_of(weight.shape)) or 0) * 8 // (numbers.get("bits") or 4)
+            if layer.type in PACKED_OPERATORS and layer.domain == PACKED_DOMAIN and layer.attrs is not None:
+                inputs = [graph.tensor_buffer[connect.tensor_id] for connect in layer.input_id]
+                numbers = {item.key or "": item.i or 0 for item in layer.attrs.buffer}
+                counts |= unpacked_counts(layer.type, inputs, numbers, count_bytes)
     return counts
 
 

@@ -10,7 +10,7 @@ from pzkm._diff.diff import Comparison, Located
 from pzkm._diff.difference import Difference, gap_text, plain, shown
 from pzkm._graph.index import Node, Scope, Value
 from pzkm.netron_plugin.editor.places import path_of, position_of
-from pzkm.netron_plugin.results.layers import Layer, Place, Row, drawn_with, node_label
+from pzkm.netron_plugin.results.layers import Layer, Place, Row, drawn_with
 
 _ORDER = ("added", "removed", "changed", "other")
 _SCOPES_KEY = "pkg.torch.onnx.name_scopes"
@@ -89,7 +89,7 @@ class Changes:
             change, place = "removed", self._put_back(node) if node.scope in self._scopes else None
         else:
             change, place = "changed" if node in self._kept else "added", position_of(self._index, node)
-        return self._rows.setdefault(node, Row(node_label(node), node.proto.op_type, place, change))
+        return self._rows.setdefault(node, Row(node.title, node.proto.op_type, place, change))
 
     def _is_gone(self, value: Value) -> bool:
         """Whether a tensor of the first model comes from something that was removed."""

@@ -43,7 +43,3 @@ def drawn_with(node: Node) -> Node:
         if len(readers) == 1 and readers[0].scope is node.scope:
             return readers[0]
     return node
-
-
-def node_label(node: Node) -> str:
-    return node.proto.name or next(filter(None, node.proto.output), f"#{node.position}")

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from pzkm._core.errors import PzkmError, quoted, warn
 from pzkm._graph.index import Index, Node
 from pzkm.netron_plugin.editor.places import position_of
-from pzkm.netron_plugin.results.layers import Layer, Row, drawn_with, node_label
+from pzkm.netron_plugin.results.layers import Layer, Row, drawn_with
 
 Entry = Mapping[str, Any]
 
@@ -90,7 +90,7 @@ def _find_nodes(entries: list[Entry], index: Index, *, of_tensors: bool) -> list
     writers: dict[str, Node] = {}
     named: dict[str, list[Node]] = defaultdict(list)
     for node in (node for scope in index.scopes for node in scope.nodes):
-        named[node_label(node)].append(node)
+        named[node.title].append(node)
         for value in node.writes:
             writers.setdefault(value.name, node)
     turns: Counter[str] = Counter()
@@ -128,7 +128,7 @@ def _rows(entries: list[Entry], nodes: list[Node | None], column: _Column, kind:
         node = found and drawn_with(found)
         key = node or entry["name"]
         if key not in rows:
-            label = node_label(node) if node else _text(entry, "node", "name")
+            label = node.title if node else _text(entry, "node", "name")
             operator = node.proto.op_type if node else _text(entry, "type")
             place = position_of(index, node) if node else None
             rows[key] = Row(label, operator, place, note=_note(entry))

@@ -8,7 +8,7 @@ import typer
 
 import pzkm
 from pzkm._cli import console, measured, options, viewer
-from pzkm._core.errors import name_of, printable, quoted
+from pzkm._core.errors import listed, name_of, printable, quoted
 
 _MOST_NODES = 5
 _MOST_OUTPUTS = 5
@@ -81,8 +81,7 @@ def _print_answer(found: Row, files: dict[str, str]) -> None:
         print(f"The first {item['kind']} in {files[item['model']]} comes from {_node_text(item)}.")
     for side, names in found["outputs_only_in"].items():
         if names:
-            more = f" and {len(names) - _MOST_OUTPUTS:,} more" if names[_MOST_OUTPUTS:] else ""
-            print(f"Only {files[side]} has {', '.join(map(quoted, names[:_MOST_OUTPUTS]))}{more}.")
+            print(f"Only {files[side]} has {listed(names, _MOST_OUTPUTS)}.")
 
 
 def _print_tables(found: Row) -> None:

@@ -60,6 +60,12 @@ def quoted(name: str | bytes | None) -> str:
     return f"'{printable(text if len(text) <= 200 else text[:200] + '...')}'"
 
 
+def listed(names: Iterable[str], most: int = 8) -> str:
+    """Return names for a message: the first few, and how many more there are."""
+    names = list(names)
+    return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most:,} more" if names[most:] else "")
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return "; did you mean ...?" with the nearest of `known`, or nothing if none is near."""
     import difflib

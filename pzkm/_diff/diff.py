@@ -27,10 +27,6 @@ def _identical(one: Message | None, other: Message | None) -> bool:
     return one is not None and other is not None and one.SerializeToString() == other.SerializeToString()
 
 
-def _title(node: Node) -> str:
-    return str(plain(node.proto.name or next(filter(None, node.proto.output), f"#{node.position}")))
-
-
 def _operator(node: Node) -> str:
     return f"{plain(node.domain)}::" * bool(node.domain) + str(plain(node.proto.op_type))
 
@@ -130,12 +126,12 @@ class Comparison:
             if node in pairs:
                 self._nodes(node, pairs[node])
             else:
-                self._add("nodes", _title(node), "", _summary(node), None)
+                self._add("nodes", node.title, "", _summary(node), None)
         kept = set(pairs.values())
         for node in new.nodes:
             if node not in kept:
                 self._subjects = None, node
-                self._add("nodes", _title(node), "", None, _summary(node))
+                self._add("nodes", node.title, "", None, _summary(node))
         earlier = {name(value): value for value in old.values.values()}
         ports = {*old.inputs, *old.outputs, *new.inputs, *new.outputs}
         for key in earlier | new.values:
@@ -191,7 +187,7 @@ class Comparison:
         self._pending += ((a, b) for a in old.subgraphs for b in new.subgraphs if a.attribute == b.attribute)
         if _identical(old.proto, new.proto):
             return
-        name, title = self.matching.name, _title(new)
+        name, title = self.matching.name, new.title
         if old.proto.name != new.proto.name:
             self._add("nodes", title, "name", old.proto.name, new.proto.name, "renamed")
         if _operator(old) != _operator(new):

@@ -94,7 +94,7 @@ def build_attribute(
     session: EditSession, node: Node, name: str, value: object, kind: str | None = None
 ) -> AttributeProto:
     """Return an attribute for `node`. Its kind is `kind`, the schema's, the present one's, or the value's."""
-    present = next((attribute for attribute in node.proto.attribute if attribute.name == name), None)
+    present = node.attribute_proto(name)
     known = known_attributes(session.graph, node)
     code = (known or {}).get(name)
     if code and kind and KINDS[kind] != code:
@@ -186,7 +186,7 @@ def set_attribute(
     for target, attribute in zip(nodes, built, strict=True):
         is_graph = attribute.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS)
         session.will_change(target.proto.output, moved=is_graph)
-        present = next((entry for entry in target.proto.attribute if entry.name == name), None)
+        present = target.attribute_proto(name)
         if present is not None and present.HasField("doc_string"):
             attribute.doc_string = present.doc_string
         session.graph.set_attributes(target, [attribute])

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from pzkm._core import elements
 from pzkm._core.arrays import Array
-from pzkm._edits.locate import listed
+from pzkm._core.errors import listed
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.order import running_order
 from pzkm._graph.shapes import Shapes

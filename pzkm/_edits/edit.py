@@ -18,10 +18,10 @@ from pzkm._edits.session import EditSession
 from pzkm._graph.check import check as check_graph
 from pzkm._graph.document import Document, load
 from pzkm._graph.finding import Finding, new_findings
+from pzkm._graph.size import has_only_external_weights
 from pzkm._running.check import check_outputs
 from pzkm.converters.formats import check_target
 from pzkm.converters.json.text import load_json
-from pzkm.passes._measure import has_only_external_weights
 
 _HINT = "; if the output is to have that type, add a set_type operation"
 

@@ -7,10 +7,10 @@ from typing import cast
 
 from onnx import FunctionProto, GraphProto, ModelProto, ValueInfoProto
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, listed, quoted, warn
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
-from pzkm._edits.locate import Locator, Place, listed
+from pzkm._edits.locate import Locator, Place
 from pzkm._graph.document import Document, load
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.ir import nested_nodes

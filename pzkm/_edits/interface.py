@@ -6,9 +6,8 @@ from collections.abc import Mapping
 
 from onnx import ModelProto, TypeProto, ValueInfoProto
 
-from pzkm._core.errors import PzkmError, quoted, suggest
+from pzkm._core.errors import PzkmError, listed, quoted, suggest
 from pzkm._edits.fields import Dtype, Name, Place, Shape
-from pzkm._edits.locate import listed
 from pzkm._edits.session import EditSession
 from pzkm._graph import types
 from pzkm._graph.index import Index, Scope, Value

@@ -10,17 +10,11 @@ from typing import cast
 
 from onnx import FunctionProto
 
-from pzkm._core.errors import PzkmError, printable, quoted, suggest
+from pzkm._core.errors import PzkmError, listed, printable, quoted, suggest
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.mutable import MutableGraph
 
 Place = str | list[str] | None
-
-
-def listed(names: Iterable[str], most: int = 8) -> str:
-    """Return names for a message: the first few, and how many more there are."""
-    names = list(names)
-    return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most} more" if names[most:] else "")
 
 
 def _function_names(scope: Scope) -> tuple[str, str]:

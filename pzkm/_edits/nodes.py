@@ -6,10 +6,9 @@ from typing import Annotated
 
 from onnx import NodeProto, defs, helper
 
-from pzkm._core.errors import PzkmError, quoted, suggest
+from pzkm._core.errors import PzkmError, listed, quoted, suggest
 from pzkm._edits.attributes import build_attribute
 from pzkm._edits.fields import Flag, Integer, Members, Name, NameList, Place, Ports, Text, one_of
-from pzkm._edits.locate import listed
 from pzkm._edits.session import EditSession, is_constant
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.ir import nested_nodes

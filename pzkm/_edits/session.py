@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 
 from onnx import ValueInfoProto
 
-from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, listed, quoted
 from pzkm._edits import declarations
-from pzkm._edits.locate import Locator, listed
+from pzkm._edits.locate import Locator
 from pzkm._graph.document import Document
 from pzkm._graph.index import Scope, Value
 from pzkm._graph.mutable import MutableGraph
@@ -61,7 +61,7 @@ class EditSession:
         self._typed_at: int | None = None
 
     def copy(self) -> EditSession:
-        other = EditSession(self.doc.with_proto(copy.deepcopy(self.committed().proto)))
+        other = EditSession(self.committed().copy())
         other.renames, other.pending = list(self.renames), copy.deepcopy(self.pending)
         return other
 

@@ -9,9 +9,9 @@ from itertools import accumulate
 from google.protobuf.message import Message
 from onnx import ModelProto
 
-from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, listed, quoted
 from pzkm._edits.extract import Cutter
-from pzkm._edits.locate import Locator, listed
+from pzkm._edits.locate import Locator
 from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Node, Value
 from pzkm._graph.mutable import MutableGraph

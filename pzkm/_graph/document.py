@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 
 from pzkm._core import arrays, elements
 from pzkm._core.arrays import Array
-from pzkm._core.blobs import Blob, in_memory
+from pzkm._core.blobs import SMALL, Blob, in_memory
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted
 from pzkm._core.source import ModelLike
 from pzkm._graph import text
@@ -68,6 +68,10 @@ class Document:
         self._store.include(other._store)
         self.escapes = other.escapes | self.escapes
 
+    def copy(self) -> Document:
+        """Return a document with a graph of its own, and the same weights."""
+        return self.with_proto(copy.deepcopy(self.proto))
+
     @staticmethod
     def is_reference(tensor: onnx.TensorProto) -> bool:
         if tensor.data_location != onnx.TensorProto.EXTERNAL or not tensor.external_data:
@@ -95,6 +99,10 @@ class Document:
         if reference := self.reference(tensor):
             return reference.blob
         return in_memory(tensor.raw_data) if tensor.HasField("raw_data") else None
+
+    def blob(self, tensor: onnx.TensorProto) -> Blob:
+        """Return the values of a tensor of numbers, as `raw_data` would hold them."""
+        return self._blob(tensor) or in_memory(arrays.to_bytes(self.array(tensor)))
 
     def array(self, tensor: onnx.TensorProto) -> Array:
         """Return the values of any tensor, read-only and checked against their checksum."""
@@ -140,6 +148,14 @@ class Document:
     def refer(self, tensor: onnx.TensorProto, blob: Blob) -> None:
         """Make `tensor`, which has no values, a reference to `blob`."""
         protos.refer(self._store, tensor, blob)
+
+    def fill(self, tensor: onnx.TensorProto, blob: Blob) -> onnx.TensorProto:
+        """Give `tensor`, which has no values, those of `blob`, and return it. Only a small blob is read now."""
+        if blob.size < SMALL:
+            tensor.raw_data = bytes(blob.read())
+        else:
+            self.refer(tensor, blob)
+        return tensor
 
     def tensor(self, name: str, array: Any) -> onnx.TensorProto:
         """Return a new constant. A large one is a reference to a temporary file."""

@@ -78,3 +78,7 @@ def new_findings(
         return False
 
     return [finding for finding in after if not excused(finding)]
+
+
+def summed_up(found: list[Finding]) -> str:
+    return found[0].message + (f" (and {len(found) - 1} more)" if found[1:] else "")

@@ -10,7 +10,7 @@ from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorP
 from pzkm._core.parallel import collector_paused
 from pzkm._graph.ir import Annotation, Body, Declaration, Node, Scope, Value
 
-__all__ = ["Body", "Index", "Node", "Scope", "Value", "subgraphs"]
+__all__ = ["Body", "Index", "Node", "Scope", "Value", "bodies", "subgraphs"]
 
 FunctionKey = tuple[str, str, str]
 
@@ -183,6 +183,14 @@ def subgraphs(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
         elif attribute.graphs:
             for position, graph in enumerate(attribute.graphs):
                 yield f"{attribute.name}[{position}]", graph
+
+
+def bodies(model: ModelProto) -> Iterator[Body]:
+    """Yield the main graph, the functions, and the subgraphs of all of them."""
+    found: list[Body] = [model.graph, *model.functions]
+    for body in found:
+        yield body
+        found += (graph for node in body.node if node.attribute for _, graph in subgraphs(node))
 
 
 def _opsets(holder: ModelProto | FunctionProto) -> dict[str, int]:

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
 from onnx import (
+    AttributeProto,
     FunctionProto,
     GraphProto,
     NodeProto,
@@ -205,11 +206,24 @@ class Node:
         """Return an input, or `None` if it is omitted."""
         return self.inputs[slot] if slot < len(self.inputs) else None
 
-    def attribute(self, name: str, default: Any = None) -> Any:
+    def attribute_proto(self, name: str) -> AttributeProto | None:
         for entry in self.proto.attribute:
             if entry.name == name:
-                return helper.get_attribute_value(entry)
-        return default
+                return entry
+        return None
+
+    def attribute(self, name: str, default: Any = None) -> Any:
+        entry = self.attribute_proto(name)
+        return default if entry is None else helper.get_attribute_value(entry)
+
+    @property
+    def first_output(self) -> str:
+        return next(filter(None, self.proto.output), "")
+
+    @property
+    def title(self) -> str:
+        """How a report lists it: by its name, or else by its first output's."""
+        return self.proto.name or self.first_output or f"#{self.position}"
 
     @property
     def reads(self) -> list[Value]:
@@ -237,7 +251,7 @@ class Node:
         kind = quoted(proto.op_type)[1:-1]
         if proto.name:
             return f"{kind} node {quoted(proto.name)}"
-        output = next(filter(None, proto.output), None)
+        output = self.first_output
         return f"{kind} node of {quoted(output)}" if output else f"{kind} node {self.position}"
 
     def __repr__(self) -> str:

@@ -9,7 +9,7 @@ from pzkm._graph.index import Node
 
 def module_path(node: Node) -> list[str]:
     """Return the modules around a node, outermost first: by its name, or by the notes of PyTorch's dynamo exporter."""
-    parts = (node.proto.name or next(filter(None, node.proto.output), "")).split("/")[:-1]
+    parts = node.title.split("/")[:-1]
     for entry in node.proto.metadata_props:
         if entry.key == "pkg.torch.onnx.name_scopes" and not parts:
             modules = re.findall("'([^']*)'", entry.value)[:-1]

@@ -134,7 +134,7 @@ class MutableGraph(Links):
             self._settle(self._unload(node.subgraphs))
         remove_where(node.proto.attribute, lambda entry: entry.name in remove)
         for attribute in attributes:
-            present = next((entry for entry in node.proto.attribute if entry.name == attribute.name), None)
+            present = node.attribute_proto(attribute.name)
             (present or node.proto.attribute.add()).CopyFrom(attribute)
         if reload:
             self._load_subgraphs(node)

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from pzkm._core.errors import PzkmError, quoted
 from pzkm._graph.annotations import KEYS, add_parameters, parameters_of
+from pzkm._graph.deciders import size_deciders
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.shapes import Shapes
@@ -15,7 +16,6 @@ from pzkm._quantize.draft import Draft
 from pzkm._quantize.parameters import Parameters, given_parameters
 from pzkm._running.inputs import InputSets
 from pzkm._running.ranges import measure_ranges
-from pzkm.passes._builtin.float16_exact import size_deciders
 
 # Tells recorded parameters, which every tensor gets, from those that the user chose for one.
 _RECORDED = "calibrated by pzkm"

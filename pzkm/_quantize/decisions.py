@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Collection
 
 from onnx import helper
 
 from pzkm._core import elements
 from pzkm._core.arrays import element_of
+from pzkm._graph.deciders import choice_deciders, size_deciders
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.mutable import MutableGraph
 from pzkm._running.feeds import Values
-from pzkm.passes._builtin.float16_exact import choice_deciders, size_deciders
 
 _SELECTING = ("NonZero", "NonMaxSuppression")
 _DISCRETE = ("Ceil", "Floor", "Round", "ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
@@ -46,7 +45,7 @@ def _is_discrete(node: Node) -> bool:
 
 def with_inputs_for(doc: Document, example: Values) -> tuple[Document, dict[str, str]]:
     """Return a copy that takes the tensors in `example` as inputs, and the name of the input for each."""
-    doc = doc.with_proto(copy.deepcopy(doc.proto))
+    doc = doc.copy()
     graph, names = MutableGraph(doc.proto), {}
     for name, array in example.items():
         names[name] = graph.names.fresh(f"{name}_given")

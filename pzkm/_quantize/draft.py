@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from onnx import TensorProto, helper
 
 from pzkm._core.arrays import Array
-from pzkm._core.blobs import SMALL, Blob
+from pzkm._core.blobs import Blob
 from pzkm._graph.annotations import KEYS
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
@@ -23,7 +22,7 @@ class Draft:
     """Plans speak of the source's nodes and values, and `nodes` and `values` give their copies."""
 
     def __init__(self, source: Document, index: Index) -> None:
-        self.doc = source.with_proto(copy.deepcopy(source.proto))
+        self.doc = source.copy()
         self.graph = MutableGraph(self.doc.proto)
         self.nodes = dict(zip(index.nodes(), self.graph.nodes(), strict=True))
         self.values = dict(zip(index.values(), self.graph.values(), strict=True))
@@ -43,10 +42,7 @@ class Draft:
         self, before: Node, stem: str, data_type: int, dims: Sequence[int], blob: Blob, note: str | None = None
     ) -> Value:
         tensor = TensorProto(name=self.graph.names.fresh(stem), data_type=data_type, dims=dims, doc_string=note)
-        if blob.size < SMALL:
-            tensor.raw_data = bytes(blob.read())
-        else:
-            self.doc.refer(tensor, blob)
+        self.doc.fill(tensor, blob)
         return self.graph.add_constant(before.scope, tensor, before)
 
     def compute(self, before: Node, op: str, inputs: Sequence[Port], stem: str, **attributes: Any) -> Value:

@@ -11,6 +11,7 @@ from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.input_shapes import InputShapes, set_input_shapes
 from pzkm._graph.opset import OpsetError, opset_of, with_opset
+from pzkm._graph.size import model_bytes
 from pzkm._quantize import report
 from pzkm._quantize.assess import Assessment, assess
 from pzkm._quantize.calibrate import calibrate, pinned_tensors
@@ -22,7 +23,6 @@ from pzkm._quantize.weights import find_weights, matching
 from pzkm._running.inputs import InputSets, input_sets
 from pzkm._running.loading import new_load_failure
 from pzkm._running.store import TensorStore
-from pzkm.passes._measure import model_bytes
 
 # The first opsets with DynamicQuantizeLinear, and with a scale for each channel in DequantizeLinear.
 _OPSETS = {"none": 0, "dynamic": 11, "static": 13}

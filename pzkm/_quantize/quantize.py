@@ -13,6 +13,7 @@ from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document, all_tensors, load
 from pzkm._graph.index import Index
 from pzkm._graph.input_shapes import InputShapes
+from pzkm._graph.size import has_only_external_weights, model_bytes
 from pzkm._quantize import report
 from pzkm._quantize.assess import Assessment
 from pzkm._quantize.calibrate import with_recorded_parameters
@@ -22,7 +23,6 @@ from pzkm._quantize.weights import matching
 from pzkm._running.feeds import Inputs
 from pzkm._running.inputs import InputSets, input_sets
 from pzkm.converters.formats import check_target
-from pzkm.passes._measure import has_only_external_weights, model_bytes
 
 
 def quantize(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -13,16 +12,12 @@ from pzkm._quantize.calibrate import is_chosen
 from pzkm._quantize.meter import rounding_error
 from pzkm._quantize.plan import UNTOUCHED, Candidates
 from pzkm._quantize.rewrite import Result
-from pzkm._running.comparison import first_output, node_name
+from pzkm._running.comparison import finite
 from pzkm._running.inputs import InputSets
 
 Row = dict[str, Any]
 
 RAISED = "raised to meet --max-error"
-
-
-def finite(number: float | None) -> float | None:
-    return number if number is not None and math.isfinite(number) else None
 
 
 def summary(found: Assessment, sets: InputSets | None) -> Row:
@@ -92,8 +87,8 @@ def node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, fl
     def row(node: Node, precision: str) -> Row:
         activations = candidates.activations if node in result.integer_nodes else "none"
         return {
-            "name": node_name(node),
-            "output": first_output(node),
+            "name": node.title,
+            "output": node.first_output,
             "type": node.proto.op_type,
             "precision": precision,
             "activations": "dynamic" if precision == "int4" and activations != "none" else activations,

@@ -14,11 +14,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from pzkm._core.errors import PzkmError, quoted
+from pzkm._graph.deciders import size_deciders
 from pzkm._quantize.meter import Errors, Meter, changes_shape, rounding_error, worst
 from pzkm._quantize.plan import UNTOUCHED, Candidates, Plan, Precision
 from pzkm._quantize.rewrite import rewrite
 from pzkm._quantize.weights import Weight
-from pzkm.passes._builtin.float16_exact import size_deciders
 
 #: Up to this many weights are probed one by one, and more in this many groups.
 MOST_PROBES = 40

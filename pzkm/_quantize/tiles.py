@@ -12,7 +12,7 @@ from onnx import TensorProto
 
 from pzkm._core import arrays, elements
 from pzkm._core.arrays import Array
-from pzkm._core.blobs import Blob, in_memory
+from pzkm._core.blobs import Blob
 from pzkm._core.errors import quoted
 from pzkm._core.parallel import ordered_map
 from pzkm._core.spool import Spool
@@ -45,8 +45,7 @@ class Matrix:
     """A tensor seen as a matrix with `columns` columns."""
 
     def __init__(self, doc: Document, tensor: TensorProto, columns: int) -> None:
-        reference = doc.reference(tensor)
-        self.blob = reference.blob if reference else in_memory(b"".join(doc.chunks(tensor)))
+        self.blob = doc.blob(tensor)
         what = f"tensor {quoted(tensor.name)}"
         element, count = arrays.check_size(elements.BY_ONNX[tensor.data_type], list(tensor.dims), self.blob.size, what)
         self.dtype, self.rows, self.columns = element.dtype(), count // columns, columns

@@ -14,22 +14,14 @@ from pzkm._running.error import ErrorSum
 from pzkm._running.lockstep import Errors, Pairing
 
 
-def node_name(node: Node) -> str:
-    """Return its name, or for an unnamed node that of its first output."""
-    return node.proto.name or first_output(node)
-
-
-def first_output(node: Node) -> str:
-    return next(filter(None, node.proto.output), "")
-
-
 def _node_json(node: Node | None) -> dict[str, str | None]:
     if node is None:
         return {"node": None, "type": None, "output": None}
-    return {"node": node_name(node), "type": node.proto.op_type, "output": first_output(node)}
+    return {"node": node.title, "type": node.proto.op_type, "output": node.first_output}
 
 
-def _number(value: float | None) -> float | None:
+def finite(value: float | None) -> float | None:
+    """JSON has no infinity, so that becomes null."""
     return value if value is not None and math.isfinite(value) else None
 
 
@@ -61,11 +53,11 @@ class TensorError:
         return {
             "name": self.value.name,
             **_node_json(self.node),
-            "error": _number(self.error),
-            "added": _number(self.added),
+            "error": finite(self.error),
+            "added": finite(self.added),
             "note": self.note,
             "other_name": self.partner.name,
-            "other_node": other and node_name(other),
+            "other_node": other and other.title,
         }
 
 
@@ -121,7 +113,7 @@ class Comparison:
         return {
             "agree": self.agree,
             "tolerance": self.tolerance,
-            "first": node and node_name(node),
+            "first": node and node.title,
             "first_tensor": first and first.value.name,
             "non_finite": [found.as_json() for found in self.non_finite],
             "outputs": [row.as_json() | {"agrees": row.value not in differing} for row in self.outputs],

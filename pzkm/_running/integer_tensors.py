@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import copy
-
 from onnx import NodeProto, helper
 
 from pzkm._graph.document import Document
+from pzkm._graph.mutable import MutableGraph
 
 # Which input of each operator is the scale of its output. The zero point follows it.
 _OUTPUT_SCALES = (
@@ -31,12 +30,15 @@ def with_float_tensors(doc: Document, other: Document) -> Document:
 
     if not any(map(parameters, doc.proto.graph.node)):
         return doc
-    model = copy.deepcopy(doc.proto)
-    for position, node in reversed(list(enumerate(model.graph.node))):
-        if names := parameters(node):
-            name, computed, real = node.output[0], f"{node.output[0]}/integers", f"{node.output[0]}/dequantized"
-            node.output[0] = computed
-            dequantize = helper.make_node("DequantizeLinear", [computed, *names], [real], f"{node.name}/dequantize")
-            model.graph.node.insert(position + 1, dequantize)
-            model.graph.node.insert(position + 2, helper.make_node("QuantizeLinear", [real, *names], [name]))
-    return doc.with_proto(model)
+    doc = doc.copy()
+    graph = MutableGraph(doc.proto)
+    for node in graph.main.nodes:
+        if names := parameters(node.proto):
+            name = node.first_output
+            computed, real = (graph.names.fresh(f"{name}/{kind}") for kind in ("integers", "dequantized"))
+            dequantize = helper.make_node("DequantizeLinear", [computed, *names], [real], f"{node.title}/dequantize")
+            graph.add_node(graph.main, helper.make_node("QuantizeLinear", [real, *names], [name]), after=node)
+            graph.add_node(graph.main, dequantize, after=node)
+            graph.set_outputs(node, [computed])
+    graph.commit()
+    return doc

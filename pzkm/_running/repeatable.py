@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import copy
 import zlib
 
-from onnx import AttributeProto, FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto, helper
+from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto, helper
 
 from pzkm._graph.document import Document, all_tensors
-from pzkm._graph.index import Index, Node, subgraphs
+from pzkm._graph.index import Index, Node, bodies
 from pzkm._graph.operators import operator_of
 from pzkm._graph.randomness import takes_seed
 
@@ -21,16 +20,9 @@ _NOT_ROUNDED = frozenset(
 )
 
 
-def _bodies(model: ModelProto) -> list[GraphProto | FunctionProto]:
-    found: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
-    for body in found:
-        found += (graph for node in body.node if node.attribute for _, graph in subgraphs(node))
-    return found
-
-
 def has_halves(doc: Document) -> bool:
     """Whether the model calculates in 16 bits, where the order of two roundings already shows."""
-    casts = (_cast_type(node) for body in _bodies(doc.proto) for node in body.node)
+    casts = (_cast_type(node) for body in bodies(doc.proto) for node in body.node)
     inputs = (info.type.tensor_type.elem_type for info in doc.proto.graph.input)
     return any(code in _HALVES for code in (*inputs, *casts, *(t.data_type for t in all_tensors(doc.proto))))
 
@@ -43,7 +35,7 @@ def with_equal_seeds(*docs: Document) -> list[Document]:
     """Return the models, copied where needed, with random operators that draw the same numbers in each."""
     if not any(_unseeded(doc) for doc in docs):
         return list(docs)
-    copies = [doc.with_proto(copy.deepcopy(doc.proto)) for doc in docs]
+    copies = [doc.copy() for doc in docs]
     nodes = [_unseeded(doc) for doc in copies]
     names = [{node.proto.output[0] for node in side} for side in nodes]
     for node in (node for side in nodes for node in side):
@@ -66,7 +58,7 @@ def _unseeded(doc: Document) -> list[Node]:
 
 def drop_repeated_node_names(model: ModelProto) -> None:
     """ONNX Runtime refuses two nodes of one name, which does not bear on what they compute."""
-    for body in _bodies(model):
+    for body in bodies(model):
         seen = set()
         for node in body.node:
             if node.name in seen:
@@ -82,7 +74,7 @@ def round_after_each_node(model: ModelProto) -> None:
     a lone float16 node to float32 as well. The graph optimiser must be off.
     """
     calls = {(function.domain, function.name) for function in model.functions}
-    for body in _bodies(model):
+    for body in bodies(model):
         holder = body if isinstance(body, FunctionProto) else model
         if all(entry.domain not in ("", "ai.onnx") for entry in holder.opset_import):
             holder.opset_import.add(domain="", version=14)

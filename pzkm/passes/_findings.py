@@ -9,10 +9,9 @@ from pzkm._graph.check.onnx_checker import check_fully
 from pzkm._graph.check.requirements import WHEN_RUN
 from pzkm._graph.document import Document
 from pzkm._graph.finding import Finding, new_findings
-from pzkm._graph.index import Index
+from pzkm._graph.index import Index, bodies
 from pzkm._graph.operators import operator_of
 from pzkm._graph.protos import remove_where
-from pzkm.passes._measure import bodies
 
 # Departures from the standard that only a user's pass makes, and that other tools would refuse.
 _CUSTOM_SIGNATURES = ("checker", "domain", "node name")
@@ -43,10 +42,6 @@ def are_old_findings_renamed(before: Document, after: Document) -> bool:
         return Counter((each.kind, each.signature, each.node and each.node.proto.op_type) for each in _findings(doc))
 
     return sorts(after) <= sorts(before)
-
-
-def summed_up(found: list[Finding]) -> str:
-    return found[0].message + (f" (and {len(found) - 1} more)" if found[1:] else "")
 
 
 def forget_inherited_shapes(before: Document, after: Document) -> bool:

@@ -11,10 +11,10 @@ from pzkm._core.errors import StrPath, errors_in_file, import_extra
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import load
 from pzkm._graph.opset import check_version
+from pzkm._graph.size import count_nodes, has_only_external_weights, model_bytes
 from pzkm._running.check import check_outputs, check_tolerance
 from pzkm._running.feeds import Inputs, sources
 from pzkm.converters.formats import check_target
-from pzkm.passes._measure import count_nodes, has_only_external_weights, model_bytes
 from pzkm.passes._opset import run_in_opset
 from pzkm.passes._pipeline import adjusted, plan, run_steps
 from pzkm.passes._registry import Pass

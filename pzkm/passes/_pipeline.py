@@ -8,6 +8,7 @@ from functools import partial
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
 from pzkm._graph.document import Document
+from pzkm._graph.finding import summed_up
 from pzkm._graph.input_shapes import InputShapes
 from pzkm.passes import _catalog
 from pzkm.passes._blame import failure
@@ -15,11 +16,11 @@ from pzkm.passes._builtin.forced_folds import FOLD_ALL_CONSTANTS
 from pzkm.passes._builtin.shapes import fix_input_shapes
 from pzkm.passes._custom import custom_step
 from pzkm.passes._engine.sweep import run_rewrites
-from pzkm.passes._findings import added_findings, are_old_findings_renamed, forget_inherited_shapes, summed_up
+from pzkm.passes._findings import added_findings, are_old_findings_renamed, forget_inherited_shapes
 from pzkm.passes._loading import load_file, name_of
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport
-from pzkm.passes._step import Group, Outcome, Step, duplicate, rewriting_step, simple_step
+from pzkm.passes._step import Group, Outcome, Step, rewriting_step, simple_step
 
 
 def plan(passes: Iterable[str | Pass], custom: Iterable[StrPath | Pass] = ()) -> list[Step]:
@@ -91,7 +92,7 @@ def run_steps(doc: Document, steps: Sequence[Step], input_shapes: InputShapes | 
 
 
 def _with_shapes(before: Document, shapes: InputShapes, steps: list[Step]) -> Outcome:
-    doc, reports = duplicate(before), []
+    doc, reports = before.copy(), []
     for step in (simple_step("input_shapes", "", partial(fix_input_shapes, shapes=shapes)), *steps):
         doc, done = step.run(doc)
         reports += done
@@ -101,7 +102,7 @@ def _with_shapes(before: Document, shapes: InputShapes, steps: list[Step]) -> Ou
 
 
 def _checked(before: Document, step: Step) -> Outcome:
-    doc, reports = step.run(duplicate(before))
+    doc, reports = step.run(before.copy())
     found = added_findings(before, doc, bool(step.place))
     # A pass that changes a shape cannot be expected to update what was inferred from it.
     if found and forget_inherited_shapes(before, doc):
@@ -112,7 +113,7 @@ def _checked(before: Document, step: Step) -> Outcome:
         # A clash in a branch that never runs, or among empty tensors, is harmless while sizes are hidden.
         # Once they are plain to see, runtimes refuse to load the model.
         warn(f"part of the model is left as it is, since simplifying it shows that {summed_up(found)}")
-        doc = duplicate(before)
+        doc = before.copy()
         reports = run_rewrites(doc, step.rewrites, spared={mark for finding in found for mark in finding.marks})
         found = added_findings(before, doc, bool(step.place))
     if found:

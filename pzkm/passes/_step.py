@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from time import perf_counter
 
 from pzkm._graph.document import Document
+from pzkm._graph.size import count_nodes, model_bytes
 from pzkm._running.feeds import Inputs
 from pzkm.passes._engine.sweep import Rewrite, run_rewrites
-from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._report import PassReport
 
 Outcome = tuple[Document, list[PassReport]]
@@ -37,11 +36,6 @@ class Group:
     name: str
     description: str
     steps: tuple[Step, ...]
-
-
-def duplicate(doc: Document) -> Document:
-    """Return a document with a graph of its own, and the same weights."""
-    return doc.with_proto(copy.deepcopy(doc.proto))
 
 
 def rewriting_step(name: str, description: str, rewrites: Mapping[str, Rewrite]) -> Step:

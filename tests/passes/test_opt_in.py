@@ -9,7 +9,7 @@ from models import small_cnn, with_subgraphs
 from rewriting import assert_same_outputs, operators, parse, rewritten, simplified
 
 import pzkm
-from pzkm.passes._measure import bodies
+from pzkm._graph.index import bodies
 
 CALL = "(float[4] x) => (float[] y) {a = my.F<k=2.0>(x) y = my.F<k=3.0>(a)}"
 FUNCTION = (

@@ -8,10 +8,10 @@ from onnx import numpy_helper
 from random_graphs import session
 
 from pzkm._graph.document import Document, all_tensors
+from pzkm._graph.index import bodies
 from pzkm._graph.types import elements_differ, shape_of, shapes_differ
 from pzkm._running.samples import samples
 from pzkm.passes._catalog import sections
-from pzkm.passes._measure import bodies
 from pzkm.passes._pipeline import run_passes
 
 

@@ -6,11 +6,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from functools import cached_property
 
-from pzkm._core.errors import quoted
+from pzkm._core.errors import listed, quoted
 from pzkm._edits.checkpoints.names import of_module, same_names
 from pzkm._edits.checkpoints.placement import Origin, Placement, Use, Weights, described, uses_of
 from pzkm._edits.checkpoints.tensors import can_cast
-from pzkm._edits.locate import listed
 from pzkm._graph.index import Value
 from pzkm.converters.weights.checkpoint import Checkpoint, StoredTensor
 

@@ -6,13 +6,12 @@ from collections import defaultdict
 
 from onnx import TensorProto
 
-from pzkm._core.blobs import SMALL
+from pzkm._core.casts import ValueDoesNotFit
 from pzkm._core.errors import PzkmError, name_of, quoted
 from pzkm._edits.checkpoints.by_values import ByValues
 from pzkm._edits.checkpoints.placement import Origin, Placement, Use, Weights, by_names, uses_of
 from pzkm._edits.checkpoints.tensors import blob_as
 from pzkm._edits.fields import Flag, Path
-from pzkm._edits.literals import ValueDoesNotFit
 from pzkm._edits.session import EditSession
 from pzkm._edits.weights import overwrite
 from pzkm._graph.index import Value
@@ -77,10 +76,7 @@ def _apply(session: EditSession, weights: Weights, placement: Placement, new: Ch
             origin = placement.uses[uses[0]]
             blob = blob_as(new[origin.name], stored.element, origin.transposed)
             tensor = TensorProto(data_type=stored.element.onnx, dims=stored.shape)
-            if blob.size < SMALL:
-                tensor.raw_data = bytes(blob.read())
-            else:
-                session.doc.refer(tensor, blob)
+            session.doc.fill(tensor, blob)
             if None not in groups and outcome == next(iter(groups)):
                 target = weight
                 overwrite(session, weight, tensor)

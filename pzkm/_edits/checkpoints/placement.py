@@ -7,7 +7,6 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pzkm._core import elements
-from pzkm._core.blobs import in_memory
 from pzkm._edits.checkpoints.names import same_names
 from pzkm._edits.checkpoints.tensors import Comparer, can_cast, layouts, squeezed
 from pzkm._graph.document import Document
@@ -58,8 +57,7 @@ class Weights:
             tensor = value.initializer or value.constant
             element = None if tensor is None else elements.BY_ONNX.get(tensor.data_type)
             if tensor is not None and element and element.bits and doc.nbytes(tensor) and uses_of(value):
-                reference = doc.reference(tensor)
-                blob = reference.blob if reference else in_memory(b"".join(doc.chunks(tensor)))
+                blob = doc.blob(tensor)
                 self.tensors[value] = StoredTensor(element, tuple(tensor.dims), blob)
                 self._by_count[elements.count(tensor.dims)].append(value)
         self.uses = [use for weight in self.tensors for use in uses_of(weight)]

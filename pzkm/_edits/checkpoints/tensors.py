@@ -9,8 +9,8 @@ import numpy as np
 
 from pzkm._core import elements
 from pzkm._core.blobs import Blob, digest, whole_units
+from pzkm._core.casts import Converted, ValueDoesNotFit
 from pzkm._core.elements import Element
-from pzkm._edits.literals import Converted, ValueDoesNotFit
 from pzkm._format.transposed import Matrix, Transposed
 from pzkm.converters.weights.checkpoint import StoredTensor
 

@@ -12,7 +12,7 @@ from pzkm._edits.merge import reconcile
 from pzkm._edits.merge.plan import Plan, Port
 from pzkm._graph.check import check
 from pzkm._graph.document import Document
-from pzkm._graph.finding import new_findings
+from pzkm._graph.finding import new_findings, summed_up
 from pzkm._graph.index import Value
 from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.names import Names
@@ -36,8 +36,7 @@ def joined(plan: Plan) -> tuple[Document, dict[Port, str]]:
     for part in plan.parts:
         found = found and new_findings(check(part.original), found, part.renamed)
     if found:
-        more = f" (and {len(found) - 1} more)" if found[1:] else ""
-        raise PzkmError(f"the models do not work together: {found[0].message}{more}")
+        raise PzkmError(f"the models do not work together: {summed_up(found)}")
     return run_passes(doc, ["merge_equal_weights"]), public
 
 

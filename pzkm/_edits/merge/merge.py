@@ -18,11 +18,11 @@ from pzkm._edits.merge.reconcile import in_one_opset
 from pzkm._edits.split import MANIFEST, port_entry
 from pzkm._graph.document import Document, load
 from pzkm._graph.opset import check_version, opset_of
+from pzkm._graph.size import has_only_external_weights
 from pzkm._running.check import check_tolerance
 from pzkm._running.feeds import Inputs
 from pzkm.converters.formats import check_target
 from pzkm.converters.json.text import load_json
-from pzkm.passes._measure import has_only_external_weights
 
 
 def merge(

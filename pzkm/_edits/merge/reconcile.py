@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import cast
@@ -29,7 +28,7 @@ def in_one_opset(docs: Sequence[Document], opset: int | None) -> list[Part]:
         label = printable(doc.path or f"model {number}")
         with errors_in_file(label):
             fits = opset is None and opset_of(doc.proto) in (None, version)
-            own = doc.with_proto(copy.deepcopy(doc.proto)) if fits or not version else with_opset(doc, version)
+            own = doc.copy() if fits or not version else with_opset(doc, version)
         graph = MutableGraph(own.proto)
         set_ir_version(graph, max(own.proto.ir_version, 4))
         parts.append(Part(label, doc, own, graph))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -59,7 +58,7 @@ def with_opset(doc: Document, version: int) -> Document:
     inlined: set[FunctionKey] = set()
     with collector_paused(), _blaming_invalid_nodes(doc):
         while True:
-            result = doc.with_proto(copy.deepcopy(doc.proto))
+            result = doc.copy()
             _inline_functions(result, inlined)
             conversion = Conversion(result)
             refusals = _convert(conversion, version)

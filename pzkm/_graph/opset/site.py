@@ -130,7 +130,7 @@ class Site:
 
     def attribute(self, name: str, default: Any = None) -> Any:
         """Return an attribute, else the schema's default, else `default`. Text is a `str`."""
-        entry = next((entry for entry in self.node.proto.attribute if entry.name == name), None)
+        entry = self.node.attribute_proto(name)
         if entry is not None and entry.ref_attr_name:
             raise Inexpressible(f"takes {quoted(name)} from the call of its function")
         if entry is None and (operator := operator_of(self.node)) and name in operator.attributes:

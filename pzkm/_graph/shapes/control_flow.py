@@ -44,7 +44,7 @@ def body_input(owner: Node, slot: int, outer: TensorInfo, declared: TensorInfo, 
 
 
 def _attribute(node: Node, name: str) -> AttributeProto:
-    return next((entry for entry in node.proto.attribute if entry.name == name), AttributeProto())
+    return node.attribute_proto(name) or AttributeProto()
 
 
 def ruled_out(op: Operation) -> str | None:

@@ -11,6 +11,7 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, TensorProto, helper
 
 from pzkm._core import elements
+from pzkm._core.packed_weights import PACKED_DOMAIN, PACKED_OPERATORS, unpacked_counts
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.order import running_order, upstream
@@ -114,16 +115,15 @@ def _tensor(value: Value) -> TensorProto | None:
 
 
 def _unpacked_counts(nodes: Iterable[Node]) -> dict[Value | None, int]:
-    """Return the parameters of ONNX Runtime's packed weights, whose scales and zero points are none."""
+    def count_bytes(value: Value | None) -> int | None:
+        tensor = None if value is None else _tensor(value)
+        return math.prod(tensor.dims) if tensor is not None and tensor.data_type == TensorProto.UINT8 else None
+
     counts: dict[Value | None, int] = {}
-    for node in (node for node in nodes if node.domain == "com.microsoft"):
-        if node.proto.op_type in ("MatMulNBits", "MatMulBnb4"):
-            counts |= dict.fromkeys(node.inputs[2:5], 0)
-            counts[node.input(1)] = node.attribute("K", 0) * node.attribute("N", 0)
-        elif node.proto.op_type == "GatherBlockQuantized" and (table := node.input(0)):
-            counts |= dict.fromkeys(node.inputs[2:5], 0)
-            if (tensor := _tensor(table)) is not None and tensor.data_type == TensorProto.UINT8:
-                counts[table] = math.prod(tensor.dims) * 8 // (node.attribute("bits") or 4)
+    for node in nodes:
+        if node.proto.op_type in PACKED_OPERATORS and node.domain == PACKED_DOMAIN:
+            numbers = {entry.name: entry.i for entry in node.proto.attribute}
+            counts |= unpacked_counts(node.proto.op_type, node.inputs, numbers, count_bytes)
     return counts
 
 

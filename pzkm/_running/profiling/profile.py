@@ -19,7 +19,6 @@ from pzkm._graph.modules import module_path
 from pzkm._graph.shapes import Shapes, TensorInfo
 from pzkm._graph.types import shape_of
 from pzkm._running import feeds
-from pzkm._running.comparison import first_output, node_name
 from pzkm._running.feeds import Inputs, Values
 from pzkm._running.inputs import given_sets, input_sets, required_inputs
 from pzkm._running.profiling.counting import Costs, NodeCost, count
@@ -95,7 +94,7 @@ def _report(costs: Costs, timing: Timing | None, inputs: Row) -> Row:
     return {
         **{key: sum(row[key] or 0 for row in nodes) for key in _SUMMED},
         "peak_activation_bytes": costs.peak_bytes,
-        "peak_node": costs.peak_node and node_name(costs.peak_node),
+        "peak_node": costs.peak_node and costs.peak_node.title,
         "unsized_tensors": len(costs.unsized),
         "uncounted": [{"type": kind, "reason": reason, "nodes": names} for (kind, reason), names in uncounted.items()],
         "seconds": seconds,
@@ -129,9 +128,9 @@ def _node_row(cost: NodeCost, timing: Timing | None, seconds: float | None) -> R
     node = cost.node
     share = None if timing is None else timing.shares.get(node, 0.0)
     return {
-        "name": node_name(node),
+        "name": node.title,
         "type": node.proto.op_type,
-        "output": first_output(node),
+        "output": node.first_output,
         "scope": "/".join(module_path(node)[:_MOST_SCOPE_DEPTH]),
         **{key: getattr(cost, key) for key in _SUMMED},
         "seconds": None if share is None or seconds is None else share * seconds,

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import copy
-import math
-from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 from onnx import TensorProto, ValueInfoProto, helper
 
-from pzkm._core.blobs import SMALL, Blob
+from pzkm._core import elements
+from pzkm._core.blobs import SMALL
+from pzkm._core.casts import Converted
 from pzkm._core.errors import warn
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
@@ -97,33 +96,10 @@ class _Conversion:
                     inherit_notes(half.initializer, producer.proto)
 
 
-class _Halved(Blob):
-    """A float32 weight as float16, converted a piece at a time as it is written."""
-
-    def __init__(self, doc: Document, tensor: TensorProto) -> None:
-        self._doc, self._tensor = doc, copy.deepcopy(tensor)
-        self.size = 2 * math.prod(tensor.dims)
-
-    def chunks(self) -> Iterator[bytes]:
-        return (piece.astype("<f2").tobytes() for piece in self._doc.arrays(self._tensor))
-
-    def read_range(self, offset: int, length: int) -> bytes:
-        reference = self._doc.reference(self._tensor)
-        if reference is None:
-            return super().read_range(offset, length)
-        first, last = offset // 2, -(-(offset + length) // 2)
-        values = np.frombuffer(reference.blob.read_range(4 * first, 4 * (last - first)), "<f4")
-        return values.astype("<f2").tobytes()[offset % 2 :][:length]
-
-
 def _halved(doc: Document, tensor: TensorProto, name: str) -> TensorProto:
-    result, blob = TensorProto(name=name, data_type=FLOAT16, dims=tensor.dims), _Halved(doc, tensor)
+    result = TensorProto(name=name, data_type=FLOAT16, dims=tensor.dims)
     inherit_notes(result, tensor)
-    if blob.size < SMALL:
-        result.raw_data = bytes(blob.read())
-    else:
-        doc.refer(result, blob)
-    return result
+    return doc.fill(result, Converted(doc.blob(tensor), np.dtype(np.float32), elements.BY_ONNX[FLOAT16]))
 
 
 def _convert(work: RewriteContext, inputs: Inputs | None) -> None:

@@ -6,12 +6,12 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
+from pzkm._graph.deciders import MIXING, choice_deciders, size_deciders
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import Operator, Port, operator_of
 from pzkm._graph.randomness import takes_seed
 from pzkm._running.ranges import TensorRange
-from pzkm.passes._builtin.float16_exact import choice_deciders, is_in_quantized_unit, size_deciders
-from pzkm.passes._builtin.float16_ranges import FLOAT, MIXING, NORMALISING, Ranges, fits_as_measured
+from pzkm.passes._builtin.float16_ranges import FLOAT, NORMALISING, Ranges, fits_as_measured
 from pzkm.passes._engine.sweep import RewriteContext
 
 _WEIGHT_ITEMS = 256
@@ -25,6 +25,7 @@ _LEFT_ALONE = frozenset(
     | {"Optional", "OptionalGetElement", "OptionalHasElement", "NegativeLogLikelihoodLoss"}
     | {"SoftmaxCrossEntropyLoss", "ScatterElements", "ScatterND", "Mod", "Floor", "Ceil", "Round"}
 )
+_QUANTIZING = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
 
 
 class Slots(NamedTuple):
@@ -62,7 +63,7 @@ class Plan:
                 self.nodes[node] = slots
 
     def _may_round(self, node: Node) -> bool:
-        if not self._exact.isdisjoint(node.writes) or is_in_quantized_unit(node) or self._crashes_runtime(node):
+        if not self._exact.isdisjoint(node.writes) or _is_in_quantized_unit(node) or self._crashes_runtime(node):
             return False
         # A run shows nothing of the tensors in a subgraph.
         return self._measured is None or (node.scope is self._work.main and fits_as_measured(node, self._measured))
@@ -144,7 +145,15 @@ class Plan:
             return False
         if work.is_kept(value) or value in self._exact or self._ranges.of(value):
             return False
-        if any(map(is_in_quantized_unit, value.consumers)):
+        if any(map(_is_in_quantized_unit, value.consumers)):
             return False
         # A weight that some nodes read as float16 is not stored in both types.
         return any(node in self.nodes or work.op(node) in (*MIXING, "Gather") for node in value.consumers)
+
+
+def _is_in_quantized_unit(node: Node) -> bool:
+    """Whether runtimes may fuse the node with its QuantizeLinear or DequantizeLinear, which a Cast would prevent."""
+    writers = (value.producer for value in node.reads)
+    # A layer with only float inputs is in no unit, whereas the activation after a quantized one is.
+    readers = () if node.proto.op_type in MIXING else (reader for value in node.writes for reader in value.consumers)
+    return any(other is not None and other.proto.op_type in _QUANTIZING for other in (node, *writers, *readers))

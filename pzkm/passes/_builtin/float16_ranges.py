@@ -14,6 +14,7 @@ from enum import IntEnum
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from pzkm._graph.deciders import MIXING
 from pzkm._graph.index import Node, Value
 from pzkm._running.ranges import TensorRange
 from pzkm.passes._engine.sweep import RewriteContext
@@ -42,7 +43,6 @@ NORMALISING = frozenset(
     {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
     | {"BatchNormalization", "LpNormalization", "MeanVarianceNormalization", "SimplifiedLayerNormalization"}
 )
-MIXING = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "GroupedMatMul"})
 # ONNX Runtime's own layers, after which a mask or an epsilon no longer shows.
 _RUNTIME_LAYERS = frozenset(
     {"Attention", "MultiHeadAttention", "GroupQueryAttention", "EmbedLayerNormalization", "GroupNorm"}

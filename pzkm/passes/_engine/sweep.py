@@ -12,8 +12,8 @@ from pzkm._core.parallel import collector_paused
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope
 from pzkm._graph.shapes import Shapes, Trust
+from pzkm._graph.size import count_nodes, model_bytes
 from pzkm.passes._engine.workspace import Workspace
-from pzkm.passes._measure import count_nodes, model_bytes
 from pzkm.passes._report import PassReport
 
 # Every rewrite simplifies, and one round follows a chain of them to its end, so real models need three.

@@ -13,8 +13,8 @@ from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.mutable import MutableGraph, Port
 from pzkm._graph.protos import inherit_notes
+from pzkm._graph.size import count_nodes, model_bytes, node_bytes, tensor_bytes
 from pzkm.passes._engine.protection import Protection
-from pzkm.passes._measure import count_nodes, model_bytes, node_bytes, tensor_bytes
 
 # Bytes by which one rewrite may grow a model. All together may add as much, and a hundredth of its size.
 _GROWTH = 4096

@@ -4,19 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, TensorProto
+from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from pzkm._graph.document import Document
-from pzkm._graph.index import subgraphs
+from pzkm._graph.index import bodies, subgraphs
 from pzkm.schema.records import Encoding
-
-
-def bodies(model: ModelProto) -> Iterator[GraphProto | FunctionProto]:
-    """Yield the main graph, the functions, and the subgraphs of all of them."""
-    found: list[GraphProto | FunctionProto] = [model.graph, *model.functions]
-    for body in found:
-        yield body
-        found += (graph for node in body.node if node.attribute for _, graph in subgraphs(node))
 
 
 def count_nodes(model: ModelProto) -> int:

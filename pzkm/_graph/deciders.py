@@ -1,4 +1,4 @@
-"""What the conversion to float16 must not round at all, whatever its range."""
+"""The tensors that decide a size or a choice, which float16 and quantization must not round."""
 
 from __future__ import annotations
 
@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
 from pzkm._graph.index import Index, Node, Scope, Value
-from pzkm.passes._builtin.float16_ranges import MIXING
+
+#: Layers, whose every output mixes many inputs.
+MIXING = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "GroupedMatMul"})
 
 # The inputs that give the size of an output. Scales and limits may be floats, and sizes be cast from floats.
 _SIZES = (
@@ -20,7 +22,6 @@ _CHOOSING = frozenset(
     {"If", "NonZero", "Unique", "NonMaxSuppression", "Binarizer", "LabelEncoder", "OneHotEncoder"}
     | {"TreeEnsemble", "TreeEnsembleClassifier", "TreeEnsembleRegressor"}
 )
-_QUANTIZING = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
 
 
 def size_deciders(index: Index) -> set[Value]:
@@ -30,7 +31,7 @@ def size_deciders(index: Index) -> set[Value]:
 
 
 def choice_deciders(index: Index) -> set[Value]:
-    """Return what a choice is computed from since the last layer, or a detector could not be converted at all."""
+    """Return what a choice is computed from since the last layer, so that a detector's layers may be rounded."""
     seeds: list[Value | None] = []
     for node in index.nodes():
         op = node.proto.op_type
@@ -64,11 +65,3 @@ def _sources(index: Index, seeds: Iterable[Value | None], stop: frozenset[str]) 
             found.add(value)
             pending += sources(value)
     return found
-
-
-def is_in_quantized_unit(node: Node) -> bool:
-    """Whether runtimes may fuse the node with its QuantizeLinear or DequantizeLinear, which a Cast would prevent."""
-    writers = (value.producer for value in node.reads)
-    # A layer with only float inputs is in no unit, whereas the activation after a quantized one is.
-    readers = () if node.proto.op_type in MIXING else (reader for value in node.writes for reader in value.consumers)
-    return any(other is not None and other.proto.op_type in _QUANTIZING for other in (node, *writers, *readers))

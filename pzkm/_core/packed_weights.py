@@ -1,0 +1,29 @@
+"""How many parameters the weights of ONNX Runtime's packed operators stand for."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+PACKED_DOMAIN = "com.microsoft"
+#: Which input is the weight. Those from the third to the fifth describe its quantization.
+PACKED_OPERATORS = {"MatMulNBits": 1, "MatMulBnb4": 1, "GatherBlockQuantized": 0}
+
+
+def unpacked_counts(
+    op_type: str, inputs: Sequence[T], attributes: Mapping[str, Any], count_bytes: Callable[[T], int | None]
+) -> dict[T, int]:
+    """Return the parameters in those inputs whose elements are not one each.
+
+    A weight's bytes hold several values, and scales and zero points are no parameters. `count_bytes` gives the
+    elements of a uint8 constant, and `None` for any other input.
+    """
+    counts = dict.fromkeys(inputs[2:5], 0)
+    for weight in inputs[PACKED_OPERATORS[op_type] :][:1]:
+        if op_type != "GatherBlockQuantized":
+            counts[weight] = attributes.get("K", 0) * attributes.get("N", 0)
+        elif (size := count_bytes(weight)) is not None:
+            counts[weight] = size * 8 // (attributes.get("bits") or 4)
+    return counts
