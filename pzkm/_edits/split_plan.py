@@ -136,7 +136,8 @@ class Plan:
         """Cut into parts of about equal weight size, where few tensors cross."""
         nodes = self.nodes
         if count > len(nodes):
-            raise PzkmError(f"the model has only {len(nodes)} nodes to share out, too few for {count} parts")
+            have = "1 node" if len(nodes) == 1 else f"{len(nodes)} nodes"
+            raise PzkmError(f"the model has only {have} to share out, too few for {count} parts")
         totals, widths = list(accumulate(self._costs())), self._widths(cutter)
         parts, start = [], 0
         for left in range(count, 1, -1):

@@ -113,9 +113,15 @@ def input_sets(doc: Document, inputs: Inputs | None, shapes: InputShapes | None 
 
 def candidates(doc: Document, shapes: InputShapes | None = None) -> Iterator[Values]:
     """Yield made-up inputs, the most usual first. The model may refuse any of them."""
-    main = Index(doc.proto).main
-    known = {value.name: found for value in main.inputs if (found := vocabulary(value)) is not None}
+    index = Index(doc.proto)
+    known = {value.name: found for value in index.main.inputs if (found := vocabulary(value)) is not None}
     with errors_in_file(doc.path):
+        for node in index.nodes():
+            if node.is_op("Loop") and node.input(0) is None and node.input(1) is None:
+                raise PzkmError(
+                    f"{node.label} has neither a trip count nor a condition, so on made-up inputs it may never end; "
+                    "give inputs with --inputs"
+                )
         yield from samples(required_inputs(doc, shapes), known)
 
 
