@@ -38,7 +38,11 @@ with subprocess.Popen(["pzkm", "view", "model.pzkm", "--port", "0", "--no-browse
 
 pzkm("compare", "model.onnx", "simple.pzkm", needs="onnxruntime")
 pzkm("optimize", "model.pzkm", "simple.pzkm", "--passes", "onnxscript", needs="onnxscript")
-pzkm("convert", "model.pzkm", "weights.safetensors", needs="safetensors")
+pzkm("convert", "model.pzkm", "weights.safetensors")
+if "safetensors" in EXTRAS:  # pzkm itself needs no library for that format
+    from safetensors.numpy import load_file
+
+    assert "conv1.weight" in load_file("weights.safetensors")
 handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=".")
 with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
     threading.Thread(target=server.serve_forever, daemon=True).start()

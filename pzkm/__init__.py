@@ -27,7 +27,7 @@ if TYPE_CHECKING:
     from pzkm.netron_plugin.view import view
     from pzkm.passes._optimize import optimize
 
-__version__ = "1.0.0"
+__version__ = "1.1.0"
 
 # Each name is imported on first use: onnx alone takes longer to import than most commands to run.
 _HOMES = {
