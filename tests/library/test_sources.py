@@ -49,6 +49,9 @@ def test_every_function_takes_it(cnn_pzkm, cnn_onnx, tmp_path, kind):
     assert [port["name"] for port in pzkm.info(out)["outputs"]] == ["relu2_out"]
     for _ in range(2):
         assert len(pzkm.split(model, tmp_path / "parts", parts=2)["parts"]) == 2
+    after = model_of([helper.make_node("Neg", ["probs"], ["y"])], [("probs", [1, 10])], [("y", [1, 10])])
+    pzkm.merge([model, after], out)
+    np.testing.assert_allclose(pzkm.run(out, FEEDS)["y"], -expected, atol=1e-6)
     for edit in (False, True):
         with pzkm.view(model, port=0, browser=False, block=False, edit=edit) as viewer:
             assert pzkm.info(urllib.request.urlopen(f"{viewer.url}model.pzkm").read())["layers"] == 10
