@@ -22,10 +22,14 @@ _CHILD = f"""
 import sys, onnxruntime
 options = onnxruntime.SessionOptions()
 options.log_severity_level = 4
-if sys.argv[2] == "zeros":  # packing would read every weight
+skipped = []
+if sys.argv[2] == "zeros":  # packing and folding would read whole weights
     options.add_session_config_entry("session.disable_prepacking", "1")
+    skipped = ["ConstantFolding"]
 try:
-    onnxruntime.InferenceSession(sys.argv[1], options, providers=["CPUExecutionProvider"], enable_fallback=False)
+    onnxruntime.InferenceSession(
+        sys.argv[1], options, providers=["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=skipped
+    )
 except Exception as error:
     sys.stdout.buffer.write(str(error).encode(errors="replace"))
     sys.exit({_REFUSED})

@@ -53,7 +53,7 @@ def test_a_built_model_runs_and_keeps_its_header_through_onnx(builder, tmp_path)
         (lambda b: b.layer("Relu", ["count_"]), "no tensor 'count_'; did you mean 'count'"),
         (lambda b: b.layer("Relu", [np.ones(3)]), r"weight\(\)"),
         (lambda b: b.layer("Softmax", ["x"], axsi=1), "'axsi'.*did you mean 'axis'"),
-        (lambda b: b.layer("Softmax", ["x"], axis="last"), "'axis'.*whole number"),
+        (lambda b: b.layer("Softmax", ["x"], axis="last"), "'axis'.*an integer"),
         (lambda b: b.layer("Concat", ["x"]), "required attribute 'axis'"),
         (lambda b: b.layer("Add", ["x", "count"]), "type clash"),
         (lambda b: b.layer("MatMul", ["w", "w"]), "shape clash"),

@@ -114,11 +114,13 @@ def _described(shapes: Shapes, value: Value | None) -> str:
 
 
 def _graded(cause: Cause, shapes: Shapes, node: Node) -> Cause | None:
-    """Kernels let empty tensors pass, and a subgraph may not run for the inputs that the model gets."""
+    """Kernels let empty tensors pass, and some a vector of one for a scalar. A subgraph may never run."""
     if cause.signature != WHEN_RUN:
         return cause
     if any(0 in (shapes[value].dims or ()) for value in node.inputs) or _never_runs(shapes, node.scope):
         return None
+    if node.is_op("Range") and all(shapes[value].dims in ((), (1,)) for value in node.inputs):
+        return None  # as in ONNX's own body of AffineGrid
     return cause._replace(severity="note") if node.scope.owner else cause
 
 
