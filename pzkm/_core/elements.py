@@ -24,8 +24,12 @@ class Element(NamedTuple):
         return "float" in self.name or "complex" in self.name
 
     @property
+    def is_integer(self) -> bool:
+        return "int" in self.name
+
+    @property
     def in_numpy(self) -> bool:
-        """Whether numpy has the type itself. Importing ml_dtypes for the others takes half a second."""
+        """Whether numpy has the type itself. The others need an import of ml_dtypes."""
         return self.bits >= 8 and not self.name.startswith(("bfloat", "float8"))
 
     def dtype(self) -> np.dtype[Any]:

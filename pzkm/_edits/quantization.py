@@ -91,7 +91,7 @@ def set_quantization(
             raise PzkmError("ONNX has no place for quantization parameters in a function; run inline_functions first")
         declared = values[0].declared if values[0].producer is None else None
         own = elements.BY_ONNX.get(declared.tensor_type.elem_type) if declared else None
-        dtype = dtype or (own if own and "int" in own.name else None)
+        dtype = dtype or (own if own and own.is_integer else None)
     parameters = _parameters(scale, zero_point, axis, dtype)
     if axis is not None:
         _check_axis(session, values, axis, parameters["scale"].size)

@@ -99,7 +99,7 @@ def _array(given: Any, element: str) -> Array:
     array, wanted = np.asarray(given), elements.BY_NAME.get(element)
     if hasattr(given, "dtype") or wanted is None:
         return array
-    kinds = "biuf" if wanted.is_float else "biu" if "int" in element else ""
+    kinds = "biuf" if wanted.is_float else "biu" if wanted.is_integer else ""
     return np.asarray(given, wanted.dtype()) if array.dtype.kind in kinds or not array.size else array
 
 

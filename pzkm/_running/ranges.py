@@ -28,16 +28,10 @@ class TensorRange:
     least: float = math.inf
     #: The smallest root mean square of a run in which it was not all zero.
     least_rms: float = math.inf
-    _squares: float = 0.0
-    _count: int = 0
 
     @property
     def largest(self) -> float:
         return max(-self.low, self.high, 0.0)
-
-    @property
-    def rms(self) -> float:
-        return math.sqrt(self._squares / self._count) if self._count else 0.0
 
     def add(self, array: Array) -> None:
         values = array.reshape(-1).astype(np.result_type(np.float32, array.dtype), copy=False)
@@ -48,8 +42,6 @@ class TensorRange:
             self.least = min(self.least, float(np.abs(values).min(initial=math.inf, where=values != 0)))
             if squares := float(np.einsum("i,i->", values, values, dtype=np.float64)):
                 self.least_rms = min(self.least_rms, math.sqrt(squares / values.size))
-            self._squares += squares
-            self._count += values.size
 
 
 def measure_ranges(

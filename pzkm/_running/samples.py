@@ -177,4 +177,4 @@ class _Maker:
 
 
 def _is_integer(element: int) -> bool:
-    return element in elements.BY_ONNX and "int" in elements.BY_ONNX[element].name
+    return element in elements.BY_ONNX and elements.BY_ONNX[element].is_integer

@@ -101,7 +101,7 @@ def test_ranges_span_all_sets():
     with load(parse("(float[2] x) => (float[2] y) {y = Reciprocal(x)}")) as doc:
         ranges = measure_ranges(doc, [{"x": np.float32([0, 4])}, {"x": np.float32([-0.5, 2])}])
     x, y = ranges["x"], ranges["y"]
-    assert (x.low, x.high, x.least, x.finite, x.rms) == (-0.5, 4, 0.5, True, 2.25)
+    assert (x.low, x.high, x.least, x.finite) == (-0.5, 4, 0.5, True)
     assert (y.low, y.high, y.largest, y.finite) == (-2, 0.5, 2, False)
 
 

@@ -69,7 +69,7 @@ def fold(work: RewriteContext, node: Node) -> None:
         replace_by_constants(work, node, [reshaped])
         return
     arrays = _from_items(infos)
-    if arrays is None and op in _FOLDED and is_constant(work, node):
+    if arrays is None and op in _FOLDED and has_constant_inputs(work, node):
         arrays = _evaluate(work, node, infos)
     if arrays is not None:
         tensors = [work.doc.tensor("", array) for array in arrays]
@@ -96,7 +96,7 @@ def _reshaped_reference(work: RewriteContext, node: Node, info: TensorInfo) -> T
     return tensor
 
 
-def is_constant(work: RewriteContext, node: Node) -> bool:
+def has_constant_inputs(work: RewriteContext, node: Node) -> bool:
     return all(value is None or work.constant(value) is not None for value in node.inputs)
 
 
@@ -196,7 +196,7 @@ def _affords_together(work: RewriteContext, node: Node) -> bool:
     readers = node.inputs[0].consumers if node.inputs[0] is not None else {}
     if not 1 < len(readers) <= 16:
         return False
-    if not all(work.op(reader) in ("Slice", "Gather") and is_constant(work, reader) for reader in readers):
+    if not all(work.op(reader) in ("Slice", "Gather") and has_constant_inputs(work, reader) for reader in readers):
         return False
     for reader in readers:
         work.shapes.visit(reader)

@@ -24,7 +24,12 @@ _MOST_ITEMS = 2**28
 
 def _is_skipped(work: RewriteContext, node: Node) -> bool:
     op, operator = work.op(node), operator_of(node)
-    if op in _NEVER or node.subgraphs or not fold.is_constant(work, node) or not (operator and operator.standard):
+    if (
+        op in _NEVER
+        or node.subgraphs
+        or not fold.has_constant_inputs(work, node)
+        or not (operator and operator.standard)
+    ):
         return False
     infos = [work.shapes[value] for value in node.writes]
     if not infos or not all(fold.can_hold(work, *pair) for pair in zip(node.writes, infos, strict=True)):

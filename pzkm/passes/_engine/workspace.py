@@ -130,13 +130,6 @@ class Workspace(MutableGraph):
         self.update(node, **attributes)
         self.rewire(node, inputs)
 
-    def fuse(self, first: Node, node: Node, op: str, inputs: Sequence[Port], /, **attributes: Any) -> None:
-        """Make `node` one operator that does the work of `first` too, under the name of `first`."""
-        inherit_notes(node.proto, first.proto)
-        if first.proto.name:
-            self.rename_node(node, first.proto.name)
-        self.become(node, op, inputs, **attributes)
-
     def bypass(self, node: Node, equal: Value) -> None:
         """Do without `node`, whose only used output is the first, and equal to an earlier value."""
         output, source = node.outputs[0], equal.producer
