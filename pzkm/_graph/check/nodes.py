@@ -13,6 +13,7 @@ from pzkm._graph.check.requirements import WHEN_RUN, unmet_requirements
 from pzkm._graph.finding import Cause, Finding
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import KNOWN_DOMAINS, STANDARD_DOMAINS, Operator, operator_names, operator_of
+from pzkm._graph.order import upstream
 from pzkm._graph.shapes import Shapes, TensorInfo, Trust
 from pzkm._graph.shapes.control_flow import ruled_out
 from pzkm._graph.shapes.operation import Operation
@@ -114,14 +115,20 @@ def _described(shapes: Shapes, value: Value | None) -> str:
 
 
 def _graded(cause: Cause, shapes: Shapes, node: Node) -> Cause | None:
-    """Kernels let empty tensors pass, and some a vector of one for a scalar. A subgraph may never run."""
+    """Kernels let empty tensors pass, and a subgraph may not run for the inputs that the model gets."""
     if cause.signature != WHEN_RUN:
         return cause
     if any(0 in (shapes[value].dims or ()) for value in node.inputs) or _never_runs(shapes, node.scope):
         return None
-    if node.is_op("Range") and all(shapes[value].dims in ((), (1,)) for value in node.inputs):
-        return None  # as in ONNX's own body of AffineGrid
+    if node.is_op("Range") and all(shapes[v].dims in ((), (1,)) for v in node.inputs) and not _is_foldable(node):
+        return None  # the kernel takes a vector of one, which ONNX's own body of AffineGrid gives it
     return cause._replace(severity="note") if node.scope.owner else cause
+
+
+def _is_foldable(node: Node) -> bool:
+    """Whether it reads only weights and shapes, so that a runtime may compute its inputs while loading."""
+    sizes = {value for each in upstream(node.reads)[0] if each.is_op("Shape", "Size") for value in each.writes}
+    return all(value.producer is not None or value.is_weight for value in upstream(node.reads, sizes)[1])
 
 
 def _never_runs(shapes: Shapes, scope: Scope) -> bool:
