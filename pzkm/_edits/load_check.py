@@ -11,7 +11,9 @@ from pzkm._running.loading import new_load_failure
 
 def check_loads(source: Document, result: Document, hint: str = "") -> None:
     """Raise if the runtime is installed and loads `source`, but not `result`. No large weight is read."""
-    if not _is_for_another_runtime(Index(result.proto)) and (failure := new_load_failure(source, result)):
+    if _is_for_another_runtime(Index(result.proto)):
+        return
+    if failure := new_load_failure(source, result, folding=False):
         raise PzkmError(f"ONNX Runtime loads the source, but not the edited model: {failure}{hint}")
 
 

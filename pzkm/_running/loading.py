@@ -22,14 +22,11 @@ _CHILD = f"""
 import sys, onnxruntime
 options = onnxruntime.SessionOptions()
 options.log_severity_level = 4
-skipped = []
-if sys.argv[2] == "zeros":  # packing and folding would read whole weights
+if sys.argv[2] == "zeros":  # packing would read every weight
     options.add_session_config_entry("session.disable_prepacking", "1")
-    skipped = ["ConstantFolding"]
+settings = dict(providers=["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=sys.argv[3:])
 try:
-    onnxruntime.InferenceSession(
-        sys.argv[1], options, providers=["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=skipped
-    )
+    onnxruntime.InferenceSession(sys.argv[1], options, **settings)
 except Exception as error:
     sys.stdout.buffer.write(str(error).encode(errors="replace"))
     sys.exit({_REFUSED})
@@ -41,11 +38,13 @@ def has_runtime() -> bool:
     return sys.modules.get("onnxruntime", True) is not None and find_spec("onnxruntime") is not None
 
 
-def load_failure(doc: Document, *, weights: bool = False) -> str | None:
+def load_failure(doc: Document, *, weights: bool = False, folding: bool = True) -> str | None:
     """Return why ONNX Runtime, with its default options, does not load the model; or `None` if it does.
 
     Unless `weights` is set, the large weights are not read: the runtime gets zeros in their place.
+    Without `folding` it computes nothing from them, which would take memory in proportion.
     """
+    skipped = [] if folding else ["ConstantFolding"]
     with temporary_folder() as folder:
         path = os.path.join(folder, "model.onnx")
         if weights:
@@ -53,7 +52,7 @@ def load_failure(doc: Document, *, weights: bool = False) -> str | None:
         else:
             _save_with_zeros(doc, path)
         child = subprocess.run(
-            [sys.executable, "-P", "-c", _CHILD, path, "weights" if weights else "zeros"],
+            [sys.executable, "-P", "-c", _CHILD, path, "weights" if weights else "zeros", *skipped],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",
@@ -70,12 +69,12 @@ def load_failure(doc: Document, *, weights: bool = False) -> str | None:
     return printable(" ".join(cause.split())[:1000])
 
 
-def new_load_failure(before: Document, after: Document, *, weights: bool = False) -> str | None:
+def new_load_failure(before: Document, after: Document, *, weights: bool = False, folding: bool = True) -> str | None:
     """Return why the runtime does not load `after`, if it is installed and loads `before`."""
     if not has_runtime():
         return None
-    failure = load_failure(after, weights=weights)
-    return failure if failure and load_failure(before, weights=weights) is None else None
+    failure = load_failure(after, weights=weights, folding=folding)
+    return failure if failure and load_failure(before, weights=weights, folding=folding) is None else None
 
 
 def _save_with_zeros(doc: Document, path: str) -> None:

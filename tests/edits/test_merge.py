@@ -178,6 +178,7 @@ def test_an_output_that_feeds_a_later_part_returns(tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore::pzkm.PzkmWarning")
+@pytest.mark.slow  # the graphs depend on what the runtime runs
 @pytest.mark.parametrize("seed", [0, 1, 2, 3, 4, 6, 7, 8, 9])  # graph 5 is all constants, so has no parts
 def test_the_parts_of_a_random_graph(seed, tmp_path):
     model, feeds = random_model(seed)
