@@ -1,13 +1,8 @@
-// A double click acts once. Its first click changes the page, so its second would hit whatever has slid into place.
+// A double click on one of the editor's controls acts once.
 
-const MILLISECONDS = 400;
-const PIXELS = 5;
+import { isSecondClick } from '../overlay/double-click.js';
 
 const controlAt = ({ target }) => target.closest?.('.editor :is(button, [role="option"])');
-
-/** `detail` follows the system's own setting, but does not count taps on every touch screen. */
-const isRepeat = (first, event) => event.detail > 1 ||
-    (event.timeStamp - first.time < MILLISECONDS && Math.hypot(event.x - first.x, event.y - first.y) < PIXELS);
 
 /** A button with `data-repeats`, such as Undo, takes every click that lands on it again. */
 export const installClickGuard = () => {
@@ -22,11 +17,11 @@ export const installClickGuard = () => {
         }
         const control = controlAt(event);
         const repeats = control && control === first?.control && 'repeats' in control.dataset;
-        if (first && (first.control || control) && !repeats && isRepeat(first, event)) {
+        if (first && (first.control || control) && !repeats && isSecondClick(first.event, event)) {
             event.preventDefault();
             event.stopImmediatePropagation();
         } else if (event.type === 'click') {
-            first = { control, time: event.timeStamp, x: event.x, y: event.y };
+            first = { control, event };
         }
     };
     ['mousedown', 'click', 'dblclick'].forEach((type) => window.addEventListener(type, guard, { capture: true }));

@@ -1,7 +1,7 @@
 // Text that is typed but not applied: keeping it while a sidebar is rebuilt, and applying it before saving.
 
 import { viewer } from '../overlay/viewer.js';
-import { fieldsOf, isDirty } from './controls.js';
+import { fieldsOf, isDirty, say } from './controls.js';
 import { session } from './session.js';
 
 const isDraft = (element) => element.value !== (element.sent ?? element.defaultValue);
@@ -75,16 +75,28 @@ export const drafts = () => {
     return isOpen ? fieldsOf(document.getElementById('sidebar')).filter(isDirty) : [];
 };
 
+const replacesValue = ({ form }) => Boolean(form) && 'appliedOnSave' in form.dataset;
+
+/** The labels of some fields, for a message. */
+export const labelsOf = (fields) => fields.map(({ dataset }) => `“${dataset.key}”`).join(', ');
+
+/** Say what is lost because the sidebar is about to close, or to show something else. */
+export const reportDroppedDrafts = () => {
+    const dropped = drafts().filter(isDraft).filter(replacesValue);
+    if (dropped.length > 0) {
+        say('drafts', `What was typed in ${labelsOf(dropped)} was not applied. Enter applies a change.`, 'warning');
+    }
+};
+
 /** Apply what has been typed over the model's values. Throws if any of it is refused. */
 export const applyDrafts = async () => {
     await session.settled();
     const tried = new Set();
-    const next = () => drafts().find(({ form, dataset }) =>
-        form && 'appliedOnSave' in form.dataset && !tried.has(dataset.key));
+    const next = () => drafts().filter(replacesValue).find(({ dataset }) => !tried.has(dataset.key));
     for (let draft = next(); draft; draft = next()) {
         fieldsOf(draft.form).forEach(({ dataset }) => tried.add(dataset.key));
         if (!await draft.form.send()) {
-            throw new Error(`Nothing was written, because what is typed in “${draft.dataset.key}” was refused.`);
+            throw new Error(`Nothing was written, because what is typed in ${labelsOf([draft])} was refused.`);
         }
     }
 };

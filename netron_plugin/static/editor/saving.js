@@ -1,7 +1,7 @@
 // Save, Download and Export edits.
 
 import { button, explained, line, make, note, say, select } from './controls.js';
-import { applyDrafts, drafts } from './drafts.js';
+import { applyDrafts, drafts, labelsOf } from './drafts.js';
 import { session } from './session.js';
 
 const download = (href, name = '') => make('a', { href, download: name }).click();
@@ -56,7 +56,7 @@ export class Saving {
                 });
                 throw error;
             });
-            const left = drafts().map(({ dataset }) => `“${dataset.key}”`).join(', ');
+            const left = labelsOf(drafts());
             say('drafts', left && `What is typed in ${left} was not applied, and is not in the file.`, 'warning');
             return report(answer);
         };

@@ -4,7 +4,7 @@ import { need, wrap } from '../overlay/hooks.js';
 import { viewer } from '../overlay/viewer.js';
 import { addNodeForm } from './add-node-form.js';
 import { heading, hint, make } from './controls.js';
-import { remember } from './drafts.js';
+import { remember, reportDroppedDrafts } from './drafts.js';
 import { marks } from './marks.js';
 import { modelForm } from './model-form.js';
 import { nodeForm } from './node-form.js';
@@ -134,6 +134,7 @@ export const installSidebars = () => {
         open(content, ...rest);
     });
     wrap(sidebar, '_update', (update, ...rest) => {
+        reportDroppedDrafts();
         marks.preview([]);
         update(...rest);
     });

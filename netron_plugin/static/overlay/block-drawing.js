@@ -4,6 +4,7 @@ import { Node } from '../grapher.js';
 import { Block } from './block.js';
 import { completeEdges } from './block-edges.js';
 import { plural, svg } from './dom.js';
+import { isSecondClick } from './double-click.js';
 import { need, wrap } from './hooks.js';
 import { layOutBlocks } from './layout.js';
 import { Outline } from './outline.js';
@@ -13,8 +14,6 @@ const MAX_LABEL = 40;
 // Netron builds a drawing on the page's own thread, where nothing can cancel it.
 const MAX_UNASKED_NODES = 10000;
 const STACK_OFFSETS = [6, 3];
-// For pointers and tools that do not count clicks, in milliseconds and pixels.
-const DOUBLE_CLICK = { delay: 300, distance: 5 };
 const ICON = [[12, 12, 76, 76, 16], [32, 29, 36, 15, 4], [32, 56, 36, 15, 4]]
     .map(([x, y, width, height, rx]) => `<rect x="${x}" y="${y}" width="${width}" height="${height}" rx="${rx}"/>`)
     .join('');
@@ -151,13 +150,10 @@ const addGrouped = (drawing, add, outline, signature, viewer) => {
     completeEdges(drawing);
 };
 
-/** The second click of a double click on a block would land on whatever the first has brought there. */
 const ignoreSecondClicks = () => {
     let press = null;
-    const isRepeat = (event) => press && (event.detail > 1 || (event.timeStamp - press.timeStamp < DOUBLE_CLICK.delay &&
-        Math.hypot(event.clientX - press.clientX, event.clientY - press.clientY) < DOUBLE_CLICK.distance));
     const filter = (event) => {
-        if (isRepeat(event)) {
+        if (press && isSecondClick(press, event)) {
             event.stopPropagation();
         } else {
             press = event.target.closest('[data-block]') && event;

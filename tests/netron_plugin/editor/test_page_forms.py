@@ -40,7 +40,7 @@ def editor(shared):
 
 def test_a_double_click_acts_once(editor):
     editor.select("conv1")
-    editor.click_twice(editor.button("Remove attribute kernel_shape"), pause=200)
+    editor.click_twice(editor.button("Remove attribute kernel_shape"))
     editor.delete("relu1")
     editor.delete("relu2")
     editor.click_twice(editor.button("Recover").first)
@@ -141,6 +141,16 @@ def test_a_draft_follows_its_tensor_and_saving_applies_it_or_says_why_not(editor
     graph = onnx.load(editor.note("session").removeprefix("Saved to ")).graph
     expected = {"image": "float32[1,3,64,64]", "pooled": "float32[1,32,1,1]", "fc_out": "float32[1,10]"}
     assert ports([*graph.input, *graph.output]) == expected and "New metadata key" in editor.note("drafts")
+
+
+def test_leaving_a_form_says_which_typed_text_is_dropped(editor):
+    editor.select("conv1")
+    editor.enter("Node name", "first")
+    editor.select("bn1")
+    assert not editor.page.locator('[data-note="drafts"]').inner_text()
+    editor.field("Node name").fill("second")
+    editor.select("first")
+    assert "“Node name” was not applied" in editor.note("drafts") and len(editor.history()) == 1
 
 
 def test_a_change_to_topk_can_be_finished(editor):
