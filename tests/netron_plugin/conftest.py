@@ -8,14 +8,12 @@ from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from browser import chromium, page, serve  # noqa: F401
 from tools import need
 
 import pzkm
 from pzkm.netron_plugin import assets
 from pzkm.netron_plugin.patch import patch_netron
-
-pytest.register_assert_rewrite("browser")
-from browser import chromium, page, serve  # noqa: E402, F401
 
 
 @pytest.fixture(scope="session")

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from browser import block, by_id, drawn, node, open_model, sidebar_item, with_viewer
+from browser import block, by_id, drawn, node, open_model, sidebar_item, tap_twice, with_viewer
 from models import model_of
 from onnx import helper, numpy_helper
 
@@ -100,17 +100,18 @@ def test_a_long_run_between_scopes_is_a_block_too(page, serve, convert):
     assert closed(page) == ["a/layer.0", "Add … Add", "b/layer.0"]
 
 
-@pytest.mark.parametrize("clicks", [{"click_count": 2}, {}])
-def test_a_double_click_opens_a_block_and_leaves_it_open(page, scoped, clicks):
+def test_a_double_click_opens_a_block_and_leaves_it_open(page, scoped):
     box = block(page, "/encoder").bounding_box()
     page.mouse.move(box["x"] + 20, box["y"] + 10)
-    page.mouse.down()
-    page.mouse.up()
-    if clicks:  # the browser counts the clicks, so the second may come after the block has opened
+    for count in (1, 2):
+        page.mouse.down(click_count=count)
+        page.mouse.up(click_count=count)
         drawn(page)
-    page.mouse.down(**clicks)
-    page.mouse.up(**clicks)
-    drawn(page)
+    assert len(closed(page)) == 13
+
+
+def test_a_double_tap_opens_a_block_and_leaves_it_open(page, scoped):
+    tap_twice(page, block(page, "/encoder"), lambda: drawn(page))
     assert len(closed(page)) == 13
 
 

@@ -32,8 +32,6 @@ def busy_port():
 def test_without_a_browser_the_command_says_so_serves_and_ends_quietly_on_ctrl_c(cnn_pzkm):
     env = {key: value for key, value in os.environ.items() if key not in ("DISPLAY", "WAYLAND_DISPLAY", "BROWSER")}
     options = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True, "env": env}
-    # A shell's background job inherits an ignored SIGINT.
-    options["preexec_fn"] = lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
     with subprocess.Popen(command("view", cnn_pzkm, "--port", 0), **options) as process:
         try:
             url = process.stdout.readline().strip()

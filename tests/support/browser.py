@@ -2,6 +2,7 @@
 
 import json
 import re
+import time
 from contextlib import ExitStack
 
 import pytest
@@ -124,3 +125,17 @@ def click_edge(page, edge):
         return [x, y];
     }})()"""
     page.mouse.click(*evaluate(page, middle))
+
+
+def tap_twice(page, target, between):
+    """Click one spot twice, as a pointer does that counts no clicks, and call `between` after each.
+
+    The clicks are stamped 200 ms apart, however long the machine takes.
+    """
+    box, session, start = target.bounding_box(), page.context.new_cdp_session(page), time.time() - 1
+    click = {"x": box["x"] + box["width"] / 2, "y": box["y"] + box["height"] / 2, "button": "left", "clickCount": 1}
+    for timestamp in (start, start + 0.2):
+        for kind in ("mouseMoved", "mousePressed", "mouseReleased"):
+            session.send("Input.dispatchMouseEvent", {"type": kind, "timestamp": timestamp, **click})
+        between()
+    session.detach()

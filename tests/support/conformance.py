@@ -26,6 +26,8 @@ def agrees(found, expected, case):
 
 
 def gives_expected(start, model, feeds, case):
+    if any(node.op_type.startswith(("Bernoulli", "Random")) for node in case.model.graph.node):
+        return False  # it would only by chance
     with contextlib.suppress(Exception):
         return agrees(start(model).run(None, feeds), plain(list(case.data_sets[0][1])), case)
     return False

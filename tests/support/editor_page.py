@@ -3,7 +3,7 @@
 from pathlib import Path
 
 import onnx
-from browser import evaluate, node, open_model
+from browser import evaluate, node, open_model, tap_twice
 
 import pzkm
 
@@ -33,13 +33,8 @@ class Editor:
         self.button(name).click()
         self.settle()
 
-    def click_twice(self, target, pause=100):
-        """Two clicks at one spot, whatever is there for the second."""
-        box = target.bounding_box()
-        for _ in range(2):
-            self.page.mouse.click(box["x"] + box["width"] / 2, box["y"] + box["height"] / 2)
-            self.page.wait_for_timeout(pause)
-        self.settle()
+    def click_twice(self, target):
+        tap_twice(self.page, target, self.settle)
 
     def delete(self, name, mode="bypass"):
         self.select(name)

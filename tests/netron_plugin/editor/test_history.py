@@ -124,7 +124,6 @@ def test_ending_the_server_keeps_unsaved_edits_and_no_download(client, tmp_path,
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"TMPDIR": str(scratch)},
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
     ) as server:
         try:
             url = server.stdout.readline().strip()
