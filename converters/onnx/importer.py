@@ -194,7 +194,7 @@ class Importer:
         name, op_type = get("name"), get("type")
         layer = records.Layer(
             id,
-            None if name is None else name.decode("utf-8", "surrogateescape"),
+            None if name is None else to_text(name),
             self._op_types[op_type],
             tuple(map(connect, get("input", ()))),
             tuple(map(connect, get("output", ()))),

@@ -6,6 +6,7 @@ from array import array
 from collections.abc import Sequence
 
 from pzkm._core.blobs import join_many
+from pzkm.converters.onnx.messages import to_bytes
 from pzkm.converters.onnx.protobuf import FIXED32, LENGTH, VARINT, Written, varint
 from pzkm.converters.onnx.runs import LONG
 
@@ -38,6 +39,6 @@ def write_messages(number: int, messages: Sequence[bytes]) -> Written:
 
 def write_strings(number: int, texts: Sequence[str]) -> Written:
     key = varint(number << 3 | LENGTH)
-    distinct = {text: text.encode("utf-8", "surrogateescape") for text in set(texts)}
+    distinct = {text: to_bytes(text) for text in set(texts)}
     fields = {text: key + varint(len(data)) + data for text, data in distinct.items()}
     return Written(join_many(list(map(fields.__getitem__, texts))))

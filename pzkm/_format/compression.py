@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from array import array
 from collections.abc import Iterator, Sequence
+from copy import copy
 from functools import cache
 from typing import NamedTuple, TypeVar
 
@@ -31,10 +32,10 @@ class PackedList(NamedTuple):
 
 
 def _packed(holder: Holder, field: str, plain_size: int, result: tuple[records.Packed, int]) -> PackedList:
-    copy = type(holder)(*[getattr(holder, name) for name in holder.__slots__])
-    setattr(copy, field, ())
-    copy.packed, expanded = result
-    return PackedList(copy, expanded, plain_size - packed.stored_size(copy.packed) - 32)
+    record = copy(holder)
+    setattr(record, field, ())
+    record.packed, expanded = result
+    return PackedList(record, expanded, plain_size - packed.stored_size(record.packed) - 32)
 
 
 def _strings_size(texts: Sequence[str]) -> int:

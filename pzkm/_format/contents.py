@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import time
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import chain
 from operator import attrgetter
 from typing import Any, Protocol
@@ -118,7 +119,7 @@ def main_graph(model: records.PModel) -> records.Graph:
             output=[records.ValueInfo(id) for id in model.model_runtime_output_id],
             initializer=[tensor.id for tensor in model.tensor_buffer if tensor.weights is not None],
         )
-    graph = records.Graph(*[getattr(rest, name) for name in records.Graph.__slots__])
+    graph = copy(rest)
     graph.name = model.model_name or rest.name
     graph.tensor_buffer, graph.layer_buffer = model.tensor_buffer, model.layer_buffer
     return graph

@@ -5,6 +5,7 @@ from __future__ import annotations
 import struct
 from bisect import bisect_right
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import groupby
 from operator import itemgetter
 from typing import TYPE_CHECKING, BinaryIO
@@ -37,7 +38,7 @@ class _Head:
     def __init__(
         self, model: records.PModel, segment_count: int, first: Packer | None = None, plan: Compression | None = None
     ) -> None:
-        complete = records.PModel(*[getattr(model, name) for name in records.PModel.__slots__])
+        complete = copy(model)
         complete.format_version = header.MAJOR
         complete.name_index = name_order(model.tensor_buffer)
         complete.segments = [Segment(0, 0, 0, 0, 0)] * segment_count
