@@ -83,8 +83,10 @@ def run(report: Report) -> None:
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium")))
         for name in ("MiniLM", "Piper"):
+            # The editor leaves its unsaved edits beside the model, which must not be in the user's cache.
+            model = shutil.copy(report.models.onnx(name), report.folder / f"edited-{name}.onnx")
             with redirect_stdout(io.StringIO()):
-                viewer = pzkm.view(report.models.onnx(name), port=0, browser=False, block=False, edit=True)
+                viewer = pzkm.view(model, port=0, browser=False, block=False, edit=True)
             with viewer, opened(browser, viewer.url) as page:
                 time_script(page, _UNTIL + _SELECT)
                 for (work, label, text), (part, shown) in itertools.product(edits, _SHOWN.items()):

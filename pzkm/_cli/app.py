@@ -3,6 +3,8 @@
 A command is a function with typer's annotations. Its docstring is its help, and ends with an example.
 """
 
+import atexit
+import gc
 import os
 import signal
 import sys
@@ -87,6 +89,9 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 def main() -> None:
     # Unwinding on SIGTERM, as on Ctrl-C, removes unfinished output.
     signal.signal(signal.SIGTERM, _terminate)
+    # numpy's idle BLAS threads would spin for a while after its import, on the cores that the work needs.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    atexit.register(gc.freeze)  # spares the exit a scan of every object
     console.set_up()
     completion_init()
     with console.failures(status=1):

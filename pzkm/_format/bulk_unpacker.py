@@ -18,6 +18,7 @@ T = TypeVar("T")
 _LAYER_FIELDS = ("name", "type", "input_id", "output_id", "id", "input_num", "output_num")
 LAYER = LAYOUTS[records.Layer].of(*_LAYER_FIELDS)
 LAYER_WITH_ATTRIBUTES = LAYOUTS[records.Layer].of(*_LAYER_FIELDS, "attrs", "require_attrs")
+_CONSTANT = LAYOUTS[records.Layer].of(*{*_LAYER_FIELDS} - {"input_num"}, "attrs", "require_attrs")
 RESULT = LAYOUTS[records.Tensor].of("name", "id", "tesor_type", "data_type", "data_layout")
 CONNECT = LAYOUTS[records.Connect].of("tensor_id")
 #: Vectors of fewer tables are not worth the short way.
@@ -27,7 +28,7 @@ _i32, _u32 = struct.Struct("<i").unpack_from, struct.Struct("<I").unpack_from
 _count_and_first = struct.Struct("<II").unpack_from
 # Shorter names are decoded at each use: remembering them costs more, and they are seldom shared.
 _SHORT_NAME = 128
-_KNOWN = {layout.vtable: layout for layout in (CONNECT, LAYER, LAYER_WITH_ATTRIBUTES, RESULT)}
+_KNOWN = {layout.vtable: layout for layout in (CONNECT, LAYER, LAYER_WITH_ATTRIBUTES, _CONSTANT, RESULT)}
 
 
 class _LayoutsByPosition(dict[int, Layout | None]):
@@ -99,8 +100,8 @@ class BulkUnpacker(GraphUnpacker):
             if layout is LAYER:
                 _, name, type, inputs, outputs, id, _, _ = layout.unpack(buffer, at)
                 attributes = None
-            elif layout is LAYER_WITH_ATTRIBUTES:
-                _, name, type, inputs, outputs, offset, id, _, _, _ = layout.unpack(buffer, at)
+            elif layout is LAYER_WITH_ATTRIBUTES or layout is _CONSTANT:
+                _, name, type, inputs, outputs, offset, id = layout.unpack(buffer, at)[:7]
                 attributes = self.Attributes(at + 20 + offset, inner)
             else:
                 layers.append(self.Layer(at, depth))

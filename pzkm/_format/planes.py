@@ -20,6 +20,8 @@ FILTER_TRIAL = 2**16
 
 _HEAD = struct.Struct("<IBBH")
 _NOISE_TRIAL, _STRATEGY_TRIAL = 2**12, 2**14
+# Bytes to interleave at a time, so that its several passes stay in the cache.
+_CACHED = 2**18
 # A plane that shrinks less than this is not worth the time to inflate it.
 _WORTHWHILE = 0.98
 
@@ -152,22 +154,31 @@ def _inflate(stored: memoryview, length: int) -> bytes:
     return plane
 
 
+def _interleave(planes: list[Array], words: Array, rotated: bool) -> None:
+    """Fill `words` from the planes of their bytes."""
+    widened = np.empty_like(words)
+    words[:] = planes[0]
+    for k in range(1, len(planes)):
+        widened[:] = planes[k]
+        # Merging the bytes `k` places further on shifts every element, without a pass of its own.
+        words.view(np.uint8)[k:] |= widened.view(np.uint8)[:-k]
+    if rotated:
+        np.left_shift(words, 8 * words.itemsize - 1, out=widened)
+        words >>= 1
+        words |= widened
+
+
 def decode(chunk: Chunk, stored: bytes) -> memoryview:
     """Return the raw bytes of a chunk, given the planes that follow its header."""
     width, rest = len(chunk.plane_lengths), memoryview(stored)
-    count = chunk.raw_length // width
-    words, widened = np.empty(count, f"<u{width}"), np.empty(count, f"<u{width}")
-    for k, length in enumerate(chunk.plane_lengths):
+    count, step, planes = chunk.raw_length // width, _CACHED // width, []
+    for length in chunk.plane_lengths:
         plane, rest = rest[:length], rest[length:]
-        (widened if k else words)[:] = np.frombuffer(plane if length == count else _inflate(plane, count), np.uint8)
-        if k:
-            # Merging the bytes `k` places further on shifts every element, without a pass of its own.
-            words.view(np.uint8)[k:] |= widened.view(np.uint8)[:-k]
-    if chunk.filter == Filter.ROTATE:
-        np.left_shift(words, 8 * width - 1, out=widened)
-        words >>= 1
-        words |= widened
-    elif chunk.filter == Filter.ZIGZAG:
+        planes.append(np.frombuffer(plane if length == count else _inflate(plane, count), np.uint8))
+    words = np.empty(count, f"<u{width}")
+    for at in range(0, count, step):
+        _interleave([plane[at : at + step] for plane in planes], words[at : at + step], chunk.filter == Filter.ROTATE)
+    if chunk.filter == Filter.ZIGZAG:
         words = _unzigzag(words)
     elif chunk.filter == Filter.DELTA:
         nonzero = words != 0
