@@ -5,9 +5,7 @@ from __future__ import annotations
 import io
 import os
 import zipfile
-import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -15,7 +13,7 @@ import numpy as np
 from pzkm._core import arrays, elements
 from pzkm._core.blobs import CHUNK, Blob, Span, whole_units
 from pzkm._core.elements import Element
-from pzkm._core.errors import PzkmError, errors_in_file, file_error, printable, quoted
+from pzkm._core.errors import PzkmError, errors_in_file, file_error, quoted
 from pzkm._core.source import Source, open_source
 from pzkm._format.transposed import Matrix, Transposed
 from pzkm.converters.json.text import parse_bytes
@@ -122,15 +120,6 @@ class _Stream(io.RawIOBase):
         return count
 
 
-@contextmanager
-def _archive_errors(path: str | None) -> Iterator[None]:
-    with errors_in_file(path):
-        try:
-            yield
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, RuntimeError) as error:
-            raise PzkmError(f"the .npz archive is damaged ({printable(str(error)[:200])})") from None
-
-
 class _Member(Blob):
     """The values of an array in an archive, in the order in which they are stored."""
 
@@ -142,7 +131,7 @@ class _Member(Blob):
         self.size = info.file_size - self._start
 
     def chunks(self) -> Iterator[bytes]:
-        with _archive_errors(self._path), self._archive.open(self._info) as entry:
+        with npz.archive_errors(self._path), self._archive.open(self._info) as entry:
             entry.read(self._start)
             for chunk in whole_units(iter(lambda: entry.read(CHUNK), b""), self.dtype.itemsize):
                 yield arrays.to_bytes(np.frombuffer(chunk, self.dtype))
@@ -150,7 +139,7 @@ class _Member(Blob):
 
 def _archive(source: Source) -> Checkpoint:
     tensors = {}
-    with _archive_errors(source.path):
+    with npz.archive_errors(source.path):
         stream: Any = _Stream(source)
         archive = zipfile.ZipFile(stream)
         if any(name.endswith(".pkl") for name in archive.namelist()):

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 import zipfile
-import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from typing import IO, Any, NamedTuple
 
 import numpy as np
@@ -83,16 +83,24 @@ def _read_array(entry: IO[bytes], name: str) -> Array:
     return np.frombuffer(data, dtype).reshape(shape, order="F" if fortran_order else "C")
 
 
-def read(path: StrPath) -> dict[str, Array]:
-    arrays = {}
-    with errors_in_file(path), open(open_regular(str(path))[0], "rb") as file:
+@contextmanager
+def archive_errors(path: StrPath | None) -> Iterator[None]:
+    """Report a failure to read the archive at `path`. The errors of zipfile and its codecs share no base class."""
+    with errors_in_file(path):
         try:
-            with zipfile.ZipFile(file) as archive:
-                for info in archive.infolist():
-                    name = info.filename.removesuffix(".npy")
-                    with archive.open(info) as entry:
-                        arrays[name] = _read_array(entry, name)
-        except (zipfile.BadZipFile, zlib.error, ValueError, EOFError, OSError, RuntimeError, TypeError) as error:
+            yield
+        except (PzkmError, MemoryError):
+            raise
+        except Exception as error:
             cause = printable(str(error)[:200])
             raise PzkmError(f"this is not a readable .npz archive ({cause}); write it with numpy.savez") from None
+
+
+def read(path: StrPath) -> dict[str, Array]:
+    arrays = {}
+    with archive_errors(path), open(open_regular(str(path))[0], "rb") as file, zipfile.ZipFile(file) as archive:
+        for info in archive.infolist():
+            name = info.filename.removesuffix(".npy")
+            with archive.open(info) as entry:
+                arrays[name] = _read_array(entry, name)
     return arrays

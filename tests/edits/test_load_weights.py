@@ -1,6 +1,7 @@
 """A checkpoint goes into the weights that were made from it, or is refused."""
 
 import json
+import zipfile
 
 import numpy as np
 import onnx
@@ -229,6 +230,16 @@ def test_shards(tmp_path):
             read(index)
 
 
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_an_archive_that_does_not_unpack(method, tmp_path):
+    with zipfile.ZipFile(path := tmp_path / "a.npz", "w", method) as archive, archive.open("w.npy", "w") as entry:
+        np.save(entry, floats(300))
+    data = path.read_bytes()
+    path.write_bytes(data[:40] + b"\xff" * 16 + data[56:])
+    with pytest.raises(pzkm.PzkmError, match=r"a\.npz: .*(not a readable|damaged)"):
+        read(path)
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -236,7 +247,7 @@ def test_shards(tmp_path):
         (lambda data: data[:20], "header is truncated"),
         (lambda data: data.replace(b"[3]", b"[4]"), "its shape and type call for 16"),
         (lambda data: data.replace(b"shape", b"shapo"), "entry for tensor 'w' is damaged"),
-        (lambda data: b"PK\3\4" + data, "archive is damaged"),
+        (lambda data: b"PK\3\4" + data, "not a readable .npz"),
         (lambda data: b"{}", "no 'weight_map'"),
         (lambda data: b"", "not a checkpoint"),
     ],
