@@ -7,7 +7,7 @@ from time import perf_counter
 from typing import TYPE_CHECKING, NamedTuple
 
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, import_extra, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, import_extra, quoted, warn
 from pzkm._core.source import ModelLike
 from pzkm._running import feeds
 from pzkm._running.feeds import Inputs, Values
@@ -56,6 +56,7 @@ def timed_run(
     options.log_severity_level = 4  # errors arrive as exceptions, and its log would print names raw
     started = session(path, providers, sess_options=options)
     with errors_in_file(path):
+        check_ports(started)
         if source is None:
             done = _on_made_up_inputs(path, started, shapes)
         else:
@@ -65,6 +66,15 @@ def timed_run(
     if output is not None:
         npz.write_arrays(output, dict(feeds.flattened(done.outputs)))
     return done
+
+
+def check_ports(started: InferenceSession) -> None:
+    for port in (*started.get_inputs(), *started.get_outputs()):
+        if feeds.element_name(port) == "bfloat16":
+            raise PzkmError(
+                f"{quoted(port.name)} is bfloat16, which ONNX Runtime does not exchange with numpy; "
+                "give the model a Cast from or to float32 there"
+            )
 
 
 def run_session(started: InferenceSession, inputs: Values) -> Run:

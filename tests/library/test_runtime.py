@@ -8,6 +8,7 @@ import onnxruntime
 import pytest
 from models import big_model, model_of, saved, through, with_subgraphs
 from onnx import TensorProto, helper, numpy_helper
+from rewriting import parse
 
 import pzkm
 
@@ -166,3 +167,11 @@ def test_a_sequence_goes_in_as_it_comes_out(tmp_path):
     np.savez(tmp_path / "in.npz", **{"x/1": np.float32([2, 3]), "x/0": np.float32([1])})
     path = echo(tmp_path, TensorProto.FLOAT, helper.make_tensor_sequence_value_info)
     assert [item.tolist() for item in pzkm.run(path, tmp_path / "in.npz")["y"]] == [[1], [2, 3]]
+
+
+@pytest.mark.parametrize("use", [pzkm.run, pzkm.profile])
+@pytest.mark.parametrize(("given", "taken", "name"), [("float", "bfloat16", "y"), ("bfloat16", "float", "x")])
+def test_a_bfloat16_port_is_named(use, given, taken, name):
+    to = TensorProto.DataType.Value(taken.upper())
+    with pytest.raises(pzkm.PzkmError, match=f"'{name}' is bfloat16.*Cast"):
+        use(parse(f"({given}[2] x) => ({taken}[2] y) {{ y = Cast<to={to}>(x) }}"))

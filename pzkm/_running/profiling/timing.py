@@ -17,7 +17,7 @@ from pzkm._graph.document import Document, load
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.order import running_order, upstream
 from pzkm._running.feeds import Values
-from pzkm._running.run import run_session
+from pzkm._running.run import check_ports, run_session
 from pzkm._running.session import document_session
 from pzkm._running.store import temporary_folder
 
@@ -59,6 +59,7 @@ def time_model(doc: Document, index: Index, inputs: Values, macs: Mapping[Node, 
         options.optimized_model_filepath = optimized_path = os.path.join(folder, "optimized.onnx")
         options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
         session = document_session(doc.with_proto(marked), ["CPUExecutionProvider"], options)
+        check_ports(session)
         with load(optimized_path) as optimized:
             kernels = Index(optimized.proto)
         # Otherwise the system would write these weights to disk while the runs are timed.
