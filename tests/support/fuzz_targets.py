@@ -4,6 +4,8 @@ Run one under atheris with `python tests/fuzz/run.py TARGET -max_total_time=300`
 """
 
 import io
+import json
+import math
 import random
 import warnings
 from contextlib import suppress
@@ -17,6 +19,7 @@ from models import ROOT, every_type, saved, through, weights_only, with_subgraph
 import pzkm
 from pzkm._format import planes
 from pzkm._format.codecs import Filter
+from pzkm.converters.weights.checkpoint import open_checkpoint
 
 
 def _read_all(path):
@@ -74,7 +77,26 @@ def decompressor(data, folder):
         assert sum(len(planes.decode(*chunk)) for chunk in planes.split(read, length, Filter.DELTA)) == length
 
 
+def checkpoint_reader(data, folder):
+    (path := folder / "input").write_bytes(data)
+    with suppress(pzkm.PzkmError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        for tensor in open_checkpoint(str(path)).values():
+            assert len(tensor.blob.read()) == tensor.element.nbytes(math.prod(tensor.shape))
+
+
+def _checkpoints(folder):
+    weights = {"w": np.arange(24, dtype="f4").reshape(2, 3, 4), "b": np.arange(3)}
+    np.savez_compressed(folder / "packed.npz", **weights, fortran=weights["w"].T)
+    model = saved(weights_only(**weights), folder / "seed.onnx")
+    files = [folder / "packed.npz", through(model, ".npz"), shard := through(model, ".safetensors")]
+    index = json.dumps({"weight_map": dict.fromkeys(weights, shard.name)})
+    return [index.encode(), *(file.read_bytes() for file in files)]
+
+
 def seeds(target, folder):
+    if target is checkpoint_reader:
+        return _checkpoints(folder)
     if target is decompressor:
         data = np.arange(300, dtype=np.float32).tobytes()
         methods = [planes.Method(width, filter) for width in (1, 2, 4, 8) for filter in range(Filter.DELTA + 1)]
@@ -92,5 +114,6 @@ def seeds(target, folder):
 
 
 TARGETS = {
-    target.__name__: target for target in (pzkm_reader, compact_reader, protobuf_scanner, json_import, decompressor)
+    target.__name__: target
+    for target in (pzkm_reader, compact_reader, protobuf_scanner, json_import, decompressor, checkpoint_reader)
 }
