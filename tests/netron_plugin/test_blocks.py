@@ -7,6 +7,8 @@ from browser import block, by_id, drawn, node, open_model, sidebar_item, tap_twi
 from models import model_of
 from onnx import helper, numpy_helper
 
+import pzkm
+
 BOTH = ["encoder/layer.0–11", "decoder/layer.0–8"]
 
 
@@ -60,6 +62,22 @@ def test_blocks_follow_name_scopes_and_open_and_close(page, scoped):
     page.keyboard.press("Space")
     drawn(page)
     assert node(page, "/encoder/layer.10/Add_1").count() == 1
+
+
+def test_a_block_counts_packed_weights_as_info_does(page, serve, convert):
+    model = chain(layers("encoder", 12) + layers("decoder", 9))
+    arrays = {"packed": np.zeros((20, 2, 8), "u1"), "rows": np.zeros((5, 8), "u1"), "scales": np.ones(40, "f")}
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in arrays.items())
+    options = {"domain": "com.microsoft", "bits": 4, "block_size": 16}
+    model.graph.node[1].CopyFrom(
+        helper.make_node("MatMulNBits", ["t1", "packed", "scales"], ["t2"], "/encoder/layer.0/a", K=30, N=20, **options)
+    )
+    model.graph.node[2].CopyFrom(
+        helper.make_node("GatherBlockQuantized", ["rows", "t2", "scales"], ["t3"], "/encoder/layer.0/b", **options)
+    )
+    open_model(page, serve(path := convert(model)))
+    assert pzkm.info(path)["parameters"] == 100 + 30 * 20 + 5 * 16
+    assert "50 nodes, 780 parameters" in by_id(page, "block-/encoder/layer.0").text_content()
 
 
 def test_find_reaches_nodes_values_and_weights_inside_closed_blocks(page, scoped):

@@ -1,18 +1,17 @@
 // What there is to draw of a graph whose nodes and ports are partly inside closed blocks.
 
 import { Block } from './block.js';
-import { elementCount, valuesIn } from './wiring.js';
+import { countParameters } from './parameters.js';
+import { valuesIn } from './wiring.js';
 
 /** The values that cross the border of a block of nodes, and the number of parameters inside. */
 const borderOf = (block, { reads, writes, producers, consumers }, graphOutputs) => {
     const inside = new Set(block.members());
-    const [entering, leaving, weights] = [new Set(), [], new Set()];
+    const [entering, leaving] = [new Set(), []];
     const isReadOutside = (name) => graphOutputs.has(name) || consumers.get(name)?.some((node) => !inside.has(node));
     for (const node of inside) {
         for (const value of reads.get(node)) {
-            if (value.initializer) {
-                weights.add(value.initializer);
-            } else if (!inside.has(producers.get(value.name))) {
+            if (!value.initializer && !inside.has(producers.get(value.name))) {
                 entering.add(value);
             }
         }
@@ -22,8 +21,7 @@ const borderOf = (block, { reads, writes, producers, consumers }, graphOutputs) 
             }
         }
     }
-    const parameters = [...weights].reduce((sum, tensor) => sum + elementCount(tensor), 0);
-    return { entering: [...entering], leaving, parameters };
+    return { entering: [...entering], leaving, parameters: countParameters(inside, { reads }) };
 };
 
 const borderOfPorts = (block) => {
