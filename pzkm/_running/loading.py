@@ -14,17 +14,21 @@ from pzkm._core import elements
 from pzkm._core.atomic import writing
 from pzkm._core.errors import printable
 from pzkm._graph.document import Document, all_tensors
-from pzkm._graph.index import Index
+from pzkm._graph.index import Index, bodies
 from pzkm._running.store import temporary_folder
 
 _REFUSED = 3
+# The time of the runtime's optimiser grows with the square of the nodes: seconds at this many, and minutes at 100,000.
+_MOST_OPTIMISED_NODES = 20_000
 _CHILD = f"""
 import sys, onnxruntime
 options = onnxruntime.SessionOptions()
 options.log_severity_level = 4
 if sys.argv[2] == "zeros":  # packing would read every weight
     options.add_session_config_entry("session.disable_prepacking", "1")
-settings = dict(providers=["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=sys.argv[3:])
+if sys.argv[3] == "unoptimised":
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+settings = dict(providers=["CPUExecutionProvider"], enable_fallback=False, disabled_optimizers=sys.argv[4:])
 try:
     onnxruntime.InferenceSession(sys.argv[1], options, **settings)
 except Exception as error:
@@ -43,7 +47,10 @@ def load_failure(doc: Document, *, weights: bool = False, folding: bool = True) 
 
     Unless `weights` is set, the large weights are not read: the runtime gets zeros in their place.
     Without `folding` it computes nothing from them, which would take memory in proportion.
+    A very large graph is loaded without the optimiser.
     """
+    nodes = sum(len(body.node) for body in bodies(doc.proto))
+    level = "optimised" if nodes <= _MOST_OPTIMISED_NODES else "unoptimised"
     skipped = [] if folding else ["ConstantFolding"]
     with temporary_folder() as folder:
         path = os.path.join(folder, "model.onnx")
@@ -52,7 +59,7 @@ def load_failure(doc: Document, *, weights: bool = False, folding: bool = True) 
         else:
             _save_with_zeros(doc, path)
         child = subprocess.run(
-            [sys.executable, "-P", "-c", _CHILD, path, "weights" if weights else "zeros", *skipped],
+            [sys.executable, "-P", "-c", _CHILD, path, "weights" if weights else "zeros", level, *skipped],
             stdin=subprocess.DEVNULL,
             capture_output=True,
             encoding="utf-8",

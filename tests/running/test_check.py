@@ -40,6 +40,16 @@ def test_a_crash_of_the_runtime_is_reported(monkeypatch):
         assert loading.new_load_failure(doc, doc) is None
 
 
+@pytest.mark.parametrize(("most", "level"), [(2, "ORT_ENABLE_ALL"), (1, "ORT_DISABLE_ALL")])
+def test_a_very_large_graph_is_loaded_without_the_optimiser(monkeypatch, most, level):
+    monkeypatch.setattr(loading, "_MOST_OPTIMISED_NODES", most)
+    with load(parse("(float[2] x) => (float[2] y) {[n] a = Neg(x) [n] y = Abs(a)}")) as doc:
+        assert "two nodes with same" in loading.load_failure(doc)
+        telling = "raise ValueError(options.graph_optimization_level); onnxruntime.InferenceSession"
+        monkeypatch.setattr(loading, "_CHILD", loading._CHILD.replace("onnxruntime.InferenceSession", telling))
+        assert level in loading.load_failure(doc)
+
+
 def test_loading_reads_no_weight(tmp_path):
     model = layers()
     model.graph.node[4].input[1] = "narrow"
