@@ -46,7 +46,7 @@ def _smollm2(folder: Path) -> None:
     empty = np.zeros((1, config.num_key_value_heads, 0, config.head_dim), np.float32)
     layers = range(config.num_hidden_layers)
     past = {f"past_key_values.{layer}.{kind}": empty for layer in layers for kind in ("key", "value")}
-    for number, ids in enumerate(passage(SMOLLM2)[: 2 * 64].reshape(2, 1, 64)):
+    for number, ids in enumerate(passage(SMOLLM2)[: 16 * 64].reshape(16, 1, 64)):
         prompt = {"input_ids": ids, "attention_mask": np.ones_like(ids), "position_ids": np.arange(64)[None]}
         np.savez(folder / f"smollm2-{number}.npz", **prompt, **past)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import threading
 from collections.abc import Iterator
 from itertools import groupby
@@ -12,6 +13,7 @@ from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob, Span, whole_units
 from pzkm._core.spool import Spool
 from pzkm._graph.document import Document
+from pzkm._graph.index import Value
 from pzkm._quantize.tiles import ComputedBlob, Matrix, as_float
 from pzkm._quantize.weights import Weight
 
@@ -19,30 +21,71 @@ BLOCK = 32
 # Each trial maps a block's largest value to minus this. Beyond 8 it is clipped, to give the rest finer steps.
 _TRIALS = (7.0, 7.4, 7.7, 8.0, 8.3, 8.6, 9.0)
 _STRIP_BYTES = 2**22
+_NORMALIZATIONS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
+# Beside the mean of 1, so that a block of unused inputs still gets a scale that fits it.
+_LEAST_POWER = 0.01
 
 # A spool takes one writer at a time.
 _writing = threading.RLock()
 
 
-def _search(blocks: Array, scale_type: np.dtype[np.floating]) -> tuple[Array, Array]:
-    """Return the codes, from -8 to 7, and the scale of each column of `blocks`.
+def _gain(doc: Document, weight: Weight, length: int) -> Array | None:
+    """Return the factors by which a normalisation has multiplied each of a product's inputs, if there are any."""
 
-    Each trial's scale is refitted by least squares, in which large values count for more.
+    def vector(value: Value | None) -> Array | None:
+        tensor = value and value.constant
+        fits = tensor and list(tensor.dims) == [length] and tensor.data_type == weight.tensor.data_type
+        return doc.array(tensor) if tensor and fits else None
+
+    product = weight.uses[0].node
+    left = product.input(0)
+    node = left.producer if left and not product.attribute("transA") else None
+    if node and node.is_op("Add") and (shifted := [value for value in node.reads if vector(value) is None]):
+        node = shifted[0].producer if len(shifted) == 1 else None
+    if node and node.proto.op_type in _NORMALIZATIONS:
+        return vector(node.input(1))
+    factors = map(vector, node.reads if node and node.is_op("Mul") else ())
+    return next((factor for factor in factors if factor is not None), None)
+
+
+def _input_power(doc: Document, weight: Weight, length: int) -> Array | None:
+    """Estimate the mean square of each input, relative to the others. An error in its weights grows with that."""
+    gain = _gain(doc, weight, length) if len(weight.uses) == 1 else None
+    if gain is None or not 0 < (peak := np.abs(gain.astype(np.float64)).max()) < np.inf:
+        return None
+    power = np.square(gain / peak)
+    relative: Array = np.maximum(power / power.mean(), _LEAST_POWER).astype(np.float32)
+    return relative
+
+
+def _blocks(lines: Array) -> Array:
+    """Return [input, channel] as [BLOCK, block, channel]. With the long axes last, numpy's loops are long too."""
+    if len(lines) % BLOCK:
+        lines = np.pad(lines, ((0, -len(lines) % BLOCK), (0, 0)))
+    return np.ascontiguousarray(lines.reshape(-1, BLOCK, lines.shape[1]).swapaxes(0, 1))
+
+
+def _search(blocks: Array, power: Array | None, scale_type: np.dtype[np.floating]) -> tuple[Array, Array]:
+    """Return the codes, from -8 to 7, and the scale of each block. Its values lie along the first axis.
+
+    Each trial's scale is refitted by least squares, in which large values and inputs of high `power` count for more.
     """
     high, low = blocks.max(0), blocks.min(0)
     peak = np.where(high > -low, high, low)
     peak[np.abs(peak) < np.finfo(np.float32).tiny] = np.inf  # which makes the block zeros
     unit = blocks / -peak
     importance = np.abs(unit)
-    importance += np.sqrt(np.einsum("kb,kb->b", unit, unit) / BLOCK)
+    importance += np.sqrt(np.einsum("kbc,kbc->bc", unit, unit) / BLOCK)
+    if power is not None:
+        importance *= power
     codes, weighted = np.empty_like(unit), np.empty_like(unit)
     best_gain, step = np.zeros_like(peak), np.ones_like(peak)
     for trial in _TRIALS:
         np.multiply(unit, trial, out=codes)
         np.clip(np.rint(codes, out=codes), -8, 7, out=codes)
         np.multiply(codes, importance, out=weighted)
-        along = np.einsum("kb,kb->b", weighted, unit)
-        fitted = along / np.maximum(np.einsum("kb,kb->b", weighted, codes), 1e-6)
+        along = np.einsum("kbc,kbc->bc", weighted, unit)
+        fitted = along / np.maximum(np.einsum("kbc,kbc->bc", weighted, codes), 1e-6)
         gain = fitted * along  # what this scale takes off the squared error
         step = np.where(gain > best_gain, fitted, step)
         np.maximum(gain, best_gain, out=best_gain)
@@ -63,26 +106,27 @@ class Blocks:
         self._by_column = weight.axis == 1
         self.outputs, self.inputs = dims[weight.axis], dims[1 - weight.axis]
         self.count = -(-self.inputs // BLOCK)
+        self._power = _input_power(doc, weight, self.inputs)
         is_half = half_scales or self._matrix.dtype == np.float16
         self.scale_type: np.dtype[np.floating] = np.dtype(np.float16 if is_half else np.float32)
         self._record = np.dtype([("codes", np.uint8, BLOCK // 2), ("scale", self.scale_type)])
         self._bands: list[Span] | None = None
 
-    def _blocks(self, tile: Array) -> Array:
-        """Return a tile as [BLOCK, block, channel]. With the long axes last, numpy's loops are long too."""
-        lines = as_float(tile) if self._by_column else as_float(tile).T
-        if len(lines) % BLOCK:
-            lines = np.pad(lines, ((0, -len(lines) % BLOCK), (0, 0)))
-        return np.ascontiguousarray(lines.reshape(-1, BLOCK, lines.shape[1]).swapaxes(0, 1))
+    def _searched(self, tile: Array, row: int, column: int) -> tuple[Array, Array, Array]:
+        """Return a tile's blocks and their codes, both as [BLOCK, block, channel], and the scales."""
+        lines, first = (as_float(tile), row) if self._by_column else (as_float(tile).T, column)
+        blocks, power = _blocks(lines), self._power
+        if power is not None:
+            power = _blocks(power[first : first + len(lines), None])
+        return blocks, *_search(blocks, power, self.scale_type)
 
     def _encode(self, tile: Array, row: int, column: int) -> tuple[int, bytes]:
         """Return the number of a tile's band, and its records channel by channel."""
-        blocks = self._blocks(tile)
-        codes, scales = _search(blocks.reshape(BLOCK, -1), self.scale_type)
-        nibbles = (codes + 8).astype(np.uint8).reshape(blocks.shape)
-        records = np.empty(blocks.shape[:0:-1], self._record)
+        _, codes, scales = self._searched(tile, row, column)
+        nibbles = (codes + 8).astype(np.uint8)
+        records = np.empty(scales.T.shape, self._record)
         records["codes"] = (nibbles[0::2] | nibbles[1::2] << 4).T
-        records["scale"] = scales.reshape(blocks.shape[1:]).T
+        records["scale"] = scales.T
         return row if self._by_column else 0, records.tobytes()
 
     def _records(self) -> Iterator[Array]:
@@ -111,12 +155,11 @@ class Blocks:
         def compute() -> Iterator[bytes]:
             return (np.ascontiguousarray(records[name]).tobytes() for records in self._records())
 
-        recipe = "int4", name, self._matrix.dtype, self._matrix.columns, self._by_column, self.scale_type
+        digest = None if self._power is None else hashlib.sha256(self._power.tobytes()).digest()
+        recipe = "int4", name, self._matrix.dtype, self._matrix.columns, self._by_column, self.scale_type, digest
         return ComputedBlob(self._matrix.blob, recipe, self.outputs * self.count * self._record[name].itemsize, compute)
 
     def sample(self) -> tuple[Array, Array]:
         """Return the first tile's blocks as they are, and as they are restored."""
-        tile, _, _ = next(self._matrix.tiles(BLOCK if self._by_column else 1))
-        blocks = self._blocks(tile).reshape(BLOCK, -1)
-        codes, scales = _search(blocks, self.scale_type)
+        blocks, codes, scales = self._searched(*next(self._matrix.tiles(BLOCK if self._by_column else 1)))
         return blocks, codes * scales

@@ -16,6 +16,22 @@ from pzkm._quantize.tiles import ComputedBlob, Matrix, as_float
 from pzkm._quantize.weights import Weight
 
 
+def _round_kernels(exact: Array) -> Array:
+    """Round each row so that its sum is kept, by taking the values nearest to a half the other way.
+
+    Neighbouring inputs of a convolution are alike, so the errors in one kernel then cancel.
+    """
+    codes: Array = np.rint(exact)
+    errors = codes - exact
+    excess = np.rint(errors.sum(1, keepdims=True))
+    step = np.sign(excess)
+    worst_first = np.argsort(errors * -step, kind="stable")
+    changes = np.empty_like(codes)
+    np.put_along_axis(changes, worst_first, step * (np.arange(exact.shape[1]) < np.abs(excess)), 1)
+    codes -= changes
+    return codes
+
+
 class Channels:
     """A weight as a matrix in which each row, or else each column, belongs to one channel."""
 
@@ -25,6 +41,8 @@ class Channels:
         self._by_column = inner == 1
         self._kernel = math.prod(dims[2:]) if self._axis == 0 else 1
         self._matrix = Matrix(doc, weight.tensor, self._count if self._by_column else inner)
+        is_filter = weight.given is None and all(use.node.is_op("Conv") for use in weight.uses)
+        self._rounded_together = self._kernel if is_filter else 1
         #: The largest magnitude in each channel, which is not finite if one of its values is not.
         self.peaks = self._largest(paired=False)
         self._pair_peaks: Array | None = None
@@ -86,7 +104,10 @@ class Channels:
         scale, zero_point = (self._spread(vector, tile, row, column) for vector in parameters[:2])
         with np.errstate(over="ignore"):
             codes: Array = as_float(tile) / as_float(scale)
-        np.rint(codes, out=codes)
+        if self._rounded_together > 1 and tile.shape[1] == self._matrix.columns:
+            codes = _round_kernels(codes.reshape(-1, self._rounded_together)).reshape(codes.shape)
+        else:
+            np.rint(codes, out=codes)
         if zero_point.any():
             codes += zero_point
         return np.clip(codes, limits.min, limits.max, out=codes).astype(zero_point.dtype)
@@ -97,7 +118,14 @@ class Channels:
 
         matrix = self._matrix
         digest = hashlib.sha256(parameters.scale.tobytes() + parameters.zero_point.tobytes()).digest()
-        recipe = parameters.zero_point.dtype, matrix.dtype, matrix.columns, self._by_column, digest
+        recipe = (
+            parameters.zero_point.dtype,
+            matrix.dtype,
+            matrix.columns,
+            self._by_column,
+            self._rounded_together,
+            digest,
+        )
         return ComputedBlob(matrix.blob, recipe, matrix.rows * matrix.columns, compute)
 
     def halved(self) -> Blob:

@@ -55,7 +55,42 @@ def test_each_kind_of_layer(tmp_path, layer, mode):
         with pzkm.open(tmp_path / "there.pzkm") as opened:
             shown = opened.tensors["w_quantized"].quantization
             scale = shown.scale.reshape(-1, *[1] * (len(w) - axis - 1))
-            assert (np.abs(arrays(result)["w_quantized"] * scale - weights["w"]) <= scale * 0.501).all()
+            errors = arrays(result)["w_quantized"] - weights["w"] / scale
+            summed = errors.reshape(*w[:2], -1).sum(2) if op == "Conv" else errors
+            assert np.abs(errors).max() < 1
+            assert np.abs(summed).max() < 0.501
+
+
+def test_the_errors_in_a_kernel_cancel_on_a_smooth_image(tmp_path):
+    feeds, w = {"x": np.tile(normal(1, 16, 1, 1), (8, 8))}, normal(16, 16, 5, 5, seed=1)
+    model = build([node("Conv", "x w", "y")], feeds, {"w": w})
+    result, _ = quantized(model, tmp_path, inputs=feeds)
+    kept, scale = true_error(model, result, feeds), np.abs(w).max((1, 2, 3), keepdims=True) / 127
+    nearest = build([node("Conv", "x w", "y")], feeds, {"w": np.rint(w / scale) * scale})
+    assert kept < true_error(model, nearest, feeds) / 3
+
+
+@pytest.mark.parametrize("form", ["Mul", "Mul and Add", "LayerNormalization"])
+@pytest.mark.parametrize("transposed", [0, 1])
+def test_int4_is_most_exact_for_the_inputs_that_a_normalisation_amplifies(tmp_path, monkeypatch, form, transposed):
+    monkeypatch.setattr(tiles, "TILE", 1024)
+    gain = np.where(np.arange(1100) % 29, 1, 30).astype(np.float32)
+    gain[64:128] = 0
+    feeds, w = {"x": normal(8, 1100)}, normal(1100, 40, seed=1)
+    weights = {"w": w.T.copy() if transposed else w, "g": gain}
+    front = {
+        "Mul": [node("Mul", "g x", "n")],
+        "Mul and Add": [node("Mul", "x g", "m"), node("Add", "m g", "n")],
+        "LayerNormalization": [node("LayerNormalization", "x g", "n")],
+    }[form]
+
+    def error(*middle):
+        model = build(
+            [*front, *middle, node("Gemm", "a w" if middle else "n w", "y", transB=transposed)], feeds, weights
+        )
+        return true_error(model, quantized(model, tmp_path, "int4", inputs=feeds)[0], feeds)
+
+    assert error() < 0.7 * error(node("Neg", "n", "a"))
 
 
 @pytest.mark.parametrize("opset", [7, 9, 11, 21])
