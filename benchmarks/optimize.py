@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import statistics
-import time
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 
-from benchmarks.harness import Measure, Report, Work, pzkm, script
+from benchmarks.harness import Report, pzkm, script
+from benchmarks.latency import latencies, quiet_session
 from benchmarks.models import zoo
 from pzkm._graph.document import load
 from pzkm._graph.index import bodies
@@ -32,7 +31,7 @@ _MODELS = {
     "T5": "flan_t5_inputs.npz",
     "SmolLM2": "inputs/smollm2-0.npz",
 }
-_TIMED_RUNS = 5
+_TIMED_RUNS = 15
 
 
 def _nodes(path: Path) -> int:
@@ -41,26 +40,38 @@ def _nodes(path: Path) -> int:
         return sum(node.op_type != "Constant" for body in bodies(doc.proto) for node in body.node)
 
 
-def _latency(path: Path, feeds: dict[str, np.ndarray]) -> str:
-    """Return the median time of a run in ONNX Runtime with its default options, which optimise the graph again."""
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    times = []
-    try:
-        session = onnxruntime.InferenceSession(path, options)
-        for _ in range(1 + _TIMED_RUNS):
-            start = time.perf_counter()
+def _latencies(paths: dict[str, Path], feeds: dict[str, np.ndarray]) -> dict[str, float]:
+    """Return the median seconds of those models that run in ONNX Runtime, which optimises each graph again."""
+    sessions = {}
+    for tool, path in paths.items():
+        with suppress(Exception):  # the runtime's errors share no base class
+            session = quiet_session(path)
             session.run(None, feeds)
-            times.append(time.perf_counter() - start)
-    except Exception:  # the runtime's errors share no base class
-        return "does not run"
-    return f"{statistics.median(times[1:]) * 1e3:,.1f} ms"
+            sessions[tool] = session
+    return dict(zip(sessions, latencies(list(sessions.values()), feeds, _TIMED_RUNS), strict=True))
 
 
-def _row(name: str, tool: str, path: Path, feeds: dict[str, np.ndarray], cost: Measure | None) -> None:
-    effort = f"{cost.seconds:.1f} s | {cost.mebibytes:,.0f} MiB" if cost else " | "
-    result = f"{_nodes(path):,} | {_latency(path, feeds)} | {path.stat().st_size / 1e6:.1f} MB"
-    print(f"| {name} | {tool} | {result} | {effort} |", flush=True)
+def _model_rows(report: Report, name: str, inputs: str | None) -> None:
+    source = report.models.onnx(name)
+    with load(source) as doc:
+        feeds = next(iter(input_sets(doc, inputs and zoo(inputs))))
+    results = {tool: report.folder / f"{tool}.onnx" for tool in ("pzkm", *_PEERS)}
+    works = {"pzkm": pzkm("optimize", source, results["pzkm"])}
+    works |= {tool: script(_AROUND.format(code), source, results[tool]) for tool, code in _PEERS.items()}
+    paths, efforts = {"none": source}, {"none": " | "}
+    for tool, work in works.items():
+        with suppress(RuntimeError):
+            cost = work()
+            paths[tool], efforts[tool] = results[tool], f"{cost.seconds:.1f} s | {cost.mebibytes:,.0f} MiB"
+    seconds = _latencies(paths, feeds)
+    for tool in ("none", *works):
+        cells = "fails | | | |"
+        if path := paths.get(tool):
+            latency = f"{seconds[tool] * 1e3:,.1f} ms" if tool in seconds else "does not run"
+            cells = f"{_nodes(path):,} | {latency} | {path.stat().st_size / 1e6:.1f} MB | {efforts[tool]}"
+        print(f"| {name if tool == 'none' else ''} | {tool} | {cells} |", flush=True)
+    for path in results.values():
+        path.unlink(missing_ok=True)
 
 
 def run(report: Report) -> None:
@@ -70,17 +81,4 @@ def run(report: Report) -> None:
 
     print(f"\n| model | tool | nodes | latency | file | the tool's time | its memory |\n{'|---' * 7}|")
     for name, inputs in _MODELS.items():
-        source = report.models.onnx(name)
-        with load(source) as doc:
-            feeds = next(iter(input_sets(doc, inputs and zoo(inputs))))
-        _row(name, "none", source, feeds, None)
-        tools: dict[str, Work] = {"pzkm": pzkm("optimize", source, result)}
-        tools |= {tool: script(_AROUND.format(code), source, result) for tool, code in _PEERS.items()}
-        for tool, work in tools.items():
-            result.unlink(missing_ok=True)
-            try:
-                cost = work()
-            except RuntimeError:
-                print(f"| | {tool} | fails | | | | |", flush=True)
-            else:
-                _row("", tool, result, feeds, cost)
+        _model_rows(report, name, inputs)

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import statistics
-import time
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import numpy as np
 import onnxruntime
 
 from benchmarks.harness import Report, pzkm, script
+from benchmarks.latency import latencies, quiet_session
 from benchmarks.models import zoo
 from pzkm._running.error import ErrorSum
 
@@ -71,17 +70,7 @@ def _target_row(report: Report, work: str, found: float, target: float) -> None:
 
 
 def _speed_row(report: Report, work: str, ours: Path, peer: str, theirs: Path, inputs: Path, limit: float) -> None:
-    options = onnxruntime.SessionOptions()
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # or the idle one slows the other
-    sessions, feeds = [onnxruntime.InferenceSession(path, options) for path in (ours, theirs)], dict(np.load(inputs))
-
-    def seconds(session: onnxruntime.InferenceSession) -> float:
-        start = time.perf_counter()
-        session.run(None, feeds)
-        return time.perf_counter() - start
-
-    rounds = [[seconds(session) for session in sessions] for _ in range(_TIMED_RUNS)]
-    one, other = map(statistics.median, zip(*rounds, strict=True))
+    one, other = latencies([quiet_session(ours), quiet_session(theirs)], dict(np.load(inputs)), _TIMED_RUNS)
     report.row(work, f"{one * 1e3:.3g} ms", peer, f"{other * 1e3:.3g} ms", one / other, limit)
 
 
@@ -117,7 +106,7 @@ def _smollm2(report: Report, result: Path) -> None:
     pzkm("quantize", source, result, "--weights", "int4", "--no-measure")()
     report.sizes("SmolLM2 in int4", result, "float32", source, 0.18)
     report.sizes("the same", result, peer, theirs)
-    _error_row(report, "error of its logits", source, result, peer, theirs, _inputs("smollm2", range(2)))
+    _error_row(report, "error of its logits", source, result, peer, theirs, _inputs("smollm2", range(16)))
 
 
 def _cost(report: Report, result: Path) -> None:
