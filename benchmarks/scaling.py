@@ -15,6 +15,8 @@ def _commands(report: Report, count: int) -> dict[str, Work]:
         "convert to PzkM": pzkm("convert", report.models.onnx(count), f"{out}.pzkm"),
         "convert to ONNX": pzkm("convert", source, f"{out}.onnx"),
         "dump": pzkm("dump", source),
+        "verify": pzkm("verify", source),
+        "profile --no-run": pzkm("profile", source, "--no-run"),
         "extract": pzkm("extract", source, f"{out}.pzkm", "--output", f"y{count // 10}"),
         "edit": pzkm("edit", source, f"{out}.pzkm", "--edits", edits),
         "optimize": pzkm("optimize", source, f"{out}.pzkm"),
