@@ -1,9 +1,10 @@
 // The controls for a new node.
 
+import { make } from '../overlay/dom.js';
 import { viewer } from '../overlay/viewer.js';
 import { attributeControl } from './attribute-form.js';
 import { applyAtOnce, chooser } from './chooser.js';
-import { button, field, form, heading, hint, make, row } from './controls.js';
+import { button, field, form, heading, hint, row } from './controls.js';
 import { session } from './session.js';
 
 /** Rows for an operator's ports. A variadic one can have more. The result has `inputs` and `names()`. */

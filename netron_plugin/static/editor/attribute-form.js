@@ -1,8 +1,9 @@
 // The controls for a node's attributes.
 
+import { make } from '../overlay/dom.js';
 import { chooser } from './chooser.js';
 import {
-    button, field, fold, form, hint, make, note, removeButton, row, select, setting, textField, textOf,
+    button, field, fold, form, hint, note, removeButton, row, select, setting, textField, textOf,
 } from './controls.js';
 import { session, typed } from './session.js';
 

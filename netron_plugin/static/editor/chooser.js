@@ -1,6 +1,7 @@
 // A text field with a searchable list below it. A datalist would hide all but the field's present value.
 
-import { field, isDirty, make } from './controls.js';
+import { make } from '../overlay/dom.js';
+import { field, isDirty } from './controls.js';
 import { session } from './session.js';
 
 let count = 0;

@@ -1,20 +1,7 @@
 // The controls that the forms are made of. Text from a model only ever becomes text or a field's value.
 
+import { make } from '../overlay/dom.js';
 import { session } from './session.js';
-
-/** Make an element. `properties` are set on it, except `aria-*`, `data-*` and `role`, which are attributes. */
-export const make = (tag, properties = {}, ...children) => {
-    const element = document.createElement(tag);
-    for (const [key, value] of Object.entries(properties)) {
-        if (/^(aria-|data-|role$)/.test(key)) {
-            element.setAttribute(key, value);
-        } else {
-            element[key] = value;
-        }
-    }
-    element.append(...children.flat(Infinity).filter((child) => child));
-    return element;
-};
 
 export const heading = (text) => make('h2', { className: 'sidebar-section' }, text);
 

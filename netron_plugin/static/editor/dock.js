@@ -1,7 +1,8 @@
 // The strip beside the graph: the main buttons, the problems and the history.
 
+import { make } from '../overlay/dom.js';
 import { viewer } from '../overlay/viewer.js';
-import { button, explained, fileButton, heading, hint, line, make } from './controls.js';
+import { button, explained, fileButton, heading, hint, line } from './controls.js';
 import { marks, nodeFinder, withHolders } from './marks.js';
 import { Saving, exportButton } from './saving.js';
 import { session } from './session.js';

@@ -1,8 +1,9 @@
 // The editor's entry point, which the page loads under `pzkm view --edit`.
 
+import { make } from '../overlay/dom.js';
 import { viewer } from '../overlay/viewer.js';
 import { installClickGuard } from './clicks.js';
-import { isDirty, make, say } from './controls.js';
+import { isDirty, say } from './controls.js';
 import { Dock, act } from './dock.js';
 import { drafts } from './drafts.js';
 import { marks } from './marks.js';

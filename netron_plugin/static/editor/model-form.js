@@ -1,8 +1,9 @@
 // The controls for a graph's inputs and outputs, and for the model as a whole.
 
+import { make } from '../overlay/dom.js';
 import { chooser } from './chooser.js';
 import {
-    about, button, field, fold, form, heading, hint, make, note, removeButton, row, select, setting, textField, textOf,
+    about, button, field, fold, form, heading, hint, note, removeButton, row, select, setting, textField, textOf,
 } from './controls.js';
 import { session, typed } from './session.js';
 import { nameSetting, quantizationForm, typeSettings, weightForm } from './tensor-form.js';

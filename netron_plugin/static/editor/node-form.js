@@ -1,10 +1,11 @@
 // The controls for one node.
 
+import { make } from '../overlay/dom.js';
 import { viewer } from '../overlay/viewer.js';
 import { attributesForm } from './attribute-form.js';
 import { applyAtOnce, chooser } from './chooser.js';
 import {
-    about, button, editButton, explained, field, fold, heading, hint, make, note, removeButton, row, select, setting,
+    about, button, editButton, explained, field, fold, heading, hint, note, removeButton, row, select, setting,
 } from './controls.js';
 import { marks } from './marks.js';
 import { session } from './session.js';

@@ -1,6 +1,7 @@
 // The notice over the graph, for when the page no longer stands for the server's model, or that for its file.
 
-import { button, explained, line, make, note, say } from './controls.js';
+import { make } from '../overlay/dom.js';
+import { button, explained, line, note, say } from './controls.js';
 import { exportButton } from './saving.js';
 import { session } from './session.js';
 

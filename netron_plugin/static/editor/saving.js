@@ -1,6 +1,7 @@
 // Save, Download and Export edits.
 
-import { button, explained, line, make, note, say, select } from './controls.js';
+import { make } from '../overlay/dom.js';
+import { button, explained, line, note, say, select } from './controls.js';
 import { applyDrafts, drafts, labelsOf } from './drafts.js';
 import { session } from './session.js';
 

@@ -1,9 +1,10 @@
 // The editor's forms in Netron's sidebars. Each is rebuilt in place from the server's model after an edit.
 
+import { make } from '../overlay/dom.js';
 import { need, wrap } from '../overlay/hooks.js';
 import { viewer } from '../overlay/viewer.js';
 import { addNodeForm } from './add-node-form.js';
-import { heading, hint, make } from './controls.js';
+import { heading, hint } from './controls.js';
 import { remember, reportDroppedDrafts } from './drafts.js';
 import { marks } from './marks.js';
 import { modelForm } from './model-form.js';

@@ -3,7 +3,7 @@
 import { Node } from '../grapher.js';
 import { Block } from './block.js';
 import { completeEdges } from './block-edges.js';
-import { plural, svg } from './dom.js';
+import { make, plural, svg } from './dom.js';
 import { isSecondClick } from './double-click.js';
 import { need, wrap } from './hooks.js';
 import { layOutBlocks } from './layout.js';
@@ -168,12 +168,9 @@ const isWilling = ({ grouped, graph: { nodes } }) => !grouped || nodes.length <=
     confirm(`Drawing all ${nodes.length.toLocaleString('en')} nodes can freeze this page for minutes. Draw them?`);
 
 const addToggle = (viewer) => {
-    const button = document.createElement('button');
-    button.id = 'blocks-button';
-    button.className = 'toolbar-button';
+    const button = make('button', { id: 'blocks-button', className: 'toolbar-button', 'aria-label': 'Blocks' });
     button.innerHTML = `<svg class="toolbar-icon" viewBox="0 0 100 100">
         <g class="border" stroke-width="8">${ICON}</g><g class="stroke" stroke-width="4">${ICON}</g></svg>`;
-    button.setAttribute('aria-label', 'Blocks');
     button.addEventListener('click', () => {
         if (viewer.view.target && isWilling(Outline.of(viewer.view.activeTarget))) {
             viewer.toggleGrouping();

@@ -1,7 +1,7 @@
 // The edges of a drawing with blocks. One edge may carry many tensors, and a tensor may have readers out of sight.
 
 import { Block } from './block.js';
-import { element, plural } from './dom.js';
+import { make, plural } from './dom.js';
 import { Outline } from './outline.js';
 
 const titleOf = (item) => item instanceof Block ? item.label : item.name || item.type?.name;
@@ -10,12 +10,12 @@ const titleOf = (item) => item instanceof Block ? item.label : item.name || item
 const showTensors = (drawing, edge, values) => {
     const row = (drawn) => {
         const { name, type } = drawn.value;
-        return element('button', { className: 'list-row', title: name, onclick: () => drawn.activate('sidebar') },
-            element('span', { className: 'list-name' }, name.split('\n')[0]),
-            element('span', { className: 'list-note' }, String(type ?? '')));
+        return make('button', { className: 'list-row', title: name, onclick: () => drawn.activate('sidebar') },
+            make('span', { className: 'list-name' }, name.split('\n')[0]),
+            make('span', { className: 'list-note' }, String(type ?? '')));
     };
     const heading = `${plural(values.length, 'tensor')} from ${titleOf(edge.from.value)} to ${titleOf(edge.to.value)}`;
-    const list = element('div', { className: 'sidebar-object tensor-list' }, element('p', {}, heading));
+    const list = make('div', { className: 'sidebar-object tensor-list' }, make('p', {}, heading));
     values.forEach((drawn) => list.append(row(drawn)));
     drawing.select(null);
     drawing.view._sidebar.open({

@@ -1,9 +1,17 @@
 // Making elements. Text is always added as text, never as markup.
 
-export const element = (tag, properties, ...children) => {
-    const made = Object.assign(document.createElement(tag), properties);
-    made.append(...children);
-    return made;
+/** Make an element. `properties` are set on it, except `aria-*`, `data-*` and `role`, which are attributes. */
+export const make = (tag, properties = {}, ...children) => {
+    const element = document.createElement(tag);
+    for (const [key, value] of Object.entries(properties)) {
+        if (/^(aria-|data-|role$)/.test(key)) {
+            element.setAttribute(key, value);
+        } else {
+            element[key] = value;
+        }
+    }
+    element.append(...children.flat(Infinity).filter((child) => child));
+    return element;
 };
 
 export const svg = (tag, attributes, ...children) => {

@@ -1,5 +1,6 @@
 // Netron's sidebars list the whole graph. This makes their entries reach into closed blocks and into subgraphs.
 
+import { make } from './dom.js';
 import { need, wrap } from './hooks.js';
 import { Outline } from './outline.js';
 import { subgraphsOf, valuesIn } from './wiring.js';
@@ -15,8 +16,7 @@ const limitMatches = (sidebar) => {
         update();
         if (count > MAX_MATCHES) {
             const textContent = `${(count - MAX_MATCHES).toLocaleString('en')} more. Type to narrow the search.`;
-            const note = Object.assign(document.createElement('li'), { textContent, className: 'find-more' });
-            sidebar._content.append(note);
+            sidebar._content.append(make('li', { textContent, className: 'find-more' }));
         }
     });
 };

@@ -3,7 +3,7 @@
 import { Tensor } from '../base.js';
 import { TensorSidebar } from '../view.js';
 import { OUTLIER_DEVIATIONS, measureDistribution } from './distribution.js';
-import { element, plural, svg } from './dom.js';
+import { make, plural, svg } from './dom.js';
 import { wrap } from './hooks.js';
 import { elementCount } from './wiring.js';
 
@@ -48,9 +48,9 @@ const drawChart = ({ bins, outlierBins, min, max, width }) => {
 
 const listCounts = ({ count, zeros, nans, infinities, outliers }) => {
     const share = (amount) => amount / count >= 1e-4 ? ` (${percent.format(amount / count)})` : '';
-    const entry = (name, amount, style, title = '') => element('span', { className: amount ? style : '', title },
-        `${name}: `, element('b', {}, amount.toLocaleString('en')), share(amount));
-    return element('div', { className: 'histogram-counts' },
+    const entry = (name, amount, style, title = '') => make('span', { className: amount ? style : '', title },
+        `${name}: `, make('b', {}, amount.toLocaleString('en')), share(amount));
+    return make('div', { className: 'histogram-counts' },
         entry('zeros', zeros, ''),
         entry('NaN', nans, 'histogram-warning'),
         entry('infinite', infinities, 'histogram-warning'),
@@ -71,7 +71,7 @@ const describe = async (tensor) => {
     distributions.set(tensor, found);
     const what = tensor.type.dataType.startsWith('complex') ? 'magnitudes' : 'values';
     const note = `${found.count.toLocaleString('en')} ${what}; counts on a log scale`;
-    const caption = element('div', { className: 'list-note' }, note);
+    const caption = make('div', { className: 'list-note' }, note);
     return [found.finite > 0 ? drawChart(found) : '', caption, listCounts(found)];
 };
 
@@ -83,7 +83,7 @@ export const installHistogram = (view) => wrap(TensorSidebar.prototype, 'render'
     if (count < 2 || tensor.type.dataType === 'string' || (!isOurs && count > MAX_FOREIGN_ELEMENTS)) {
         return;
     }
-    const box = element('div', { className: 'histogram sidebar-item-value' }, '\u23F3');
+    const box = make('div', { className: 'histogram sidebar-item-value' }, '\u23F3');
     this.addSection('Distribution');
     this.element.append(box);
     // The message about a tensor that is too large goes on with its first values.

@@ -1,6 +1,6 @@
 // The panel beside a drawing with results: the choice of layer, its legend, and the list of its rows.
 
-import { element, svg } from './dom.js';
+import { make, svg } from './dom.js';
 import { LEGEND, drawLegend } from './legend.js';
 import { Outline } from './outline.js';
 import { showRow } from './results-sidebar.js';
@@ -22,21 +22,21 @@ const matches = (row, terms) => {
 };
 
 /** A long name may break after each of its scopes. */
-const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, element('wbr', {})]);
+const breakable = (name) => name.split(/(?<=\/)/).flatMap((part) => [part, make('wbr')]);
 
 export class ResultsPanel {
 
     constructor(viewer) {
         this._viewer = viewer;
-        this._source = element('h1', {});
-        this._tabs = element('div', { className: 'results-tabs' });
-        this._summary = element('div', { className: 'results-summary' });
+        this._source = make('h1');
+        this._tabs = make('div', { className: 'results-tabs' });
+        this._summary = make('div', { className: 'results-summary' });
         this._legend = svg('svg', { ...LEGEND, 'role': 'img', 'aria-label': 'Legend' });
-        this._filter = element('input', { type: 'search', placeholder: 'Filter', oninput: () => this._list(PAGE) });
+        this._filter = make('input', { type: 'search', placeholder: 'Filter', oninput: () => this._list(PAGE) });
         this._filter.setAttribute('aria-label', 'Filter the list');
-        this._rows = element('div', { className: 'results-rows' });
+        this._rows = make('div', { className: 'results-rows' });
         const parts = [this._source, this._tabs, this._summary, this._legend, this._filter, this._rows];
-        this._element = element('aside', { id: 'results' }, ...parts);
+        this._element = make('aside', { id: 'results' }, ...parts);
         // Netron would take Backspace for its own command, and any key to deselect the node.
         this._element.addEventListener('keydown', (event) => {
             if (event.key !== 'Escape' && !event.ctrlKey && !event.metaKey) {
@@ -64,7 +64,7 @@ export class ResultsPanel {
             this._layer = layer;
             this._source.textContent = layer.source;
             results.layers.forEach((item, i) => this._tabs.children[i].setAttribute('aria-pressed', item === layer));
-            this._summary.replaceChildren(...layer.summary.map((line) => element('p', {}, ...breakable(line))));
+            this._summary.replaceChildren(...layer.summary.map((line) => make('p', {}, ...breakable(line))));
             this._list(PAGE);
             this._rows.scrollTop = 0;
         }
@@ -74,7 +74,7 @@ export class ResultsPanel {
         const onclick = () => this._viewer.repaint(() => {
             this._results.current = layer;
         });
-        return element('button', { onclick }, layer.name);
+        return make('button', { onclick }, layer.name);
     }
 
     _list(count) {
@@ -83,21 +83,21 @@ export class ResultsPanel {
         this._rows.replaceChildren(...rows.slice(0, count).map((row) => this._row(row)));
         if (rows.length > count) {
             const more = { className: 'list-row results-more', onclick: () => this._list(count + PAGE) };
-            this._rows.append(element('button', more, `${(rows.length - count).toLocaleString('en')} more`));
+            this._rows.append(make('button', more, `${(rows.length - count).toLocaleString('en')} more`));
         }
     }
 
     _row(row) {
         const { text, style, bar } = this._layer.cell(row);
-        const cell = element('span', { className: style ? `results-sign result-${style}` : 'results-amount' }, text);
+        const cell = make('span', { className: style ? `results-sign result-${style}` : 'results-amount' }, text);
         cell.style.setProperty('--bar', `${100 * (bar ?? 0)}%`);
         const isMissing = !row.item && row.details.length === 0;
         const notes = [row.operator, scopeOf(row), row.note, isMissing && 'not in this model'];
         const note = notes.filter((part) => part).join(' \u00B7 ');
-        const name = element('span', { className: 'list-name' },
-            element('span', { className: 'results-label' }, ...breakable(row.label)),
-            element('span', { className: 'list-note' }, note));
-        const button = element('button', { className: 'list-row', disabled: isMissing }, cell, name);
+        const name = make('span', { className: 'list-name' },
+            make('span', { className: 'results-label' }, ...breakable(row.label)),
+            make('span', { className: 'list-note' }, note));
+        const button = make('button', { className: 'list-row', disabled: isMissing }, cell, name);
         button.onclick = () => {
             this._rows.querySelector('[aria-current]')?.removeAttribute('aria-current');
             button.setAttribute('aria-current', true);

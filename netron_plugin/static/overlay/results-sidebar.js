@@ -1,14 +1,14 @@
 // What the results say of one node, at the top of its sidebar.
 
 import { NodeSidebar } from '../view.js';
-import { element } from './dom.js';
+import { make } from './dom.js';
 import { wrap } from './hooks.js';
 
 const line = (name, text, className = '') =>
-    element('div', { className: `result-line ${className}` }, element('span', {}, name), element('span', {}, text));
+    make('div', { className: `result-line ${className}` }, make('span', {}, name), make('span', {}, text));
 
-const describeDetail = ({ field, before, after, note }) => element('div', { className: 'result-detail' },
-    element('b', {}, field),
+const describeDetail = ({ field, before, after, note }) => make('div', { className: 'result-detail' },
+    make('b', {}, field),
     before === undefined ? '' : line('before', before, 'result-before'),
     after === undefined ? '' : line('after', after, 'result-after'),
     note ? line('', note) : '');
@@ -24,13 +24,13 @@ const describe = (layer, row) => {
 
 const section = (layers, rowsOf) => {
     const parts = layers.flatMap((layer) => rowsOf(layer).flatMap((row) => describe(layer, row)));
-    return parts.length > 0 ? element('div', { className: 'result-section' }, ...parts) : '';
+    return parts.length > 0 ? make('div', { className: 'result-section' }, ...parts) : '';
 };
 
 /** Open a sidebar for a row that is not about a node. */
 export const showRow = (view, layer, row) => {
-    const content = element('div', { className: 'sidebar-object' },
-        element('p', {}, `${row.operator}: ${row.label}`), section([layer], () => [row]));
+    const content = make('div', { className: 'sidebar-object' },
+        make('p', {}, `${row.operator}: ${row.label}`), section([layer], () => [row]));
     view._sidebar.open({ element: content, render() {} }, 'Difference');
 };
 

@@ -2,13 +2,10 @@
 
 import { TensorError } from '../pzkm-error.js';
 import { Documentation, Quantization } from '../view.js';
+import { make } from './dom.js';
 import { wrap } from './hooks.js';
 
-const asHtml = (text) => {
-    const element = document.createElement('p');
-    element.innerText = text ?? '';
-    return element.innerHTML;
-};
+const asHtml = (text) => make('p', { innerText: text ?? '' }).innerHTML;
 
 /** Netron treats documentation as HTML. A function's comes from the model, and so does any operator's name. */
 const keepMarkupAsText = () => wrap(Documentation, 'open', (original, type) => {

@@ -47,7 +47,7 @@ def expand(site: Site) -> bool:
 
 
 def inline(site: Site, function: FunctionProto) -> None:
-    """Replace a call by the body of the model's function."""
+    """Replace a call by the body of the model's function. ONNX's inliner cannot pick one overload of a name."""
     for entry in function.opset_import:
         site.graph.import_domain(site.node.scope, "" if entry.domain == "ai.onnx" else entry.domain, entry.version)
     _splice(site, function, {entry.name: entry for entry in function.attribute_proto}, simplify=False)
