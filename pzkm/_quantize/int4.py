@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
+from onnx import TensorProto
 
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob, Span, whole_units
@@ -29,29 +30,36 @@ _LEAST_POWER = 0.01
 _writing = threading.RLock()
 
 
-def _gain(doc: Document, weight: Weight, length: int) -> Array | None:
+def _gain(weight: Weight, length: int) -> TensorProto | None:
     """Return the factors by which a normalisation has multiplied each of a product's inputs, if there are any."""
 
-    def vector(value: Value | None) -> Array | None:
-        tensor = value and value.constant
-        fits = tensor and list(tensor.dims) == [length] and tensor.data_type == weight.tensor.data_type
-        return doc.array(tensor) if tensor and fits else None
+    def vector(value: Value | None) -> TensorProto | None:
+        tensor = value.constant if value else None
+        if tensor is None or list(tensor.dims) != [length] or tensor.data_type != weight.tensor.data_type:
+            return None
+        return tensor
 
     product = weight.uses[0].node
     left = product.input(0)
-    node = left.producer if left and not product.attribute("transA") else None
-    if node and node.is_op("Add") and (shifted := [value for value in node.reads if vector(value) is None]):
+    if len(weight.uses) > 1 or left is None or product.attribute("transA"):
+        return None
+    node = left.producer
+    if node and node.is_op("Add"):  # of the normalisation's bias
+        shifted = [value for value in node.reads if vector(value) is None]
         node = shifted[0].producer if len(shifted) == 1 else None
     if node and node.proto.op_type in _NORMALIZATIONS:
         return vector(node.input(1))
-    factors = map(vector, node.reads if node and node.is_op("Mul") else ())
-    return next((factor for factor in factors if factor is not None), None)
+    if node and node.is_op("Mul"):
+        return next(filter(None, map(vector, node.reads)), None)
+    return None
 
 
 def _input_power(doc: Document, weight: Weight, length: int) -> Array | None:
     """Estimate the mean square of each input, relative to the others. An error in its weights grows with that."""
-    gain = _gain(doc, weight, length) if len(weight.uses) == 1 else None
-    if gain is None or not 0 < (peak := np.abs(gain.astype(np.float64)).max()) < np.inf:
+    if (tensor := _gain(weight, length)) is None:
+        return None
+    gain = doc.array(tensor)
+    if not 0 < (peak := np.abs(gain.astype(np.float64)).max()) < np.inf:
         return None
     power = np.square(gain / peak)
     relative: Array = np.maximum(power / power.mean(), _LEAST_POWER).astype(np.float32)
@@ -110,6 +118,8 @@ class Blocks:
         is_half = half_scales or self._matrix.dtype == np.float16
         self.scale_type: np.dtype[np.floating] = np.dtype(np.float16 if is_half else np.float32)
         self._record = np.dtype([("codes", np.uint8, BLOCK // 2), ("scale", self.scale_type)])
+        digest = None if self._power is None else hashlib.sha256(self._power.tobytes()).digest()
+        self._recipe = self._matrix.dtype, self._matrix.columns, self._by_column, self.scale_type, digest
         self._bands: list[Span] | None = None
 
     def _searched(self, tile: Array, row: int, column: int) -> tuple[Array, Array, Array]:
@@ -155,9 +165,8 @@ class Blocks:
         def compute() -> Iterator[bytes]:
             return (np.ascontiguousarray(records[name]).tobytes() for records in self._records())
 
-        digest = None if self._power is None else hashlib.sha256(self._power.tobytes()).digest()
-        recipe = "int4", name, self._matrix.dtype, self._matrix.columns, self._by_column, self.scale_type, digest
-        return ComputedBlob(self._matrix.blob, recipe, self.outputs * self.count * self._record[name].itemsize, compute)
+        size = self.outputs * self.count * self._record[name].itemsize
+        return ComputedBlob(self._matrix.blob, ("int4", name, *self._recipe), size, compute)
 
     def sample(self) -> tuple[Array, Array]:
         """Return the first tile's blocks as they are, and as they are restored."""

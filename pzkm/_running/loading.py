@@ -14,7 +14,8 @@ from pzkm._core import elements
 from pzkm._core.atomic import writing
 from pzkm._core.errors import printable
 from pzkm._graph.document import Document, all_tensors
-from pzkm._graph.index import Index, bodies
+from pzkm._graph.index import Index
+from pzkm._graph.size import count_nodes
 from pzkm._running.store import temporary_folder
 
 _REFUSED = 3
@@ -49,8 +50,7 @@ def load_failure(doc: Document, *, weights: bool = False, folding: bool = True) 
     Without `folding` it computes nothing from them, which would take memory in proportion.
     A very large graph is loaded without the optimiser.
     """
-    nodes = sum(len(body.node) for body in bodies(doc.proto))
-    level = "optimised" if nodes <= _MOST_OPTIMISED_NODES else "unoptimised"
+    level = "optimised" if count_nodes(doc.proto) <= _MOST_OPTIMISED_NODES else "unoptimised"
     skipped = [] if folding else ["ConstantFolding"]
     with temporary_folder() as folder:
         path = os.path.join(folder, "model.onnx")
