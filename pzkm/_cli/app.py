@@ -19,6 +19,7 @@ from typer.core import TyperGroup
 
 import pzkm
 from pzkm._cli import compare, console, convert, info, merge, optimize, profile, quantize, run, surgery, verify, viewer
+from pzkm._core.errors import Caller
 
 # The panels of `pzkm --help`, and the commands in each.
 COMMANDS: dict[str, list[Callable[..., None] | typer.Typer]] = {
@@ -92,6 +93,7 @@ def main() -> None:
     # numpy's idle BLAS threads would spin for a while after its import, on the cores that the work needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     atexit.register(gc.freeze)  # spares the exit a scan of every object
+    Caller.is_command_line = True
     console.set_up()
     completion_init()
     with console.failures(status=1):

@@ -18,6 +18,7 @@ Dst = Annotated[str, typer.Argument(metavar="DST", help="The file to write. Its 
 Compress = Annotated[bool, typer.Option("--compress", help="Compress a .pzkm file's weights, losslessly.")]
 ExternalData = Annotated[bool, typer.Option("--external-data", help="Put an .onnx file's weights in DST.data.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")]
+Force = Annotated[bool, typer.Option("--force", help="Go ahead where pzkm would refuse, to keep data or results safe.")]
 Inputs = Annotated[
     list[str] | None,
     typer.Option(metavar="IN", help="An .npz file of arrays by input name, or a folder of them. Default: made up."),

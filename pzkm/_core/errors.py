@@ -84,6 +84,25 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f"; did you mean {' or '.join(quoted(by_lower[text]) for text in near)}?" if near else ""
 
 
+class Caller:
+    """Who reads the messages. The command line sets this once, as it starts."""
+
+    is_command_line = False
+
+
+def option(name: str, value: object = None) -> str:
+    """Return an option as its caller spells it: `--max-error 0.1` for a command, and `max_error=0.1` in Python.
+
+    A switch has the value True, and None leaves the value open.
+    """
+    if not Caller.is_command_line:
+        return f"`{name}`" if value is None else f"`{name}={value!r}`"
+    flag = name.replace("_", "-")
+    if isinstance(value, bool):
+        return f"--{flag}" if value else f"--no-{flag}"
+    return f"--{flag}" if value is None else f"--{flag} {value}"
+
+
 def warn(message: str) -> None:
     warnings.warn(message, PzkmWarning, stacklevel=3)
 
