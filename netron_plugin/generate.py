@@ -1,4 +1,4 @@
-"""Render the plugin's JavaScript from the schema: `python -m pzkm.netron_plugin.generate [OUT_DIR]`."""
+"""Render the plugin's JavaScript from its templates: `python -m pzkm.netron_plugin.generate [OUT_DIR]`."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jinja2
 
-from pzkm._core import elements
+from pzkm._core import elements, traits
 from pzkm._format import attributes2021, codecs, header
 from pzkm.netron_plugin.assets import EXTENSIONS, STATIC, TEMPLATES
 from pzkm.schema import limits
@@ -31,6 +31,7 @@ def generate(folder: Path = STATIC) -> None:
         "extensions": EXTENSIONS,
         "header": header,
         "limits": limits,
+        "traits": traits,
     }
     folder.mkdir(parents=True, exist_ok=True)
     for template in TEMPLATES.glob("*.js.j2"):

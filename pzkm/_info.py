@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from pzkm._core import elements
-from pzkm._core.packed_weights import PACKED_DOMAIN, PACKED_OPERATORS, unpacked_counts
+from pzkm._core.packed_weights import PACKED_DOMAIN, unpacked_counts
 from pzkm._core.source import ModelLike, open_source
+from pzkm._core.traits import PACKED_WEIGHT_INPUT
 from pzkm._format import describe, header
 from pzkm._format.contents import Contents, all_graphs, constants, dims_of, main_graph, runtime_ids
 from pzkm.converters.formats import read_source
@@ -33,7 +34,7 @@ def _packed_parameters(model: records.PModel) -> dict[records.Tensor, int]:
     counts: dict[records.Tensor, int] = {}
     for graph in all_graphs(model):
         for layer in graph.layer_buffer:
-            if layer.type in PACKED_OPERATORS and layer.domain == PACKED_DOMAIN and layer.attrs is not None:
+            if layer.type in PACKED_WEIGHT_INPUT and layer.domain == PACKED_DOMAIN and layer.attrs is not None:
                 inputs = [graph.tensor_buffer[connect.tensor_id] for connect in layer.input_id]
                 numbers = {item.key or "": item.i or 0 for item in layer.attrs.buffer}
                 counts |= unpacked_counts(layer.type, inputs, numbers, count_bytes)

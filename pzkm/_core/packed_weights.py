@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
+from pzkm._core.traits import PACKED_WEIGHT_INPUT
+
 T = TypeVar("T")
 
 PACKED_DOMAIN = "com.microsoft"
-#: Which input is the weight. Those from the third to the fifth describe its quantization.
-PACKED_OPERATORS = {"MatMulNBits": 1, "MatMulBnb4": 1, "GatherBlockQuantized": 0}
 
 
 def unpacked_counts(
@@ -17,11 +17,11 @@ def unpacked_counts(
 ) -> dict[T, int]:
     """Return the parameters in those inputs whose elements are not one each.
 
-    A weight's bytes hold several values, and scales and zero points are no parameters. `count_bytes` gives the
-    elements of a uint8 constant, and `None` for any other input.
+    A weight's bytes hold several values, and the scales and zero points in the third to fifth inputs are no
+    parameters. `count_bytes` gives the elements of a uint8 constant, and `None` for any other input.
     """
     counts = dict.fromkeys(inputs[2:5], 0)
-    for weight in inputs[PACKED_OPERATORS[op_type] :][:1]:
+    for weight in inputs[PACKED_WEIGHT_INPUT[op_type] :][:1]:
         if op_type != "GatherBlockQuantized":
             counts[weight] = attributes.get("K", 0) * attributes.get("N", 0)
         elif (size := count_bytes(weight)) is not None:

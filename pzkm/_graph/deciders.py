@@ -5,10 +5,8 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 
+from pzkm._core.traits import LINEAR_OPS
 from pzkm._graph.index import Index, Node, Scope, Value
-
-#: Layers, whose every output mixes many inputs.
-MIXING = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "LSTM", "GRU", "RNN", "GroupedMatMul"})
 
 # The inputs that give the size of an output. Scales and limits may be floats, and sizes be cast from floats.
 _SIZES = (
@@ -37,7 +35,7 @@ def choice_deciders(index: Index) -> set[Value]:
         op = node.proto.op_type
         seeds += node.inputs if op in _CHOOSING else node.inputs[1:] if op == "Compress" else ()
         seeds += node.subgraphs[0].outputs[:1] if op == "Loop" and node.subgraphs else ()
-    return _sources(index, seeds, stop=MIXING | {"Shape", "Size"})
+    return _sources(index, seeds, stop=LINEAR_OPS | {"Shape", "Size"})
 
 
 def _sources(index: Index, seeds: Iterable[Value | None], stop: frozenset[str]) -> set[Value]:

@@ -18,8 +18,6 @@ from pzkm._graph.runtime_schemas import runtime_names, runtime_schema
 STANDARD_DOMAINS = frozenset({"", "ai.onnx.ml", "ai.onnx.preview.training"})
 #: With ONNX Runtime's. Any other domain is custom, and taken on trust.
 KNOWN_DOMAINS = STANDARD_DOMAINS | {"com.microsoft"}
-#: Operators whose two inputs may change places.
-COMMUTATIVE = frozenset({"Add", "Mul", "And", "Or", "Xor", "Equal", "BitwiseAnd", "BitwiseOr", "BitwiseXor"})
 
 
 @dataclass(frozen=True)

@@ -8,6 +8,7 @@ from onnx import helper
 
 from pzkm._core import elements
 from pzkm._core.arrays import element_of
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.deciders import choice_deciders, size_deciders
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
@@ -15,7 +16,6 @@ from pzkm._graph.mutable import MutableGraph
 from pzkm._running.feeds import Values
 
 _SELECTING = ("NonZero", "NonMaxSuppression")
-_DISCRETE = ("Ceil", "Floor", "Round", "ArgMax", "ArgMin", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal")
 
 
 def decisions(index: Index, changed: Collection[Node]) -> list[Value]:
@@ -40,7 +40,7 @@ def _is_discrete(node: Node) -> bool:
     if node.is_op("Cast"):
         element = elements.BY_ONNX.get(node.attribute("to"))
         return element is not None and not element.is_float
-    return node.is_op(*_DISCRETE)
+    return node.is_op(*ops_with(Trait.DISCRETE))
 
 
 def with_inputs_for(doc: Document, example: Values) -> tuple[Document, dict[str, str]]:

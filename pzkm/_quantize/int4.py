@@ -13,6 +13,7 @@ from onnx import TensorProto
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob, Span, whole_units
 from pzkm._core.spool import Spool
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
 from pzkm._quantize.tiles import ComputedBlob, Matrix, as_float
@@ -22,7 +23,6 @@ BLOCK = 32
 # Each trial maps a block's largest value to minus this. Beyond 8 it is clipped, to give the rest finer steps.
 _TRIALS = (7.0, 7.4, 7.7, 8.0, 8.3, 8.6, 9.0)
 _STRIP_BYTES = 2**22
-_NORMALIZATIONS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization")
 # Beside the mean of 1, so that a block of unused inputs still gets a scale that fits it.
 _LEAST_POWER = 0.01
 
@@ -47,7 +47,7 @@ def _gain(weight: Weight, length: int) -> TensorProto | None:
     if node and node.is_op("Add"):  # of the normalisation's bias
         shifted = [value for value in node.reads if vector(value) is None]
         node = shifted[0].producer if len(shifted) == 1 else None
-    if node and node.proto.op_type in _NORMALIZATIONS:
+    if node and node.proto.op_type in ops_with(Trait.LAYER_NORM):
         return vector(node.input(1))
     if node and node.is_op("Mul"):
         return next(filter(None, map(vector, node.reads)), None)

@@ -12,6 +12,7 @@ from onnx import TensorProto
 
 from pzkm._core import elements
 from pzkm._core.errors import PzkmError, quoted, suggest
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._quantize.parameters import Parameters, given_parameters
@@ -21,10 +22,7 @@ LEAST_ELEMENTS = 1024
 # Each channel has a scale of its own to pay for.
 _LEAST_PER_CHANNEL = 4
 _FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-_QUANTIZED_READERS = frozenset(
-    {"DequantizeLinear", "MatMulInteger", "ConvInteger", "QLinearMatMul", "QLinearConv", "QGemm"}
-    | {"MatMulNBits", "GatherBlockQuantized", "DynamicQuantizeMatMul", "MatMulIntegerToFloat", "DynamicQuantizeLSTM"}
-)
+_QUANTIZED_READERS = ops_with(Trait.QUANTIZED)
 
 
 class Use(NamedTuple):

@@ -13,6 +13,7 @@ from onnx import TensorProto, TypeProto, ValueInfoProto
 from pzkm._core import elements
 from pzkm._core.arrays import Array
 from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.index import Value
 from pzkm._graph.types import Shape, describe, shape_of
 from pzkm._running.feeds import Values
@@ -81,7 +82,7 @@ def vocabulary(value: Value) -> Vocabulary | None:
                 along_rows = all(entry.i == 0 for entry in node.proto.attribute)
                 if along_rows and table.constant is not None and table.constant.dims:
                     return table.constant.dims[0]
-            passes_on = is_text or node.is_op("Cast", "Identity", "Reshape", "Squeeze", "Unsqueeze")
+            passes_on = is_text or node.is_op("Cast", *ops_with(Trait.RESHAPING))
             if passes_on and len(reached) < _LONGEST_SEARCH:
                 reached += node.writes
     return None

@@ -1,16 +1,14 @@
 // Counting parameters as `pzkm info` does, by the rule in pzkm/_core/packed_weights.py.
 
+import { PACKED_WEIGHT_INPUT } from '../pzkm-traits.js';
 import { elementCount } from './wiring.js';
-
-// Which input of each of ONNX Runtime's packed operators is the weight.
-const PACKED = new Map([['MatMulNBits', 1], ['MatMulBnb4', 1], ['GatherBlockQuantized', 0]]);
 
 /** The parameters in those weights of a node whose elements are not one each. */
 const unpackedCounts = ({ type, inputs, attributes }) => {
     const tensors = inputs.map(({ value }) => value[0]?.initializer);
     const number = (name) => Number(attributes.find((attribute) => attribute.name === name)?.value ?? 0);
     const counts = new Map(tensors.slice(2, 5).map((tensor) => [tensor, 0])); // scales, zero points and groups
-    const weight = tensors[PACKED.get(type.name)];
+    const weight = tensors[PACKED_WEIGHT_INPUT.get(type.name)];
     if (type.name !== 'GatherBlockQuantized') {
         counts.set(weight, number('K') * number('N'));
     } else if (weight?.type?.dataType === 'uint8') {
@@ -23,7 +21,7 @@ const unpackedCounts = ({ type, inputs, attributes }) => {
 export const countParameters = (nodes, { reads }) => {
     const counts = new Map();
     for (const node of nodes) {
-        const unpacked = PACKED.has(node.type.name) ? unpackedCounts(node) : null;
+        const unpacked = PACKED_WEIGHT_INPUT.has(node.type.name) ? unpackedCounts(node) : null;
         for (const { initializer } of reads.get(node)) {
             if (initializer) {
                 counts.set(initializer, unpacked?.get(initializer) ?? elementCount(initializer));

@@ -12,10 +12,10 @@ from onnx import TensorProto
 from pzkm._core import elements
 from pzkm._core.arrays import Array
 from pzkm._core.errors import PzkmError
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.index import Node, Value
 from pzkm._graph.shapes.info import TensorInfo, Trust, element_or_unknown, numbers
 from pzkm._graph.shapes.operation import Signature
-from pzkm._graph.shapes.values import KEEP_ORDER
 
 if TYPE_CHECKING:
     from pzkm._graph.shapes.service import Shapes
@@ -24,7 +24,9 @@ if TYPE_CHECKING:
 SIZED_BY_DATA = {"Resize": (1, 2), "Upsample": (1,), "Range": (0, 1, 2), "OneHot": (1,), "Split": (1,), "Cast": (0,)}
 _MOST_DATA = 1024
 # Exporters compute scales and sizes with these, in floats.
-_FLOAT_ARITHMETIC = KEEP_ORDER | {"Add", "Cast", "Ceil", "Concat", "Div", "Floor", "Gather", "Mul", "Slice", "Sub"}
+_FLOAT_ARITHMETIC = ops_with(Trait.RESHAPING).union(
+    ("Add", "Cast", "Ceil", "Concat", "Div", "Floor", "Gather", "Mul", "Slice", "Sub")
+)
 _MOST_FLOAT_STEPS = 12
 
 

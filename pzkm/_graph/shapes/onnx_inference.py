@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from google.protobuf.message import DecodeError
 from onnx import checker, helper, shape_inference
 
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.shapes.info import TensorInfo, Term, Trust, info_of, numbers
 from pzkm._graph.shapes.operation import Operation, Signature
-from pzkm._graph.shapes.rules import BROADCASTING
 
 #: What ONNX's C++ side raises for a node or a model that it cannot make sense of.
 ONNX_ERRORS = (
@@ -27,7 +27,7 @@ ONNX_ERRORS = (
 )
 
 # The contents of these operators' inputs never decide a shape.
-_SIZED_BY_SHAPES = BROADCASTING | {"Gather", "Concat", "Cast"}
+_SIZED_BY_SHAPES = ops_with(Trait.BROADCASTING) | {"Gather", "Concat", "Cast"}
 #: A highly composite number, so that any Reshape or Split fits.
 TRIAL_SIZE = 5040
 
@@ -73,7 +73,7 @@ class OnnxInference:
         if isinstance(answer, str) or all(numbers(info.dims or ()) is not None for info in answer):
             return answer
         trial = [info._replace(dims=info.dims and tuple(map(_as_number, info.dims))) for info in inputs]
-        probes = [] if signature.type in BROADCASTING else self._ask(signature, trial)
+        probes = [] if signature.type in ops_with(Trait.BROADCASTING) else self._ask(signature, trial)
         for slot, (info, probe) in enumerate(zip(answer, [] if isinstance(probes, str) else probes, strict=False)):
             if info.dims and probe.dims and len(info.dims) == len(probe.dims):
                 pairs = zip(info.dims, probe.dims, strict=True)

@@ -5,17 +5,13 @@ from __future__ import annotations
 from collections import Counter, defaultdict
 from collections.abc import Callable
 
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.shapes.info import Term, Terms, Trust, numbers
 from pzkm._graph.shapes.operation import Operation
 from pzkm._graph.shapes.symbols import is_size
 
 #: Gives the shape of an operation's first output, with "" for each size that it cannot tell.
 Rule = Callable[[Operation], Terms | None]
-
-BROADCASTING = frozenset(
-    {"Add", "Sub", "Mul", "Div", "Mod", "Pow", "And", "Or", "Xor", "Where", "Max", "Min", "Sum", "Mean"}
-    | {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-)
 
 
 def same_shape(op: Operation) -> Terms | None:
@@ -206,7 +202,7 @@ def _conv(op: Operation) -> Terms | None:
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(BROADCASTING, _broadcast),
+    **dict.fromkeys(ops_with(Trait.BROADCASTING), _broadcast),
     **dict.fromkeys(("Conv", "ConvInteger", "ConvTranspose", "QLinearConv"), _conv),
     **dict.fromkeys(("MatMul", "MatMulInteger", "QLinearMatMul"), _matmul),
     **dict.fromkeys(("Dropout", "GroupNormalization", "MeanVarianceNormalization"), same_shape),

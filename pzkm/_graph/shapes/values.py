@@ -11,13 +11,11 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from pzkm._core.arrays import Array
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.shapes.info import TensorInfo, Term, Terms, numbers
 from pzkm._graph.shapes.operation import Operation
 from pzkm._graph.shapes.symbols import is_size
 
-#: These change a shape and leave the items as they lie.
-KEEP_ORDER = frozenset({"Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-_MOVING = frozenset({"Concat", "Gather", "Slice", "Split", "Transpose", "Expand", "Tile"})
 _ARITHMETIC: dict[str, Callable[[int, int], int]] = {
     "Add": operator.add,
     "Sub": operator.sub,
@@ -43,7 +41,7 @@ class ShapeValuePropagator:
     def outputs(self) -> list[TensorInfo]:
         """Return the outputs with their items. An item that cannot be worked out is ""."""
         op, found = self._op, list[Terms]()
-        if op.type in _MOVING:
+        if op.type in ops_with(Trait.DATA_MOVEMENT, without=Trait.RESHAPING):
             with suppress(IndexError, ValueError):  # an index or an axis that is out of range
                 found = [tuple(array.flat) for array in self._moved()]
         elif (items := self._computed(op.outputs[0])) is not None:
@@ -85,7 +83,7 @@ class ShapeValuePropagator:
 
     def _computed(self, output: TensorInfo) -> Terms | None:
         op, first = self._op, self._op.input(0)
-        if op.type in KEEP_ORDER:
+        if op.type in ops_with(Trait.RESHAPING):
             return first.items
         if op.type == "Constant":  # in a function, whose caller gives the value
             number = op.attribute("value_int")

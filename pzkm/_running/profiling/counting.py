@@ -11,7 +11,8 @@ from typing import Any
 from onnx import AttributeProto, FunctionProto, TensorProto, helper
 
 from pzkm._core import elements
-from pzkm._core.packed_weights import PACKED_DOMAIN, PACKED_OPERATORS, unpacked_counts
+from pzkm._core.packed_weights import PACKED_DOMAIN, unpacked_counts
+from pzkm._core.traits import PACKED_WEIGHT_INPUT
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.order import running_order, upstream
@@ -121,7 +122,7 @@ def _unpacked_counts(nodes: Iterable[Node]) -> dict[Value | None, int]:
 
     counts: dict[Value | None, int] = {}
     for node in nodes:
-        if node.proto.op_type in PACKED_OPERATORS and node.domain == PACKED_DOMAIN:
+        if node.proto.op_type in PACKED_WEIGHT_INPUT and node.domain == PACKED_DOMAIN:
             numbers = {entry.name: entry.i for entry in node.proto.attribute}
             counts |= unpacked_counts(node.proto.op_type, node.inputs, numbers, count_bytes)
     return counts

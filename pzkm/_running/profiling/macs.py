@@ -8,6 +8,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from pzkm._core.traits import PACKED_WEIGHT_INPUT, Trait, ops_with
 from pzkm._graph.operators import STANDARD_DOMAINS, operator_names
 
 Dims = tuple[int, ...]
@@ -116,29 +117,20 @@ def _group_query_attention(node: Operands) -> int:
     return 2 * math.prod(node.output()) * (node.input(0)[1] + _length(node, 3, -2))
 
 
-def _each(rule: Callable[[Operands], int], names: str) -> dict[str, Callable[[Operands], int]]:
-    return dict.fromkeys(names.split(), rule)
-
-
+# The layers of both ONNX and ONNX Runtime.
+_LAYERS: dict[str, Callable[[Operands], int]] = {
+    **dict.fromkeys(ops_with(Trait.PRODUCT) - {"GroupedMatMul"}, _matmul),
+    **dict.fromkeys(ops_with(Trait.PRODUCT).intersection(PACKED_WEIGHT_INPUT), _packed_matmul),
+    **dict.fromkeys(ops_with(Trait.RECURRENT), _recurrent),
+    **dict.fromkeys(ops_with(Trait.CONVOLUTION), _conv(1)),
+    **dict.fromkeys(("ConvTranspose", "ConvTransposeWithDynamicPads"), _conv_transpose),
+    "QLinearConv": _conv(3),
+}
 _RULES: dict[str, dict[str, Callable[[Operands], int]]] = {
-    "": {
-        **_each(_conv(1), "Conv ConvInteger DeformConv"),
-        **_each(_matmul, "MatMul MatMulInteger QLinearMatMul Gemm"),
-        **_each(_recurrent, "LSTM GRU RNN"),
-        "QLinearConv": _conv(3),
-        "ConvTranspose": _conv_transpose,
-        "Einsum": _einsum,
-        "Attention": _attention,
-    },
-    "ai.onnx.ml": _each(_linear_model, "LinearClassifier LinearRegressor"),
+    "": {**_LAYERS, "Einsum": _einsum, "Attention": _attention},
+    "ai.onnx.ml": dict.fromkeys(("LinearClassifier", "LinearRegressor"), _linear_model),
     "com.microsoft": {
-        **_each(_conv(1), "FusedConv NhwcConv NhwcFusedConv"),
-        **_each(_matmul, "FusedMatMul TransposeMatMul FusedGemm QGemm GemmFloat8 GemmFastGelu"),
-        **_each(_matmul, "MatMulInteger16 MatMulIntegerToFloat DynamicQuantizeMatMul"),
-        **_each(_packed_matmul, "MatMulNBits MatMulBnb4"),
-        "QLinearConv": _conv(3),
-        "ConvTransposeWithDynamicPads": _conv_transpose,
-        "DynamicQuantizeLSTM": _recurrent,
+        **_LAYERS,
         "Attention": _projecting_attention(past=4),
         "QAttention": _projecting_attention(past=8),
         "MultiHeadAttention": _multi_head_attention,

@@ -6,12 +6,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.index import Node, Value
 from pzkm._graph.protos import inherit_notes
 from pzkm._graph.shapes import Term, Terms, numbers
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
-_RESHAPING = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_RESHAPING = tuple(sorted(ops_with(Trait.RESHAPING) - {"Identity"}))
 _LARGEST = 2**63 - 1
 # An attention mask goes from [batch, keys] to [batch, 1, 1, keys] by two Unsqueezes. ONNX Runtime finds the
 # attention by these two, and does not fuse it once they are merged.

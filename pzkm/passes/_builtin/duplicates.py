@@ -8,9 +8,10 @@ from collections.abc import Hashable
 from onnx import TensorProto, ValueInfoProto
 
 from pzkm._core.blobs import SMALL
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
-from pzkm._graph.operators import COMMUTATIVE, operator_of
+from pzkm._graph.operators import operator_of
 from pzkm._graph.protos import inherit_notes
 from pzkm._graph.randomness import all_that_runs, is_random
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
@@ -39,7 +40,7 @@ def _merge_nodes(work: RewriteContext, node: Node) -> None:
     if op == "Constant" and any(map(work.is_kept, node.writes)):
         return
     inputs = tuple(node.inputs)
-    either_way = op in COMMUTATIVE and not node.domain and work.opset() >= 7
+    either_way = op in ops_with(Trait.COMMUTATIVE) and not node.domain and work.opset() >= 7
     key = (node.scope, node.signature, frozenset(inputs) if either_way else inputs)
     twin = work.seen.get(key)
     if twin is None or twin is node or twin.removed:

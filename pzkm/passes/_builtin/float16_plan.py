@@ -6,12 +6,13 @@ import math
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from pzkm._graph.deciders import MIXING, choice_deciders, size_deciders
+from pzkm._core.traits import LINEAR_OPS, Trait, ops_with
+from pzkm._graph.deciders import choice_deciders, size_deciders
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.operators import Operator, Port, operator_of
 from pzkm._graph.randomness import takes_seed
 from pzkm._running.ranges import TensorRange
-from pzkm.passes._builtin.float16_ranges import FLOAT, NORMALISING, Ranges, fits_as_measured
+from pzkm.passes._builtin.float16_ranges import FLOAT, Ranges, fits_as_measured
 from pzkm.passes._engine.sweep import RewriteContext
 
 _WEIGHT_ITEMS = 256
@@ -25,7 +26,7 @@ _LEFT_ALONE = frozenset(
     | {"Optional", "OptionalGetElement", "OptionalHasElement", "NegativeLogLikelihoodLoss"}
     | {"SoftmaxCrossEntropyLoss", "ScatterElements", "ScatterND", "Mod", "Floor", "Ceil", "Round"}
 )
-_QUANTIZING = frozenset({"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"})
+_QUANTIZING, _NORMALIZATIONS = ops_with(Trait.QUANTIZING), ops_with(Trait.NORMALIZATION)
 
 
 class Slots(NamedTuple):
@@ -97,12 +98,12 @@ class Plan:
                 if work.shapes[value].element == FLOAT
                 and port is not None
                 and "tensor(float16)" in port.allowed
-                and (port.group == first.group or op in NORMALISING or op == "Attention")
+                and (port.group == first.group or op in _NORMALIZATIONS or op == "Attention")
             ]
 
         inputs = slots(node.inputs, list(map(operator.input, range(len(node.inputs)))))
         outputs = slots(node.outputs, list(map(operator.output, range(len(node.outputs)))))
-        if op in NORMALISING and (len(node.writes) > 1 or node.attribute("training_mode")):
+        if op in _NORMALIZATIONS and (len(node.writes) > 1 or node.attribute("training_mode")):
             return None
         if len(outputs) < sum(work.shapes[value].element == FLOAT for value in node.outputs):
             return None  # the type of the other outputs might follow that of the data, or not
@@ -130,7 +131,7 @@ class Plan:
 
     def _gains(self, region: list[Node]) -> bool:
         """Whether a region has a layer that 16 bits speed up, or weights that save more than its Casts take."""
-        if any(node.proto.op_type in MIXING or node.is_op("Einsum", "Attention") for node in region):
+        if any(node.proto.op_type in LINEAR_OPS or node.is_op("Einsum", "Attention") for node in region):
             return True
         reads, writes = ({value for node in region for value in self._halved(node)[side]} for side in (0, 1))
         weights = [tensor for value in reads if (tensor := self._work.constant(value)) is not None]
@@ -148,12 +149,14 @@ class Plan:
         if any(map(_is_in_quantized_unit, value.consumers)):
             return False
         # A weight that some nodes read as float16 is not stored in both types.
-        return any(node in self.nodes or work.op(node) in (*MIXING, "Gather") for node in value.consumers)
+        return any(node in self.nodes or work.op(node) in (*LINEAR_OPS, "Gather") for node in value.consumers)
 
 
 def _is_in_quantized_unit(node: Node) -> bool:
     """Whether runtimes may fuse the node with its QuantizeLinear or DequantizeLinear, which a Cast would prevent."""
     writers = (value.producer for value in node.reads)
     # A layer with only float inputs is in no unit, whereas the activation after a quantized one is.
-    readers = () if node.proto.op_type in MIXING else (reader for value in node.writes for reader in value.consumers)
+    readers = (
+        () if node.proto.op_type in LINEAR_OPS else (reader for value in node.writes for reader in value.consumers)
+    )
     return any(other is not None and other.proto.op_type in _QUANTIZING for other in (node, *writers, *readers))

@@ -14,7 +14,7 @@ from enum import IntEnum
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
-from pzkm._graph.deciders import MIXING
+from pzkm._core.traits import LINEAR_OPS, Trait, ops_with
 from pzkm._graph.index import Node, Value
 from pzkm._running.ranges import TensorRange
 from pzkm.passes._engine.sweep import RewriteContext
@@ -38,17 +38,8 @@ class Range(IntEnum):
     HUGE = 3
 
 
-_BOUNDED = frozenset({"Softmax", "Hardmax", "Sigmoid", "HardSigmoid", "Tanh", "Erf", "Sin", "Cos", "Atan", "Sign"})
-NORMALISING = frozenset(
-    {"LayerNormalization", "InstanceNormalization", "GroupNormalization", "RMSNormalization"}
-    | {"BatchNormalization", "LpNormalization", "MeanVarianceNormalization", "SimplifiedLayerNormalization"}
-)
-# ONNX Runtime's own layers, after which a mask or an epsilon no longer shows.
-_RUNTIME_LAYERS = frozenset(
-    {"Attention", "MultiHeadAttention", "GroupQueryAttention", "EmbedLayerNormalization", "GroupNorm"}
-    | {"SkipLayerNormalization", "SkipSimplifiedLayerNormalization"}
-)
-_RUNTIME_PRODUCTS = frozenset({"MatMulNBits", "FusedMatMul", "FusedGemm", "FusedConv"})
+# After these, a mask or an epsilon no longer shows.
+_RESTORING = ops_with(Trait.BOUNDED | Trait.NORMALIZATION | Trait.ATTENTION) | {"Log", "Log1p"}
 # The input in which a value near zero decides the result.
 _DIVISORS = {"Div": 1, "Reciprocal": 0, "Log": 0}
 # These leave the range even for modest inputs.
@@ -134,7 +125,7 @@ class Ranges:
 
     def _result(self, node: Node, worst: Range) -> Range:
         op = node.proto.op_type if node.domain in ("", "com.microsoft") else ""
-        if not worst or op in _BOUNDED or op in NORMALISING or op in _RUNTIME_LAYERS or op in ("Log", "Log1p"):
+        if not worst or op in _RESTORING:
             return Range.FITS
         if worst is Range.HUGE:
             return worst
@@ -146,7 +137,7 @@ class Ranges:
         exponent = self._work.array(node.input(1), 8) if op == "Pow" else None
         if op == "Reciprocal" or (exponent is not None and (exponent < 0).all()):
             return Range.INVERSE
-        if op in MIXING or op in _RUNTIME_PRODUCTS:
+        if op in LINEAR_OPS:
             return Range.FITS
         if op == "Mul" and (first is Range.INVERSE) != (second is Range.INVERSE):
             return Range.FITS

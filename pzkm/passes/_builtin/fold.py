@@ -11,11 +11,11 @@ from onnx import TensorProto
 
 from pzkm._core import elements
 from pzkm._core.arrays import Array
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import operator
 from pzkm._graph.protos import inherit_notes
 from pzkm._graph.shapes import TensorInfo, numbers
-from pzkm._graph.shapes.values import KEEP_ORDER
 from pzkm._graph.types import schema_name
 from pzkm.passes._builtin.chains import fixed_target
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
@@ -43,7 +43,7 @@ _PLAIN_ELEMENTS = _HALVES | {
     elements.BY_NAME[name].onnx
     for name in ("bool", "float32", "float64", *(f"{u}int{n}" for u in ("", "u") for n in (8, 16, 32, 64)))
 }
-_EXACT = KEEP_ORDER | {"Transpose", "Concat", "Slice", "Split", "Gather"}
+_EXACT = ops_with(Trait.DATA_MOVEMENT) - {"Expand", "Tile"}
 # Where integers overflow in these, numpy wraps around and runtimes may not.
 _SATURATING = frozenset({"Pow", "ReduceL1", "ReduceProd", "ReduceSum", "ReduceSumSquare"})
 # The output of these has no size before they have run, but at most a few times that of their input.
@@ -65,7 +65,7 @@ def fold(work: RewriteContext, node: Node) -> None:
         return
     if not outputs or not all(can_hold(work, *pair) for pair in zip(outputs, infos, strict=True)):
         return
-    if op in KEEP_ORDER and (reshaped := _reshaped_reference(work, node, infos[0])) is not None:
+    if op in ops_with(Trait.RESHAPING) and (reshaped := _reshaped_reference(work, node, infos[0])) is not None:
         replace_by_constants(work, node, [reshaped])
         return
     arrays = _from_items(infos)

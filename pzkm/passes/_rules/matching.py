@@ -12,8 +12,9 @@ import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
 from pzkm._core.blobs import SMALL
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.index import Node, Scope, Value
-from pzkm._graph.operators import COMMUTATIVE, Operator, operator_of
+from pzkm._graph.operators import Operator, operator_of
 from pzkm._graph.types import element_name
 from pzkm.passes._engine.sweep import RewriteContext
 from pzkm.passes._rules.expressions import Call, Variable
@@ -117,7 +118,7 @@ class Matcher:
                 match = found
             elif not self._is_close(wanted, actual):
                 return
-        either_way = len(inputs) == 2 and node.is_op(*COMMUTATIVE, "Max", "Min", "Sum", "Mean")
+        either_way = len(inputs) == 2 and node.is_op(*ops_with(Trait.COMMUTATIVE), "Max", "Min", "Sum", "Mean")
         for order in (inputs, inputs[::-1]) if either_way else (inputs,):
             yield from self._fit_all(list(zip_longest(pattern.inputs, order)), node, match)
 
