@@ -15,8 +15,9 @@ from pzkm._graph.size import model_bytes
 from pzkm._quantize import report
 from pzkm._quantize.assess import Assessment, assess
 from pzkm._quantize.calibrate import calibrate, pinned_tensors
+from pzkm._quantize.encodings.int4 import fits_blocks
 from pzkm._quantize.meter import Meter
-from pzkm._quantize.plan import Activations, Candidates, Weights, fits_blocks
+from pzkm._quantize.plan import Activations, Candidates, Weights
 from pzkm._quantize.rewrite import placement_for, rewrite
 from pzkm._quantize.search import Search
 from pzkm._quantize.weights import find_weights, matching

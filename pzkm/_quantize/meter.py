@@ -9,11 +9,9 @@ from functools import partial
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
 from pzkm._quantize.decisions import with_inputs_for
-from pzkm._quantize.plan import Candidates, Precision
 from pzkm._quantize.rewrite import Result
-from pzkm._quantize.weights import Weight
 from pzkm._running.compare import compare_documents
-from pzkm._running.error import ErrorSum, error_of
+from pzkm._running.error import ErrorSum
 from pzkm._running.feeds import Values
 from pzkm._running.inputs import InputSets
 from pzkm._running.repeatable import has_halves, with_equal_seeds
@@ -22,8 +20,6 @@ from pzkm._running.store import TensorStore
 
 # Nodes are ranked on this many sets of inputs at most. Outputs are measured on all.
 _RANKING_SETS = 2
-# The root mean square of the relative error of rounding to 11 bits.
-_FLOAT16_ERROR = 2e-4
 
 Errors = dict[str, ErrorSum]
 
@@ -78,16 +74,6 @@ class Meter:
                 tensors = {node.writes[0], placement.results.get(node, node.writes[0]), *rounded}
                 errors[node] = math.hypot(*(added.get(value.name, 0) for value in tensors))
         return errors
-
-
-def rounding_error(candidates: Candidates, weight: Weight, precision: Precision) -> float:
-    """Return the error of a part of the weight itself, which is that of its nodes on inputs without structure."""
-    if precision.storage == "int4":
-        return error_of(*candidates.blocks[weight].sample())
-    if precision.storage == "int8":
-        channels = candidates.channels[weight]
-        return error_of(*channels.sample(weight.given or channels.parameters(precision.integer)))
-    return _FLOAT16_ERROR if precision.storage == "float16" else 0.0
 
 
 def changes_shape(errors: Errors) -> bool:

@@ -12,8 +12,8 @@ from pzkm._core import progress
 from pzkm._core.spool import Spool
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
-from pzkm._quantize.int4 import BLOCK, Blocks
-from pzkm._quantize.int8 import Channels
+from pzkm._quantize.channels import Channels
+from pzkm._quantize.encodings import ENCODINGS, Encoding, Original, Storage
 from pzkm._quantize.parameters import Parameters
 from pzkm._quantize.weights import Use, Weight, find_weights
 
@@ -22,13 +22,10 @@ Activations = Literal["none", "dynamic", "static"]
 
 # The first opsets in which Cast and Mul take the type, and Mul broadcasts.
 _FIRST_OPSET, _FIRST_BFLOAT16_OPSET = 7, 13
-_LARGEST_FLOAT16 = float(np.finfo(np.float16).max)
-# While a weight's largest value is in this range, its blocks' scales neither overflow float16 nor go coarse in it.
-_HALF_SCALE_PEAKS = (2.0**-6, 2.0**15)
 
 
 class Precision(NamedTuple):
-    storage: Literal["int4", "int8", "float16", "untouched"]
+    storage: Storage
     #: Whether the activations that meet the weight are quantized too.
     integer: bool = False
 
@@ -56,8 +53,9 @@ class Candidates:
         self.calibration: dict[Value, Parameters] = {}
         #: Those of them that are rounded in every plan, as an ordered set.
         self.pinned: dict[Value, None] = {}
-        self.channels: dict[Weight, Channels] = {}
-        self.blocks: dict[Weight, Blocks] = {}
+        #: The weights that can be encoded.
+        self.originals: dict[Weight, Original] = {}
+        self._encodings: dict[tuple[Weight, Precision], Encoding] = {}
         self.weights_type, self._spool = weights_type, Spool()
         wanted = [weight for weight in self.weights if weight.reason is None]
         with progress.task("Reading", sum(doc.nbytes(weight.tensor) for weight in wanted)) as advance:
@@ -71,14 +69,22 @@ class Candidates:
             weight.reason = f"needs opset {needed}; run optimize --opset {needed} first"
             return
         channels = Channels(self.doc, weight)
-        if not np.isfinite(peak := float(channels.peaks.max())):
+        if not np.isfinite(channels.peaks.max()):
             weight.reason = "holds NaN or infinity"
             return
-        self.channels[weight] = channels
-        if self.weights_type == "int4" and fits_blocks(weight):
-            # With int8 activations and its optimiser off, ONNX Runtime gives zeros for scales that a Cast computes.
-            half_scales = self.activations == "none" and _HALF_SCALE_PEAKS[0] <= peak <= _HALF_SCALE_PEAKS[1]
-            self.blocks[weight] = Blocks(self.doc, weight, half_scales, self._spool)
+        self.originals[weight] = Original(self.doc, weight, channels, self._spool)
+
+    def storages(self, weight: Weight) -> list[Storage]:
+        """Return the formats that can hold a weight, the smallest first, whatever was asked for."""
+        original = self.originals.get(weight)
+        return [name for name, kind in ENCODINGS.items() if original and kind.accepts(original)]
+
+    def encoding(self, weight: Weight, precision: Precision) -> Encoding:
+        """Return the weight in one of its `storages`. What was calibrated by the first call is used."""
+        if (weight, precision) not in self._encodings:
+            kind = ENCODINGS[precision.storage]
+            self._encodings[weight, precision] = kind(self.originals[weight], precision.integer)
+        return self._encodings[weight, precision]
 
     def can_be_integer(self, weight: Weight, use: Use) -> bool:
         """Whether a node can take quantized activations, once static ones are calibrated."""
@@ -96,35 +102,21 @@ class Candidates:
         """Return the precisions open to a weight, from the one that was asked for up to untouched."""
         if weight.reason:
             return [UNTOUCHED]
-        steps = [Precision("int4")] * (weight in self.blocks) + [Precision("int8")]
+        wanted = list(ENCODINGS)[list(ENCODINGS).index(self.weights_type) :]
+        steps = [Precision(storage) for storage in self.storages(weight) if storage in wanted]
         if any(self.can_be_integer(weight, use) for use in weight.uses):
             steps.insert(0, steps[0]._replace(integer=True))
-        if weight.element.bits > 16 and self.channels[weight].peaks.max() <= _LARGEST_FLOAT16:
-            steps.append(Precision("float16"))
         return [*steps, UNTOUCHED]
 
     def smallest(self) -> dict[Weight, Precision]:
-        return {weight: self.ladder(weight)[0] for weight in self.channels}
+        return {weight: self.ladder(weight)[0] for weight in self.originals}
 
     def size(self, weight: Weight, precision: Precision) -> int:
         """Return the bytes of a weight and its scales."""
-        match precision.storage:
-            case "int4":
-                return self.blocks[weight].field("codes").size + self.blocks[weight].field("scale").size
-            case "int8":
-                return weight.count + weight.element.nbytes(weight.tensor.dims[weight.axis])
-            case "float16":
-                return 2 * weight.count
-        return self.doc.nbytes(weight.tensor)
+        return self.doc.nbytes(weight.tensor) if precision == UNTOUCHED else self.encoding(weight, precision).size
+
+    def rounding_error(self, weight: Weight, precision: Precision) -> float:
+        return 0.0 if precision == UNTOUCHED else self.encoding(weight, precision).rounding_error()
 
     def close(self) -> None:
         self._spool.close()
-
-
-def fits_blocks(weight: Weight) -> bool:
-    """Whether MatMulNBits can stand in for every node that reads the weight, and makes it smaller than int8."""
-    if weight.given or weight.tensor.data_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
-        return False
-    if not all(use.is_product and use.axis == weight.axis for use in weight.uses):
-        return False
-    return weight.tensor.dims[1 - weight.axis] > BLOCK // 2

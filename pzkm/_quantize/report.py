@@ -9,7 +9,6 @@ from pzkm._core.errors import quoted
 from pzkm._graph.index import Node
 from pzkm._quantize.assess import Assessment
 from pzkm._quantize.calibrate import is_chosen
-from pzkm._quantize.meter import rounding_error
 from pzkm._quantize.plan import UNTOUCHED, Candidates
 from pzkm._quantize.rewrite import Result
 from pzkm._running.comparison import finite
@@ -47,7 +46,8 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
     found = []
     if any(precision.storage == "int4" for precision in result.plan.values()):
         found.append("The result needs ONNX Runtime, since MatMulNBits is its own operator.")
-    if candidates.weights_type == "int4" and len(candidates.blocks) < len(candidates.channels):
+    asked = [precision.storage == candidates.weights_type for precision in candidates.smallest().values()]
+    if not all(asked):
         found.append("Only matrices that nothing but MatMul and Gemm reads get int4; other weights get int8.")
     if candidates.activations == "none" or not result.plan:
         return found
@@ -64,7 +64,7 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
             f"Floats are still used in {len(floats):,} of the {len(products):,} layers with a quantized weight: "
             f"{candidates.activations} applies to {able if is_static else 'float32 MatMul and Gemm'}."
         )
-    if is_static and candidates.blocks:
+    if is_static and candidates.weights_type == "int4" and any(asked):
         found.append("Products with int4 weights quantize their activations as they run, without calibration.")
     readers = (reader for value in result.placement.results.values() for reader in value.consumers)
     if any(reader.is_op("BatchNormalization") for reader in readers):
@@ -107,7 +107,7 @@ def node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, fl
             is_raised = precision != candidates.ladder(weight)[0]
             rows[node]["reason"] = RAISED if is_raised else weight.reason
             if measured is not None and node not in measured and precision != UNTOUCHED:
-                rows[node] |= {"error": finite(rounding_error(candidates, weight, precision)), "estimated": True}
+                rows[node] |= {"error": finite(candidates.rounding_error(weight, precision)), "estimated": True}
     ordered = [rows[node] for node in candidates.index.nodes() if node in rows]
     return sorted(ordered, key=lambda row: -(row["error"] or 0))
 

@@ -8,11 +8,12 @@ from typing import NamedTuple
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
 from pzkm._quantize.draft import Draft
+from pzkm._quantize.encodings import ENCODINGS, IntegerUses
 from pzkm._quantize.placement import Placement, place
-from pzkm._quantize.plan import UNTOUCHED, Candidates, Plan, Precision
-from pzkm._quantize.products import DynamicProducts, multiply_in_blocks
+from pzkm._quantize.plan import UNTOUCHED, Candidates, Plan
+from pzkm._quantize.products import DynamicProducts
 from pzkm._quantize.qdq import StaticQuantizer
-from pzkm._quantize.storage import Stored, store_float16
+from pzkm._quantize.storage import Stored
 from pzkm._quantize.weights import Use, Weight
 
 
@@ -37,7 +38,8 @@ def _integer_uses(candidates: Candidates, plan: Plan) -> dict[Node, tuple[Weight
         use.node: (weight, use)
         for weight, precision in plan.items()
         for use in weight.uses
-        if precision == Precision("int8", integer=True)
+        if precision.integer
+        and not ENCODINGS[precision.storage].quantizes_activations
         and candidates.can_be_integer(weight, use)
         and use.node not in weights
     }
@@ -61,17 +63,15 @@ def rewrite(candidates: Candidates, plan: Plan) -> Result:
 
     stored: dict[Weight, Stored] = {}
     for weight, precision in plan.items():
-        channels = candidates.channels[weight]
-        if precision.storage == "float16":
-            store_float16(draft, weight, channels)
-        elif precision.storage == "int4":
-            multiply_in_blocks(draft, weight, candidates.blocks[weight], precision.integer)
-            integer_nodes.update(use.node for use in weight.uses if precision.integer)
-        elif precision.storage == "int8":
-            uses = [use for use in weight.uses if use.node in integer]
-            least = static.least_scales(weight, uses) if is_static and not weight.given else 0.0
-            stored[weight] = Stored(draft, weight, channels, weight.given or channels.parameters(bool(uses), least))
-            stored[weight].restore([use for use in weight.uses if use.node not in integer])
+        if precision == UNTOUCHED:
+            continue
+        encoding = candidates.encoding(weight, precision)
+        uses = [use for use in weight.uses if use.node in integer]
+        least = static.least_scales(weight, uses) if is_static else 0.0
+        if codes := encoding.write(draft, IntegerUses(uses, least)):
+            stored[weight] = codes
+        if encoding.integer and encoding.quantizes_activations:
+            integer_nodes.update(use.node for use in weight.uses)
 
     products = static if is_static else DynamicProducts(draft)
     for weight, use in (integer[node] for node in draft.nodes if node in integer):

@@ -15,7 +15,7 @@ from typing import NamedTuple
 
 from pzkm._core.errors import PzkmError, quoted
 from pzkm._graph.deciders import size_deciders
-from pzkm._quantize.meter import Errors, Meter, changes_shape, rounding_error, worst
+from pzkm._quantize.meter import Errors, Meter, changes_shape, worst
 from pzkm._quantize.plan import UNTOUCHED, Candidates, Plan, Precision
 from pzkm._quantize.rewrite import rewrite
 from pzkm._quantize.weights import Weight
@@ -42,7 +42,7 @@ class _Step(NamedTuple):
 class Search:
     def __init__(self, candidates: Candidates, meter: Meter, limit: float) -> None:
         self._candidates, self._meter, self._limit = candidates, meter, limit
-        self._ladders = {weight: candidates.ladder(weight) for weight in candidates.channels}
+        self._ladders = {weight: candidates.ladder(weight) for weight in candidates.originals}
         self._measured: dict[tuple[Precision, ...], Errors] = {}
         self.notes: list[str] = []
 
@@ -94,7 +94,7 @@ class Search:
         errors = {}
         for weight, precision in plan.items():
             found = [measured[use.node] for use in weight.uses if use.node in measured]
-            errors[weight] = math.hypot(*found) if found else rounding_error(self._candidates, weight, precision)
+            errors[weight] = math.hypot(*found) if found else self._candidates.rounding_error(weight, precision)
         return {weight: min(error, _BROKEN) for weight, error in errors.items()}
 
     def _shares(self) -> dict[Weight, float]:
@@ -118,7 +118,7 @@ class Search:
         steps = []
         for weight, share in self._shares().items():
             ladder, size = self._ladders[weight], self._candidates.size
-            noise = [rounding_error(self._candidates, weight, step) ** 2 for step in ladder]
+            noise = [self._candidates.rounding_error(weight, step) ** 2 for step in ladder]
             if ladder[0].integer:
                 noise[0] += _ACTIVATION_NOISE
             left = [share * each / noise[0] if noise[0] else 0.0 for each in noise]

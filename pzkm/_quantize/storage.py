@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from onnx import TensorProto
-
 from pzkm._core import arrays
 from pzkm._core.arrays import Array
+from pzkm._core.blobs import Blob
 from pzkm._graph.index import Node, Value
 from pzkm._quantize.draft import Draft, Step
-from pzkm._quantize.int8 import Channels
 from pzkm._quantize.parameters import Parameters
 from pzkm._quantize.weights import Use, Weight
 
@@ -16,14 +14,14 @@ from pzkm._quantize.weights import Use, Weight
 class Stored:
     """An 8-bit weight in a draft. What nodes need of it is added on first use, and shared."""
 
-    def __init__(self, draft: Draft, weight: Weight, channels: Channels, parameters: Parameters) -> None:
+    def __init__(self, draft: Draft, weight: Weight, parameters: Parameters, codes: Blob) -> None:
         self._draft, self._weight, self.parameters = draft, weight, parameters
         self._value = draft.values[weight.value]
         self._name = self._value.name
         #: The node before which whatever is computed from the weight alone goes.
         self.before = draft.first_reader(weight.value)
-        data_type, blob = arrays.element_of(parameters.zero_point).onnx, channels.quantized(parameters)
-        self._codes = draft.lazy_constant(self.before, f"{self._name}_quantized", data_type, weight.tensor.dims, blob)
+        data_type = arrays.element_of(parameters.zero_point).onnx
+        self._codes = draft.lazy_constant(self.before, f"{self._name}_quantized", data_type, weight.tensor.dims, codes)
         self._added: dict[tuple[str, tuple[int, ...]], Value] = {}
 
     def codes(self, order: tuple[int, ...]) -> Value:
@@ -84,12 +82,3 @@ class Stored:
             steps.append(("Sub", [for_rows(offset, "offset")], {}))
         draft.finish_with(node, [*steps, ("Mul", [for_rows(self.scale(True), "scale")], {})])
         draft.released += draft.graph.set_input(node, 0, self._codes)
-
-
-def store_float16(draft: Draft, weight: Weight, channels: Channels) -> None:
-    value = draft.values[weight.value]
-    before = draft.first_reader(weight.value)
-    half = draft.lazy_constant(
-        before, f"{value.name}_float16", TensorProto.FLOAT16, weight.tensor.dims, channels.halved()
-    )
-    draft.redefine(value, before, "Cast", [half], to=weight.tensor.data_type)

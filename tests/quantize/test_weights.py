@@ -9,7 +9,8 @@ from quantizing import arrays, build, mlp, node, normal, operators, precisions, 
 from tools import peak_mib
 
 import pzkm
-from pzkm._quantize import int4, tiles
+from pzkm._quantize import tiles
+from pzkm._quantize.encodings import int4
 
 MODES = [("int8", "none"), ("int4", "none"), ("int8", "dynamic"), ("int4", "dynamic"), ("int8", "static")]
 LIMITS = {("int8", "none"): 0.012, ("int8", "dynamic"): 0.03, ("int8", "static"): 0.03}

@@ -8,14 +8,17 @@ from collections.abc import Iterator
 from itertools import groupby
 
 import numpy as np
-from onnx import TensorProto
+from onnx import TensorProto, helper
 
+from pzkm._core import arrays
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob, Span, whole_units
-from pzkm._core.spool import Spool
 from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
+from pzkm._quantize.draft import Draft
+from pzkm._quantize.encodings.base import Encoding, IntegerUses, Original
+from pzkm._quantize.products import as_matmul
 from pzkm._quantize.tiles import ComputedBlob, Matrix, as_float
 from pzkm._quantize.weights import Weight
 
@@ -25,6 +28,12 @@ _TRIALS = (7.0, 7.4, 7.7, 8.0, 8.3, 8.6, 9.0)
 _STRIP_BYTES = 2**22
 # Beside the mean of 1, so that a block of unused inputs still gets a scale that fits it.
 _LEAST_POWER = 0.01
+# While a weight's largest value is in this range, its blocks' scales neither overflow float16 nor go coarse in it.
+_HALF_SCALE_PEAKS = (2.0**-6, 2.0**15)
+RUNTIME_DOMAIN = "com.microsoft"
+# The accuracy_level at which MatMulNBits rounds each block of its activations to int8 as it runs.
+_INT8_ACTIVATIONS = 4
+_LAYOUT = "Each byte holds two codes, each with a zero point of 8."
 
 # A spool takes one writer at a time.
 _writing = threading.RLock()
@@ -102,13 +111,39 @@ def _search(blocks: Array, power: Array | None, scale_type: np.dtype[np.floating
     return np.clip(np.rint(codes, out=codes), -8, 7, out=codes), scales
 
 
-class Blocks:
+def fits_blocks(weight: Weight) -> bool:
+    """Whether MatMulNBits can stand in for every node that reads the weight, and makes it smaller than int8."""
+    if weight.given or weight.tensor.data_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
+        return False
+    if not all(use.is_product and use.axis == weight.axis for use in weight.uses):
+        return False
+    return weight.tensor.dims[1 - weight.axis] > BLOCK // 2
+
+
+class Int4(Encoding):
     """A matrix with `inputs` values for each of `outputs` channels, in whichever order it is stored.
 
     Codes and scales come from one search. It runs when either is first read, and its result waits in `spool`.
     """
 
-    def __init__(self, doc: Document, weight: Weight, half_scales: bool, spool: Spool) -> None:
+    name = "int4"
+    quantizes_activations = True
+
+    @staticmethod
+    def accepts(original: Original) -> bool:
+        return fits_blocks(original.weight)
+
+    @property
+    def size(self) -> int:
+        return self.outputs * self.count * self._record.itemsize
+
+    def __init__(self, original: Original, integer: bool) -> None:
+        super().__init__(original, integer)
+        doc, weight, spool = original.doc, original.weight, original.spool
+        # With int8 activations and its optimiser off, ONNX Runtime gives zeros for scales that a Cast computes.
+        half_scales = (
+            not integer and _HALF_SCALE_PEAKS[0] <= float(original.channels.peaks.max()) <= _HALF_SCALE_PEAKS[1]
+        )
         dims = weight.tensor.dims
         self._matrix, self._spool = Matrix(doc, weight.tensor, dims[1]), spool
         self._by_column = weight.axis == 1
@@ -172,3 +207,28 @@ class Blocks:
         """Return the first tile's blocks as they are, and as they are restored."""
         blocks, codes, scales = self._searched(*next(self._matrix.tiles(BLOCK if self._by_column else 1)))
         return blocks, codes * scales
+
+    def write(self, draft: Draft, integer: IntegerUses) -> None:
+        """Store a weight in 4 bits, and make each node that reads it a MatMulNBits."""
+        weight, graph = self.weight, draft.graph
+        value = draft.values[weight.value]
+        before, name, dims = draft.first_reader(weight.value), value.name, [self.outputs, self.count]
+        codes = draft.lazy_constant(
+            before, f"{name}_quantized", TensorProto.UINT8, [*dims, BLOCK // 2], self.field("codes"), _LAYOUT
+        )
+        scale_type = arrays.element_of(np.empty(0, self.scale_type)).onnx
+        scales = draft.lazy_constant(before, f"{name}_scale", scale_type, dims, self.field("scale"))
+        draft.annotate(codes, scales)
+        if scale_type != weight.tensor.data_type:
+            scales = draft.compute(before, "Cast", [scales], f"{name}_scale_float32", to=weight.tensor.data_type)
+        attributes = {"K": self.inputs, "N": self.outputs, "bits": 4, "block_size": BLOCK}
+        if self.integer:
+            attributes["accuracy_level"] = _INT8_ACTIVATIONS
+        for use in weight.uses:
+            node = draft.nodes[use.node]
+            left, steps = as_matmul(draft, node, weight)
+            graph.import_domain(node.scope, RUNTIME_DOMAIN, 1)
+            graph.set_operator(node, "MatMulNBits", RUNTIME_DOMAIN)
+            graph.set_attributes(node, [helper.make_attribute(*item) for item in attributes.items()])
+            draft.released += graph.set_inputs(node, [left, codes, scales])
+            draft.finish_with(node, steps)
