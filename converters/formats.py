@@ -7,12 +7,14 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterable
+from contextlib import ExitStack
 from functools import partial
 from typing import NamedTuple
 
 from pzkm._core.atomic import check_local
 from pzkm._core.blobs import expect
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, quoted, warn
+from pzkm._core.links import links_to
 from pzkm._core.source import FileSource, ModelLike, Source, Stamp, is_model_proto, open_source
 from pzkm._format import reader, writer
 from pzkm._format.contents import Contents
@@ -143,7 +145,12 @@ def _contents_to_write(model: ModelFile) -> Contents:
 
 
 def _write_pzkm(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
-    writer.write(model.current().contents(), dst, compress=options.compress)
+    with ExitStack() as stack:
+        if links := links_to(dst):
+            from pzkm.converters.onnx.link import renewing
+
+            dst = stack.enter_context(renewing(dst, links, compress=options.compress))
+        writer.write(model.current().contents(), dst, compress=options.compress)
 
 
 def _write_onnx(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:

@@ -17,6 +17,7 @@ from onnx import helper
 
 from pzkm._core import arrays, elements
 from pzkm._core.errors import PzkmError, StrPath, quoted, suggest
+from pzkm._core.guard import guarded
 from pzkm._edits import fields
 from pzkm._edits.attributes import build_attribute
 from pzkm._edits.edit import edited
@@ -275,7 +276,7 @@ class Builder:
             set_quantization(EditSession(self._probe([name], self._opsets)), name, **parameters, axis=axis)
         self._quantization.append({"op": "set_quantization", "name": name, "axis": axis, **parameters})
 
-    def save(self, path: StrPath, compress: bool = False, *, external_data: bool = False) -> None:
+    def save(self, path: StrPath, compress: bool = False, *, external_data: bool = False, force: bool = False) -> None:
         """Write the model in the format that the extension names. Building may go on afterwards."""
         if not self._graph.output:
             raise PzkmError("the model has no output; name one with output()")
@@ -285,7 +286,8 @@ class Builder:
         for name, kind in self._types.items():
             if name not in declared and kind.WhichOneof("value"):
                 model.graph.value_info.add(name=name, type=kind)
-        edited(self._doc.with_proto(model), self._quantization).save(path, compress, external_data)
+        with guarded(path, force):
+            edited(self._doc.with_proto(model), self._quantization).save(path, compress, external_data)
 
     def __repr__(self) -> str:
         return f"<pzkm.Builder {quoted(self._graph.name)}: {len(self._graph.node):,} layers>"

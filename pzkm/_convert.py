@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, TextIO
 
 from pzkm._core.atomic import writing
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error
+from pzkm._core.guard import guarded
 from pzkm._core.source import ModelLike
 from pzkm.converters.formats import check_target, format_by_extension, open_any
 from pzkm.converters.onnx import writer as onnx_write
@@ -29,12 +30,14 @@ def convert(
     external_data: bool = False,
     author: str | None = None,
     link: bool = False,
+    force: bool = False,
 ) -> None:
     """Convert a PzkM, ONNX or JSON model to the format that the extension of `dst` names.
 
     The weights are streamed and checked. `dst` appears whole or not at all, and may be `src`.
     `compress` and `author` apply to PzkM; `external_data` puts an ONNX file's weights in `dst` + ".data".
     With `link`, `dst` is a small ONNX file whose external data is `src` itself, an uncompressed PzkM file.
+    Links to `dst` are renewed. If one cannot be, it takes `force` to replace `dst`, as in every function that writes.
     """
     format = check_target(dst, compress=compress, external_data=external_data)
     _check_author(dst, format, author)
@@ -42,7 +45,7 @@ def convert(
         raise file_error(dst, "only an .onnx file can be a link")
     if link and external_data:
         raise file_error(dst, "a link has no data file of its own; give either --link or --external-data")
-    with open_any(src) as opened:
+    with guarded(dst, force), open_any(src) as opened:
         if link:
             opened.link(dst)
             return
@@ -58,12 +61,13 @@ def from_onnx(
     *,
     author: str | None = None,
     base_dir: StrPath | None = None,
+    force: bool = False,
 ) -> None:
     """Write a model in memory to `dst`. External data that it has not loaded is read from `base_dir`."""
     from pzkm._graph.document import Document
 
     _check_author(dst, check_target(dst, compress=compress), author)
-    with Document.from_proto(model_proto, base_dir) as document:
+    with guarded(dst, force), Document.from_proto(model_proto, base_dir) as document:
         document.header.author = author
         document.save(dst, compress=compress)
 

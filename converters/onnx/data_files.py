@@ -20,6 +20,7 @@ from pzkm._core.errors import (
     printable,
     quoted,
 )
+from pzkm._core.links import entry
 from pzkm._core.source import FileSource, Source, Stamp
 
 # Some models have a file for each tensor, and a process may open only so many.
@@ -27,11 +28,6 @@ _MAX_HELD_OPEN = 64
 _HUB_STORE_MARKER = ".huggingface-shared-blobs"
 
 Segments = dict[tuple[int, int], Blob]  # by offset and length
-
-
-def entry(path: StrPath) -> str:
-    """Return the one spelling of the name that replacing `path` changes. A final link is not followed."""
-    return os.path.normcase(os.path.join(os.path.realpath(os.path.dirname(path)), os.path.basename(path)))
 
 
 def holds_weights(files: Iterable[object], path: StrPath) -> bool:

@@ -7,11 +7,11 @@ A link records which PzkM file it was made for in one metadata entry. The entrie
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 
-from pzkm._core.atomic import replacing
+from pzkm._core.atomic import Draft, publish_set, replacing, writing
 from pzkm._core.blobs import Blob
 from pzkm._core.errors import (
     PzkmError,
@@ -19,26 +19,24 @@ from pzkm._core.errors import (
     StrPath,
     errors_in_file,
     file_error,
+    listed,
     printable,
     quoted,
     warn_of_file,
 )
+from pzkm._core.links import LINK_KEY, Link, entry, fingerprint, refuse_to_break, set_aside
+from pzkm._core.locks import publishing, scratch_folder
 from pzkm._core.source import FileSource, Source
-from pzkm._format import header, reader
+from pzkm._format import reader
 from pzkm._format.contents import Contents
 from pzkm.converters.onnx import exporter, writer
-from pzkm.converters.onnx.data_files import DataFiles, entry
+from pzkm.converters.onnx.data_files import DataFiles
 from pzkm.converters.onnx.messages import ENTRY, MESSAGES
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Values, size_of
-from pzkm.converters.onnx.skeleton import LINK_KEY, Reference, Skeleton
+from pzkm.converters.onnx.skeleton import Reference, Skeleton
 from pzkm.schema import records
 
 _MODEL = MESSAGES[records.PModel]
-
-
-def _fingerprint(source: Source) -> bytes:
-    """The header has the file's length and the graph's checksum, which covers the checksums of the weights."""
-    return source.read(0, min(source.size, header.LENGTH)).hex().encode()
 
 
 def _location(source: FileSource, dst: StrPath) -> str:
@@ -70,7 +68,17 @@ def write(model: Contents | Skeleton, files: Sequence[object], dst: StrPath) -> 
             source,
             "runtimes cannot read compressed weights; convert it again without --compress, and link to that",
         )
-    location, linked = _location(source, dst), []
+    location = _location(source, dst)
+    with errors_in_file(source), replacing(dst) as file:
+        file.write(link := _serialized(model, source, location))
+        if source.changed_file():
+            raise SourceChangedError(source.path)
+    if LINK_KEY in link and os.fstat(source.descriptor).st_nlink > 1:
+        warn_of_file(source, "it has several hard links, and onnx.load refuses such a file as external data")
+
+
+def _serialized(model: Contents, source: Source, location: str) -> bytes:
+    linked = []
 
     def point(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
         with reference.blob.file_range() as place:
@@ -79,19 +87,51 @@ def write(model: Contents | Skeleton, files: Sequence[object], dst: StrPath) -> 
         linked.append(reference)
         return writer.place_in(location, place[1], reference.blob.size)
 
-    with errors_in_file(source), replacing(dst) as file:
-        parts = writer.assemble(exporter.to_skeleton(model), point)
-        if size_of(parts) > MAX_MESSAGE:
-            raise PzkmError("ONNX cannot hold this model: even without its large weights it is larger than 2 GiB")
-        fields = _MODEL.read(writer.joined(parts))
-        # A model that another tool has loaded through a link and saved still has that link's record.
-        notes = [item for item in fields.get("metadata_props", ()) if ENTRY.read(item).get("key") != LINK_KEY]
-        record = ENTRY.write({"key": LINK_KEY, "value": b"%s %s" % (_fingerprint(source), os.fsencode(location))})
-        file.write(_MODEL.write(fields | {"metadata_props": [*notes, record] if linked else notes}))
-        if source.changed_file():
-            raise SourceChangedError(source.path)
-    if linked and os.fstat(source.descriptor).st_nlink > 1:
-        warn_of_file(source, "it has several hard links, and onnx.load refuses such a file as external data")
+    parts = writer.assemble(exporter.to_skeleton(model), point)
+    if size_of(parts) > MAX_MESSAGE:
+        raise PzkmError("ONNX cannot hold this model: even without its large weights it is larger than 2 GiB")
+    fields = _MODEL.read(writer.joined(parts))
+    # A model that another tool has loaded through a link and saved still has that link's record.
+    notes = [item for item in fields.get("metadata_props", ()) if ENTRY.read(item).get("key") != LINK_KEY]
+    record = ENTRY.write({"key": LINK_KEY, "value": b"%s %s" % (fingerprint(source), os.fsencode(location))})
+    return _MODEL.write(fields | {"metadata_props": [*notes, record] if linked else notes})
+
+
+def _link_to(path: StrPath, location: str) -> bytes:
+    with errors_in_file(path), closing(FileSource(path)) as source:
+        return _serialized(reader.read(source), source, location)
+
+
+def _is_unedited(link: Link, path: StrPath) -> bool:
+    with suppress(PzkmError), closing(FileSource(link.path)) as file:
+        return file.read(0, file.size) == _link_to(path, link.location)
+    return False
+
+
+@contextmanager
+def renewing(dst: StrPath, links: Sequence[Link], *, compress: bool) -> Iterator[StrPath]:
+    """Yield where to write the PzkM file that replaces `dst`. The `links` to `dst` are then made anew.
+
+    They are out of the way from before the file is replaced, so none ever meets a file that it was not made for.
+    """
+    if compress:
+        refuse_to_break(dst, links, ", and runtimes cannot read compressed weights")
+    renewed = [] if compress else [link for link in links if _is_unedited(link, dst)]
+    edited = [link for link in links if link not in renewed]
+    refuse_to_break(dst, edited, ", and a new link would lose the changes made to that one")
+    folder, name = os.path.split(os.path.abspath(dst))
+    with writing(dst), scratch_folder(folder) as scratch, ExitStack() as stack:
+        yield (new := os.path.join(scratch, name))
+        drafts = [stack.enter_context(Draft(link.path)) for link in renewed]
+        for link, draft in zip(renewed, drafts, strict=True):
+            draft.file.write(_link_to(new, link.location))
+            draft.finish()
+        with publishing(os.fspath(dst)), set_aside(links):
+            publish_set(scratch, folder, [name], [])
+            for draft in drafts:
+                draft.publish()
+    if renewed:
+        warn_of_file(dst, f"its links now give the new model: {listed(link.path for link in renewed)}")
 
 
 def follow(fields: Values, files: DataFiles) -> bytes | None:
@@ -99,35 +139,35 @@ def follow(fields: Values, files: DataFiles) -> bytes | None:
     notes = fields.get("metadata_props", ())
     for item in notes:
         record = ENTRY.read(item)
-        fingerprint, _, name = record.get("value", b"").partition(b" ")
+        recorded, _, name = record.get("value", b"").partition(b" ")
         if record.get("key") == LINK_KEY and (location := os.fsdecode(name)) in files.locations:
-            files.links[location] = partial(_segments, fingerprint, location)
-            _check_if_present(files, fingerprint, location)
+            files.links[location] = partial(_segments, recorded, location)
+            _check_if_present(files, recorded, location)
             return _MODEL.write(fields | {"metadata_props": [note for note in notes if note != item]})
     return None
 
 
-def _check(source: Source, fingerprint: bytes, location: str) -> None:
-    if _fingerprint(source) != fingerprint:
+def _check(source: Source, recorded: bytes, location: str) -> None:
+    if fingerprint(source) != recorded:
         raise PzkmError(
             f"it is a link to {quoted(location)}, which has been replaced since; "
             "make the link again with `pzkm convert --link`"
         )
 
 
-def _check_if_present(files: DataFiles, fingerprint: bytes, location: str) -> None:
+def _check_if_present(files: DataFiles, recorded: bytes, location: str) -> None:
     """As with any data file, the graph can be shown without it."""
     with ExitStack() as stack:
         try:
             source = stack.enter_context(files.opened(location))
         except PzkmError:
             return
-        _check(source, fingerprint, location)
+        _check(source, recorded, location)
 
 
-def _segments(fingerprint: bytes, location: str, source: Source) -> dict[tuple[int, int], Blob]:
+def _segments(recorded: bytes, location: str, source: Source) -> dict[tuple[int, int], Blob]:
     """Return the file's weights by offset and length. Read through these, they are checked against their checksums."""
-    _check(source, fingerprint, location)
+    _check(source, recorded, location)
     contents = reader.read(source)
     pairs = zip(contents.model.segments, contents.blobs, strict=False)
     return {(segment.offset, segment.raw_length): blob for segment, blob in pairs}

@@ -5,13 +5,14 @@ from __future__ import annotations
 from pzkm._core import elements
 from pzkm._core.blobs import Blob, Span
 from pzkm._core.errors import PzkmError, errors_in_file, printable, quoted, warn
+from pzkm._core.links import LINK_KEY
 from pzkm._core.source import Source
 from pzkm.converters.onnx import varints
 from pzkm.converters.onnx.data_files import DataFiles, data_files_beside
 from pzkm.converters.onnx.external import External
 from pzkm.converters.onnx.messages import ENTRY, MESSAGES, TENSOR, to_text
 from pzkm.converters.onnx.protobuf import FIXED_WIDTHS, MAX_MESSAGE, Part, Values, damaged, signed, size_of, varint
-from pzkm.converters.onnx.skeleton import LINK_KEY, PREFIX, Skeleton, Store
+from pzkm.converters.onnx.skeleton import PREFIX, Skeleton, Store
 from pzkm.converters.onnx.walk import Piece, inline, rewrite_tensors
 from pzkm.schema import records
 from pzkm.schema.records import DataLocation, Encoding

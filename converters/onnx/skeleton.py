@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 # onnx's checker takes a location that starts with "#" for data in memory. The random part keeps a file
 # from passing its own locations off as references.
 PREFIX = f"#pzkm/{os.urandom(6).hex()}/".encode()
-#: The metadata entry that marks a model as a link to a PzkM file (link.py).
-LINK_KEY = b"pzkm.link"
 _numbers = itertools.count()
 
 

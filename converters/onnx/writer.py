@@ -14,10 +14,11 @@ from pzkm._core.atomic import Draft, mode_of, replacing, writing
 from pzkm._core.blobs import CHUNK, SMALL, Blob, expect, first_equal, in_memory
 from pzkm._core.copying import chunks_of, write_all
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, warn
+from pzkm._core.links import entry
 from pzkm._core.locks import publishing
 from pzkm._core.source import Source
 from pzkm.converters.onnx import varints
-from pzkm.converters.onnx.data_files import LocalDataFiles, entry, holds_weights, source_data_error
+from pzkm.converters.onnx.data_files import LocalDataFiles, holds_weights, source_data_error
 from pzkm.converters.onnx.messages import ENTRY, TENSOR
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Part, Values, size_of
 from pzkm.converters.onnx.skeleton import Reference, Skeleton

@@ -14,6 +14,7 @@ from pzkm._core import arrays, elements
 from pzkm._core.blobs import CHUNK, Blob, Span, whole_units
 from pzkm._core.elements import Element
 from pzkm._core.errors import PzkmError, errors_in_file, file_error, quoted
+from pzkm._core.guard import protect
 from pzkm._core.source import Source, open_source
 from pzkm._format.transposed import Matrix, Transposed
 from pzkm.converters.json.text import parse_bytes
@@ -46,12 +47,17 @@ def open_checkpoint(path: str) -> Checkpoint:
         if not files:
             raise file_error(path, f"this folder has no {' and no '.join(_IN_A_FOLDER)}; name the checkpoint's file")
         path = files[0]
-    source = open_source(path)
+    source = _open(path)
     with errors_in_file(source.path):
         # A safetensors file starts with a length, whose high bytes are zero, as no text's are.
         start = source.read(0, min(source.size, 64))
         is_index = start.lstrip(b"\xef\xbb\xbf \t\r\n").startswith(b"{") and b"\0" not in start
         return _sharded(source) if is_index and source.size <= _MOST_JSON else _single(source)
+
+
+def _open(path: str) -> Source:
+    protect(path, "a checkpoint")
+    return open_source(path)
 
 
 def _single(source: Source) -> Checkpoint:
@@ -73,7 +79,7 @@ def _sharded(source: Source) -> Checkpoint:
         if os.path.isabs(file) or ".." in file.replace("\\", "/").split("/"):
             raise PzkmError(f"the shard {quoted(file)} lies outside the index's folder")
         beside = os.path.join(os.path.dirname(source.path or ""), file)
-        shards[file] = _single(source.beside(file) if source.is_remote else open_source(beside))
+        shards[file] = _single(source.beside(file) if source.is_remote else _open(beside))
     for name, file in files.items():
         if name not in shards[file]:
             raise PzkmError(f"it puts tensor {quoted(name)} in {quoted(file)}, which does not have it")

@@ -88,8 +88,10 @@ def _terminate(number: int, frame: FrameType | None) -> None:
 
 
 def main() -> None:
-    # Unwinding on SIGTERM, as on Ctrl-C, removes unfinished output.
-    signal.signal(signal.SIGTERM, _terminate)
+    # Unwinding, as on Ctrl-C, removes unfinished output. Under nohup, SIGHUP stays ignored.
+    for name in ("SIGTERM", "SIGHUP"):
+        if (number := getattr(signal, name, None)) and signal.getsignal(number) != signal.SIG_IGN:
+            signal.signal(number, _terminate)
     # numpy's idle BLAS threads would spin for a while after its import, on the cores that the work needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     atexit.register(gc.freeze)  # spares the exit a scan of every object

@@ -17,6 +17,7 @@ def convert(
     link: Annotated[
         bool, typer.Option("--link", help="Write a small .onnx file that takes its weights from SRC, a .pzkm file.")
     ] = False,
+    force: options.Force = False,
 ) -> None:
     """Convert a model to another format.
 
@@ -24,7 +25,7 @@ def convert(
 
     Example: pzkm convert model.onnx model.pzkm --compress
     """
-    pzkm.convert(src, dst, compress, external_data=external_data, author=author, link=link)
+    pzkm.convert(src, dst, compress, external_data=external_data, author=author, link=link, force=force)
 
 
 def dump(

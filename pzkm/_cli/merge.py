@@ -28,6 +28,7 @@ def merge(
     tolerance: options.Tolerance = None,
     compress: options.Compress = False,
     external_data: options.ExternalData = False,
+    force: options.Force = False,
 ) -> None:
     """Join models into one. An output feeds the inputs of its name.
 
@@ -46,11 +47,13 @@ def merge(
         tolerance=tolerance,
         compress=compress or None,
         external_data=external_data,
+        force=force,
     )
     rows = [
         ("connected", link["output"], f"of {link['from']} -> {link['input']} of {link['to']}")
         for link in report["connections"]
     ]
+    rows += [("shared", each["input"], "by " + ", ".join(each["models"])) for each in report["shared"]]
     for side in ("input", "output"):
         for port in report[f"{side}s"]:
             sizes = ",".join("?" if size is None else str(size) for size in port["shape"] or ())

@@ -38,6 +38,7 @@ def optimize(
     tolerance: options.Tolerance = None,
     compress: options.Compress = False,
     external_data: options.ExternalData = False,
+    force: options.Force = False,
 ) -> None:
     """Simplify a model, or run chosen or custom passes on it.
 
@@ -58,6 +59,7 @@ def optimize(
         tolerance=tolerance,
         compress=compress or None,
         external_data=external_data,
+        force=force,
     )
     _print_report(report, names or [])
     measured.print_check(report.differences, made_up=not inputs)

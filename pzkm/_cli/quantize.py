@@ -40,6 +40,7 @@ def quantize(
     ] = False,
     compress: options.Compress = False,
     external_data: options.ExternalData = False,
+    force: options.Force = False,
     as_json: options.AsJson = False,
     view: viewer.ThenView = False,
 ) -> None:
@@ -60,6 +61,7 @@ def quantize(
         record_only=record_only,
         compress=compress or None,
         external_data=external_data,
+        force=force,
     )
     if as_json:
         console.print_json(found)

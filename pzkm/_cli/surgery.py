@@ -29,12 +29,13 @@ def extract(
         list[str] | None,
         typer.Option(metavar="NAME", help="The subgraph or function that has them; repeat it for a path."),
     ] = None,
+    force: options.Force = False,
 ) -> None:
     """Cut out the part of a model between named tensors.
 
     Example: pzkm extract model.onnx features.onnx --output relu2_out
     """
-    pzkm.extract(src, dst, inputs, outputs, graph=graph[0] if graph and len(graph) == 1 else graph)
+    pzkm.extract(src, dst, inputs, outputs, graph=graph[0] if graph and len(graph) == 1 else graph, force=force)
 
 
 def split(
@@ -45,6 +46,7 @@ def split(
     parts: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Cut into N parts of about equal weight size.")
     ] = None,
+    force: options.Force = False,
 ) -> None:
     """Cut a model into parts that run one after another.
 
@@ -54,7 +56,7 @@ def split(
         raise typer.BadParameter("give either --at or --parts")
     if more_names and not at:
         raise typer.BadParameter(f"unexpected argument {more_names[0]!r}")
-    manifest = pzkm.split(src, folder, at=at and at + (more_names or []), parts=parts)
+    manifest = pzkm.split(src, folder, at=at and at + (more_names or []), parts=parts, force=force)
     console.print_rows(
         [
             (
@@ -100,6 +102,7 @@ def edit(
     no_load_check: Annotated[
         bool, typer.Option("--no-load-check", help="Write the result even if ONNX Runtime no longer loads it.")
     ] = False,
+    force: options.Force = False,
 ) -> None:
     """Apply an edit list or load new weights, all or none, and check the result.
 
@@ -123,6 +126,7 @@ def edit(
         allow_unplaced=allow_unplaced,
         check=check,
         load_check=not no_load_check,
+        force=force,
     )
     if replaced := report["replaced"]:
         print(f"Replaced {len(replaced):,} weight{'s' * (len(replaced) > 1)}:")

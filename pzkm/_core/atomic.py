@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from typing import BinaryIO
 
 from pzkm._core.errors import StrPath, file_error, is_url
+from pzkm._core.links import links_to, refuse_to_break, set_aside
 from pzkm._core.source import release_for_replacement
 
 
@@ -50,6 +51,12 @@ def _set_mode(path: str, mode: int | None) -> None:
             os.chmod(path, mode)
 
 
+def _replace(new: str, path: str) -> None:
+    if os.path.exists(path):
+        release_for_replacement(path)
+    os.replace(new, path)
+
+
 def check_local(path: StrPath) -> None:
     if is_url(path):
         raise file_error(path, "cannot write to a URL; write a local file, and upload that")
@@ -59,7 +66,8 @@ class Draft:
     """An unfinished file beside `path`. Leaving the `with` block without `publish` removes it.
 
     It gets the permissions of the file that it replaces, or else `mode`. On Linux the draft has no name
-    until it is published, so even `kill -9` leaves nothing behind.
+    until it is published, so even `kill -9` leaves nothing behind. A PzkM file that has links is replaced only by
+    force; `converters.onnx.link.renewing` replaces it along with them.
     """
 
     def __init__(self, path: StrPath, mode: int | None = None) -> None:
@@ -74,6 +82,8 @@ class Draft:
         if self.replaces and not os.path.isfile(self.path):
             kind = "a folder" if os.path.isdir(self.path) else "not a regular file"
             raise file_error(path, f"cannot write here: it is {kind}")
+        self._links = links_to(path) if self.replaces else []
+        refuse_to_break(path, self._links)
         self.mode = mode_of(path) if self.replaces else mode
         if not os.path.isdir(self._folder):
             raise file_error(path, "cannot write: its folder does not exist")
@@ -131,11 +141,9 @@ class Draft:
         """Move the draft to `path`."""
         self.finish(sync=sync)
         assert self._name is not None
-        with writing(self.path):
+        with writing(self.path), set_aside(self._links):
             _set_mode(self._name, self.mode)
-            if self.replaces:
-                release_for_replacement(self.path)
-            os.replace(self._name, self.path)
+            _replace(self._name, self.path)
         self._name = None
         if sync or self.replaces:
             _sync_folder(self._folder)
@@ -174,14 +182,18 @@ def publish_set(scratch: str, folder: str, names: Iterable[str], earlier: Iterab
     Many files cannot be replaced in one step. So the `earlier` ones go first, and then come the new ones
     in order: a crash can leave a set incomplete, but never a mix of old and new.
     """
-    names = list(names)
+    names, earlier, links = list(names), list(earlier), []
+    for name in dict.fromkeys([*names, *earlier]):
+        refuse_to_break(path := os.path.join(folder, name), found := links_to(path))
+        links += found
     for name in names:
         _sync_path(os.path.join(scratch, name))
         _set_mode(os.path.join(scratch, name), mode_of(os.path.join(folder, name)))
-    for name in earlier:
-        os.unlink(os.path.join(folder, name))
-    for position, name in enumerate(names):
-        if position < 2:  # the removals reach the disk before the index, and that before the rest
-            _sync_folder(folder)
-        os.replace(os.path.join(scratch, name), os.path.join(folder, name))
+    with set_aside(links):
+        for name in earlier:
+            os.unlink(os.path.join(folder, name))
+        for position, name in enumerate(names):
+            if position < 2:  # the removals reach the disk before the index, and that before the rest
+                _sync_folder(folder)
+            _replace(os.path.join(scratch, name), os.path.join(folder, name))
     _sync_folder(folder)

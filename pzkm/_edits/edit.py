@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, is_url, warn
+from pzkm._core.guard import guarded, protect
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.fields import shown
@@ -131,6 +132,7 @@ def edit(
     allow_unplaced: bool = False,
     check: bool = False,
     load_check: bool = True,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Apply an edit list, or the JSON file that holds one, to `src` and write the result to `dst`.
 
@@ -152,7 +154,9 @@ def edit(
     entries = edits if path is None else load_json(path)
     if batch is not None:
         entries = [*(entries if isinstance(entries, list | tuple) else [entries]), {"op": "set_batch", "value": batch}]
-    with load(src) as doc:
+    with guarded(dst, force), load(src) as doc:
+        if path is not None:
+            protect(path, "the edit list")
         loaded = _finished(doc, [] if load_weights is None else [loading | {"allow_unplaced": allow_unplaced}], "")
         with errors_in_file(path):
             session = _finished(loaded.doc, entries, os.path.dirname(path or ""))

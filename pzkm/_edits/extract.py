@@ -8,6 +8,7 @@ from typing import cast
 from onnx import FunctionProto, GraphProto, ModelProto, ValueInfoProto
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, listed, quoted, warn
+from pzkm._core.guard import guarded
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.locate import Locator, Place
@@ -204,6 +205,7 @@ def extract(
     outputs: Sequence[str] | None = None,
     *,
     graph: str | list[str] | None = None,
+    force: bool = False,
 ) -> None:
     """Write the part of `src` that computes the tensors `outputs` from the tensors `inputs`.
 
@@ -211,5 +213,5 @@ def extract(
     which if several have the same names. Only the weights that the part needs are read.
     """
     check_target(dst)
-    with load(src) as doc, errors_in_file(src):
+    with guarded(dst, force), load(src) as doc, errors_in_file(src):
         extracted(doc, names_of(inputs), names_of(outputs), graph, warn).save(dst)

@@ -19,6 +19,7 @@ from pzkm._core.blobs import CHUNK, SMALL, Blob, Span
 from pzkm._core.casts import Converted, converted
 from pzkm._core.elements import Element
 from pzkm._core.errors import PzkmError, errors_in_file
+from pzkm._core.guard import protect
 from pzkm._core.source import FileSource, Source
 from pzkm._edits.fields import shown
 from pzkm._graph.document import Document
@@ -118,6 +119,7 @@ class Npy:
 
     @classmethod
     def open(cls, path: str) -> Npy:
+        protect(path, "a weight's values")
         return cls(FileSource(path))
 
     @classmethod

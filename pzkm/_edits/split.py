@@ -12,6 +12,7 @@ from onnx import ModelProto, ValueInfoProto
 
 from pzkm._core.atomic import check_local, publish_set, writing
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, warn
+from pzkm._core.guard import guarded
 from pzkm._core.locks import publishing, scratch_folder
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
@@ -61,16 +62,22 @@ def _manifest(doc: Document, models: dict[str, ModelProto]) -> dict[str, Any]:
     }
 
 
+def listed_parts(folder: str) -> set[str] | None:
+    """Return the names of the parts in the folder's manifest, or None if it has no manifest of a split."""
+    try:
+        return {part["file"] for part in load_json(os.path.join(folder, MANIFEST))["parts"]}
+    except (PzkmError, KeyError, TypeError):
+        return None
+
+
 def _earlier_parts(folder: str) -> set[str]:
     """Return the files that an earlier split left in the folder."""
     path = os.path.join(folder, MANIFEST)
     if not os.path.lexists(path):
         return set()
-    try:
-        files = {part["file"] for part in load_json(path)["parts"]}
-        return {name for name in os.listdir(folder) if name.startswith("part-") and name.removesuffix(".data") in files}
-    except (PzkmError, KeyError, TypeError):
-        raise file_error(path, "refusing to replace it: it is not from `pzkm split`; choose another folder") from None
+    if (files := listed_parts(folder)) is None:
+        raise file_error(path, "refusing to replace it: it is not from `pzkm split`; choose another folder")
+    return {name for name in os.listdir(folder) if name.startswith("part-") and name.removesuffix(".data") in files}
 
 
 def _write(doc: Document, models: dict[str, ModelProto], manifest: dict[str, Any], folder: str) -> None:
@@ -102,7 +109,7 @@ def _write(doc: Document, models: dict[str, ModelProto], manifest: dict[str, Any
 
 
 def split(
-    src: ModelLike, folder: StrPath, *, at: Sequence[str] | None = None, parts: int | None = None
+    src: ModelLike, folder: StrPath, *, at: Sequence[str] | None = None, parts: int | None = None, force: bool = False
 ) -> dict[str, Any]:
     """Cut `src` at the tensors `at`, or into `parts` of about equal weight size, and return the manifest.
 
@@ -114,7 +121,7 @@ def split(
         raise PzkmError("give either the tensors to cut at or the number of parts")
     if parts is not None and (not isinstance(parts, int) or parts < 1):
         raise PzkmError("the number of parts must be a whole number from 1")
-    with load(src) as doc, errors_in_file(src):
+    with guarded(folder, force), load(src) as doc, errors_in_file(src):
         with collector_paused():
             index = MutableGraph(doc.proto)
             plan, cutter = Plan(doc, index), Cutter(doc, index, warn)

@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from typing import Any, get_args
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, quoted
+from pzkm._core.guard import guarded
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document, all_tensors, load
 from pzkm._graph.index import Index
@@ -39,6 +40,7 @@ def quantize(
     record_only: bool = False,
     compress: bool | None = None,
     external_data: bool = False,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Write a model with its weights in 8 or 4 bits, and return what `pzkm quantize --json` prints.
 
@@ -57,7 +59,7 @@ def quantize(
     _check_options(weights, activations, max_error, measure)
     if record_only and (inputs is None or weights != "int8" or activations == "dynamic" or max_error is not None):
         raise PzkmError("--record-only needs --inputs, and does not go with int4, dynamic or --max-error")
-    with ExitStack() as stack:
+    with guarded(dst, force), ExitStack() as stack:
         source = stack.enter_context(load(src))
         stack.enter_context(errors_in_file(source.path))
         sets = None if inputs is None else input_sets(source, inputs, input_shapes)

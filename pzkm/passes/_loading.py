@@ -16,6 +16,7 @@ from types import ModuleType
 from typing import Any
 
 from pzkm._core.errors import StrPath, file_error, quoted
+from pzkm._core.guard import protect
 from pzkm._core.text import encoding_of
 from pzkm.passes._blame import blamed, definition, failure
 from pzkm.passes._custom import custom_step
@@ -38,6 +39,7 @@ class PassFile:
 def load_file(path: StrPath) -> PassFile:
     """Run a Python file, and return its passes. It may import the modules beside it."""
     file = os.fspath(path)
+    protect(file, "a custom pass")
     try:
         source = Path(file).read_bytes()
     except OSError as error:

@@ -8,6 +8,7 @@ from time import perf_counter
 from typing import Any
 
 from pzkm._core.errors import StrPath, errors_in_file, import_extra
+from pzkm._core.guard import guarded
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import load
 from pzkm._graph.opset import check_version
@@ -36,6 +37,7 @@ def optimize(
     external_data: bool = False,
     skip: str | Iterable[str] = (),
     fold_all: bool = False,
+    force: bool = False,
 ) -> Report:
     """Run passes over a model, write the result in the format that `dst` names, and report on each pass.
 
@@ -56,8 +58,8 @@ def optimize(
         check_version(opset)
     if check := check or inputs is not None or tolerance is not None:
         import_extra("onnxruntime", "onnxruntime")
-    inputs = None if inputs is None else sources(inputs)
-    with load(src) as before:
+    with guarded(dst, force), load(src) as before:
+        inputs = None if inputs is None else sources(inputs)
         steps = plan(_names("default" if passes is None else passes), _listed(custom_passes))
         if inputs is not None:
             steps = [step.with_inputs(inputs) if step.with_inputs else step for step in steps]

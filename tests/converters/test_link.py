@@ -75,7 +75,8 @@ def test_what_cannot_be_linked_is_refused_with_the_remedy(cnn_pzkm, cnn_onnx, tm
 def test_a_replaced_file_is_noticed(link, cnn_pzkm):
     model = small_cnn()
     model.graph.initializer[0].raw_data = model.graph.initializer[0].raw_data[::-1]
-    pzkm.convert(model, cnn_pzkm)
+    pzkm.convert(model, cnn_pzkm.with_name("new.pzkm"))
+    shutil.copy(cnn_pzkm.with_name("new.pzkm"), cnn_pzkm)
     for use in (pzkm.info, pzkm.open, pzkm.session, pzkm.to_onnx):
         with pytest.raises(pzkm.PzkmError, match=r"link\.onnx: .*'cnn\.pzkm', which has been replaced"):
             use(link)

@@ -187,3 +187,22 @@ def test_the_parts_of_a_random_graph(seed, tmp_path):
     for feed in feeds:
         taken = {name: feed[name] for name in names(result.graph.input) if name in feed}
         np.testing.assert_equal(run(result, **taken), run(model, **feed))
+
+
+def streaming(x, y, state, next_state):
+    ports = f"(float[3] {x}, float[3] {state}, float[1] gain) => (float[3] {y}, float[3] {next_state})"
+    return parse(f"{ports} {{ {next_state} = Add({x}, {state}) {y} = Mul({next_state}, gain) }}")
+
+
+@pytest.mark.filterwarnings("ignore::pzkm.PzkmWarning")
+@pytest.mark.parametrize(
+    ("second_input", "state", "next_state"),
+    [("b", "state", "state_out"), ("b", "memory", "carried"), ("a", "h0", "hn"), ("a", "past_0", "present_0")],
+)
+def test_each_model_keeps_its_state(tmp_path, second_input, state, next_state):
+    models = [streaming("a", "b", state, next_state), streaming(second_input, "c", state, next_state)]
+    report = pzkm.merge(models, tmp_path / "m.onnx")
+    assert [port["name"] for port in report["inputs"]] == ["a", state, "gain", f"{state}_1"]
+    assert {each["input"] for each in report["shared"]} == {second_input, "gain"} - {"b"}
+    report = pzkm.merge(models, tmp_path / "m.onnx", {state: state})
+    assert {"input": state, "models": ["model 1", "model 2"]} in report["shared"]

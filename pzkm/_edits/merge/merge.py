@@ -8,10 +8,12 @@ from contextlib import ExitStack
 from typing import Any
 
 from pzkm._core.errors import PzkmError, StrPath, import_extra, warn
+from pzkm._core.guard import guarded
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.extract import names_of
 from pzkm._edits.merge.check import check_merge
+from pzkm._edits.merge.destination import check_not_a_stage
 from pzkm._edits.merge.join import joined, order_inputs
 from pzkm._edits.merge.plan import Plan
 from pzkm._edits.merge.reconcile import in_one_opset
@@ -37,33 +39,37 @@ def merge(
     tolerance: float | None = None,
     compress: bool | None = None,
     external_data: bool = False,
+    force: bool = False,
 ) -> dict[str, Any]:
-    """Join models into one, and return its `opset`, `inputs`, `outputs`, `connections` and the check's `differences`.
+    """Join models, and return the `opset`, `inputs`, `outputs`, `connections`, `shared` inputs and `differences`.
 
         pzkm.merge(["preprocess.onnx", "model.onnx"], "whole.onnx", {"pixels": "image"})
 
     `connect` gives pairs of an output and the input that it feeds. Other inputs take an output of their own name,
-    and what is left of them is shared by name. The outputs are those that feed nothing, unless `outputs` names them.
-    The models are converted to `opset`, by default the newest among them.
+    and what is left of them is shared by name, except each model's own state. The outputs are those that feed nothing,
+    unless `outputs` names them. The models are converted to `opset`, by default the newest among them.
 
     `check` compares the result in ONNX Runtime with the models run one after another, on made-up inputs or on
-    `inputs`. `inputs` and `tolerance` each imply `check`. `dst` is left as it was if anything fails.
+    `inputs`. `inputs` and `tolerance` each imply `check`. `dst` is left as it was if anything fails, and it takes
+    `force` to replace one that looks like another model to merge.
     """
     format = check_target(dst, compress=bool(compress), external_data=external_data)
     if not isinstance(sources, list | tuple) or len(sources) < 2:
         raise PzkmError("give a list of at least two models to merge")
+    pairs = _pairs(connect)
     check_tolerance(tolerance)
     if opset is not None:
         check_version(opset)
     if check := check or inputs is not None or tolerance is not None:
         import_extra("onnxruntime", "onnxruntime")
-    with ExitStack() as stack:
+    with guarded(dst, force), ExitStack() as stack:
         docs = [stack.enter_context(load(source)) for source in sources]
         first_inputs, first_outputs = _ports_before_split(docs)
         with collector_paused():
-            plan = Plan(in_one_opset(docs, opset), _pairs(connect), names_of(outputs) or first_outputs)
+            plan = Plan(in_one_opset(docs, opset), pairs, names_of(outputs) or first_outputs, first_inputs)
             merged, public = joined(plan)
         order_inputs(merged, first_inputs)
+        check_not_a_stage(dst, merged, pairs)
         if not plan.feeds:
             warn("nothing joins the models, so they lie side by side; use --connect OUTPUT=INPUT to chain them")
         differences = check_merge(plan, merged, public, inputs, tolerance) if check else None
@@ -77,6 +83,10 @@ def merge(
             {"from": source.part.label, "output": source.name, "to": port.part.label, "input": port.name}
             for port, source in plan.feeds.items()
             if not source.is_input
+        ],
+        "shared": [
+            {"input": public[port], "models": [each.part.label for each in (port, *others)]}
+            for port, others in plan.shared().items()
         ],
         "differences": differences,
     }

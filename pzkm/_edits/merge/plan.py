@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from graphlib import TopologicalSorter
@@ -11,6 +12,12 @@ from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
 from pzkm._graph.mutable import MutableGraph
+from pzkm._graph.types import elements_differ, shapes_differ
+
+_OLD_OR_NEW = re.compile(
+    r"(?i)(?<![a-z])(?:in(?:put|it|itial)?|out(?:put)?|prev|next|old|new|final|updated|past(?:_key_values)?|present)"
+    r"(?![a-z])|(?<=^[hc])[0n]$|(?<=state)n$|[\W_]"
+)
 
 
 @dataclass(eq=False)
@@ -45,16 +52,25 @@ class Port(NamedTuple):
 
 
 class Plan:
-    """An input takes the output that `connect` gives it, or else one of its name, or else shares an input."""
+    """An input takes the output that `connect` gives it, or else one of its name, or else shares an input.
 
-    def __init__(self, parts: Sequence[Part], connect: Iterable[tuple[str, str]], outputs: Sequence[str]) -> None:
+    A streaming model keeps its state to itself, unless its name is in `shared` or paired with itself.
+    """
+
+    def __init__(
+        self, parts: Sequence[Part], connect: Iterable[tuple[str, str]], outputs: Sequence[str], shared: Iterable[str]
+    ) -> None:
         self.parts = list(parts)
         #: For each input that is no longer one, the output or the other model's input that feeds it.
         self.feeds: dict[Port, Port] = {}
         self._needs: dict[Part, set[Part]] = {part: set() for part in parts}
-        connect = list(dict.fromkeys(connect))
-        for output, input in connect:
-            self._connect(output, input)
+        self._told_to_share = set(shared)
+        for output, input in dict.fromkeys(connect):
+            is_input_only = any(input in p.inputs for p in parts) and not any(input in p.outputs for p in parts)
+            if output == input and is_input_only:
+                self._told_to_share.add(input)
+            else:
+                self._connect(output, input)
         for later in (False, True):  # the order given wins, where outputs could flow either way
             for port in self._free_inputs():
                 self._link(port, port.name, later)
@@ -62,7 +78,7 @@ class Plan:
         self.order = _running_order(self.parts, self._needs)
         self.inputs: list[Port] = []
         for port in self._free_inputs(self.order):
-            if first := next((other for other in self.inputs if _can_share(other, port)), None):
+            if first := next((other for other in self.inputs if self._shares(other, port)), None):
                 self.feeds[port] = first
             else:
                 self.inputs.append(port)
@@ -104,6 +120,43 @@ class Plan:
             needed += self._needs[each].difference(needed)
         return other in needed
 
+    def _shares(self, one: Port, other: Port) -> bool:
+        if not _can_share(one, other):
+            return False
+        is_chain = self._depends(other.part, one.part)
+        return one.name in self._told_to_share or not all(self._is_state(port, is_chain) for port in (one, other))
+
+    def _is_state(self, port: Port, by_type: bool) -> bool:
+        """Whether the model returns this input's next value, beside its result, for its caller to feed back.
+
+        Names tell, as `state` and `state_out` do. With `by_type`, so does an output for each input of its type.
+        """
+        part, kind = port.part, port.value.declared
+        if len(part.inputs) < 2 or len(part.outputs) < 2:
+            return False
+
+        def alike(ports: Iterable[Port]) -> list[Port]:
+            fitting = (each for each in ports if not elements_differ(each.value.declared, kind))
+            return [each for each in fitting if not shapes_differ(each.value.declared, kind)]
+
+        consumed = set(self.feeds.values())
+        returned = [each for each in alike(Port(part, name, False) for name in part.outputs) if each not in consumed]
+        if any(_stem(each.name) == _stem(port.name) for each in returned):
+            return True
+        fed = {each for each, source in self.feeds.items() if not source.is_input}
+        taken = set(alike(Port(part, name, True) for name in part.inputs)) - fed
+        # One output is the result, and in the first stage one input is the data.
+        is_first = not self._needs[part]
+        return by_type and max(len(taken) - is_first, 1) <= min(len(returned), len(part.outputs) - 1)
+
+    def shared(self) -> dict[Port, list[Port]]:
+        """Return the inputs that several models read, each with the later models' inputs of its name."""
+        found: dict[Port, list[Port]] = {}
+        for port, source in self.feeds.items():
+            if source.is_input:
+                found.setdefault(source, []).append(port)
+        return found
+
     def _outputs(self, names: Sequence[str]) -> list[Port]:
         ports = [Port(part, name, False) for part in self.order for name in part.outputs]
         if not names:
@@ -136,8 +189,13 @@ def _running_order(parts: list[Part], needs: dict[Part, set[Part]]) -> list[Part
     return order
 
 
+def _stem(name: str) -> str:
+    """Return a state's name without the words that tell its old value from its new one."""
+    return _OLD_OR_NEW.sub("", name).lower()
+
+
 def _can_share(one: Port, other: Port) -> bool:
-    """Inputs of one name are one input, unless they have different defaults."""
+    """Whether the inputs have one name, and the same default or none."""
     if one.name != other.name:
         return False
     first, second = one.value.initializer, other.value.initializer
