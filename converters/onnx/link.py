@@ -31,6 +31,7 @@ from pzkm._format import reader
 from pzkm._format.contents import Contents
 from pzkm.converters.onnx import exporter, writer
 from pzkm.converters.onnx.data_files import DataFiles
+from pzkm.converters.onnx.link_check import with_check, without_check
 from pzkm.converters.onnx.messages import ENTRY, MESSAGES
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Values, size_of
 from pzkm.converters.onnx.skeleton import Reference, Skeleton
@@ -90,11 +91,13 @@ def _serialized(model: Contents, source: Source, location: str) -> bytes:
     parts = writer.assemble(exporter.to_skeleton(model), point)
     if size_of(parts) > MAX_MESSAGE:
         raise PzkmError("ONNX cannot hold this model: even without its large weights it is larger than 2 GiB")
-    fields = _MODEL.read(writer.joined(parts))
-    # A model that another tool has loaded through a link and saved still has that link's record.
+    fields = without_check(_MODEL.read(writer.joined(parts)))
+    # A model that another tool has loaded through a link and saved still has that link's record and check.
     notes = [item for item in fields.get("metadata_props", ()) if ENTRY.read(item).get("key") != LINK_KEY]
     record = ENTRY.write({"key": LINK_KEY, "value": b"%s %s" % (fingerprint(source), os.fsencode(location))})
-    return _MODEL.write(fields | {"metadata_props": [*notes, record] if linked else notes})
+    if not linked:
+        return _MODEL.write(fields | {"metadata_props": notes})
+    return _MODEL.write(with_check(fields, source, location) | {"metadata_props": [*notes, record]})
 
 
 def _link_to(path: StrPath, location: str) -> bytes:
@@ -104,7 +107,8 @@ def _link_to(path: StrPath, location: str) -> bytes:
 
 def _is_unedited(link: Link, path: StrPath) -> bool:
     with suppress(PzkmError), closing(FileSource(link.path)) as file:
-        return file.read(0, file.size) == _link_to(path, link.location)
+        found, expected = map(_MODEL.read, (file.read(0, file.size), _link_to(path, link.location)))
+        return without_check(found) == without_check(expected)
     return False
 
 
@@ -135,7 +139,7 @@ def renewing(dst: StrPath, links: Sequence[Link], *, compress: bool) -> Iterator
 
 
 def follow(fields: Values, files: DataFiles) -> bytes | None:
-    """If a model with these fields is a link, check its PzkM file, and return the model without the link's record."""
+    """If a model with these fields is a link, check its PzkM file, and return it without the link's additions."""
     notes = fields.get("metadata_props", ())
     for item in notes:
         record = ENTRY.read(item)
@@ -143,7 +147,7 @@ def follow(fields: Values, files: DataFiles) -> bytes | None:
         if record.get("key") == LINK_KEY and (location := os.fsdecode(name)) in files.locations:
             files.links[location] = partial(_segments, recorded, location)
             _check_if_present(files, recorded, location)
-            return _MODEL.write(fields | {"metadata_props": [note for note in notes if note != item]})
+            return _MODEL.write(without_check(fields) | {"metadata_props": [note for note in notes if note != item]})
     return None
 
 

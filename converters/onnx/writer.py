@@ -21,14 +21,13 @@ from pzkm.converters.onnx import varints
 from pzkm.converters.onnx.data_files import LocalDataFiles, holds_weights, source_data_error
 from pzkm.converters.onnx.messages import ENTRY, TENSOR
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Part, Values, size_of
+from pzkm.converters.onnx.shape_inputs import read_by_inference
 from pzkm.converters.onnx.skeleton import Reference, Skeleton
 from pzkm.converters.onnx.walk import Piece, inline, rewrite_tensors
 from pzkm.schema.records import DataLocation, Encoding
 
 # ONNX asks for offsets at page boundaries, so that weights can be mapped.
 _PAGE = 4096
-_SIZE_TYPES = elements.BY_NAME["int32"].onnx, elements.BY_NAME["int64"].onnx
-_LONGEST_SIZES = 2**24
 
 # Takes a reference, its tensor, and whether every loader would find external data there. Gives the
 # external_data entries that place the values, or None to have them in the tensor.
@@ -36,14 +35,8 @@ Placer = Callable[[Reference, Values, bool], dict[str, bytes] | None]
 
 
 def may_be_external(reference: Reference, tensor: Values, loadable: bool) -> bool:
-    """Whether ONNX Runtime, from the oldest that we allow, can take this tensor from a data file.
-
-    Its shape inference cannot read external data, so what may be a list of sizes or axes stays in the graph.
-    """
-    blob = reference.blob
-    may_be_sizes = tensor.get("onnx_data_type") in _SIZE_TYPES and len(tensor.get("dims", ())) < 2
-    smallest = _LONGEST_SIZES if may_be_sizes else SMALL
-    return loadable and blob.size >= smallest and getattr(blob, "is_lossless", True)
+    """Whether this tensor belongs in a data file: it is large, and the oldest runtime that we allow finds it there."""
+    return loadable and reference.blob.size >= SMALL and getattr(reference.blob, "is_lossless", True)
 
 
 def place_in(location: str, offset: int, size: int) -> dict[str, bytes]:
@@ -78,8 +71,12 @@ def _point(tensor: Values, place: dict[str, bytes], was_external: bool) -> None:
     tensor["data_location"] = DataLocation.EXTERNAL
 
 
-def assemble(skeleton: Skeleton, placer: Placer) -> list[Part]:
-    """Return the ONNX model in pieces, with each reference embedded or placed as `placer` says."""
+def assemble(skeleton: Skeleton, placer: Placer, *, asks_loadable: bool = True) -> list[Part]:
+    """Return the ONNX model in pieces, with each reference embedded or placed as `placer` says.
+
+    A placer that ignores its last argument can save a search of the nodes, with `asks_loadable`.
+    """
+    in_graph = set(map(skeleton.store.get, read_by_inference(skeleton.data))) if asks_loadable else ()
 
     def visit(pieces: list[Piece], loadable: bool) -> list[Part]:
         data = b"".join(map(inline, pieces))
@@ -87,7 +84,7 @@ def assemble(skeleton: Skeleton, placer: Placer) -> list[Part]:
         reference = skeleton.store.resolve(tensor)
         if reference is None:
             return [data]
-        place = placer(reference, tensor, loadable)
+        place = placer(reference, tensor, loadable and reference not in in_graph)
         if place is None:
             embed(tensor, reference)
         else:
@@ -235,7 +232,7 @@ def write(skeleton: Skeleton, path: StrPath, *, external_data: bool = False) -> 
     with errors_in_file(skeleton.path):
         for everything in (external_data, True):
             data = _DataFile(everything)
-            parts = assemble(skeleton, data.placer(os.path.basename(path) + ".data"))
+            parts = assemble(skeleton, data.placer(os.path.basename(path) + ".data"), asks_loadable=everything)
             # Offsets are not laid out yet, and each may lengthen its tensor and the messages around it.
             if size_of(parts) + 32 * len(data.blobs) <= MAX_MESSAGE:
                 break

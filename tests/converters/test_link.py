@@ -10,6 +10,7 @@ import pytest
 from browser import chromium, page  # noqa: F401
 from crafted import flipped
 from models import ROOT, big_model, small_cnn
+from surgery import parse
 from tools import missing
 from web import web  # noqa: F401
 
@@ -38,7 +39,7 @@ def test_a_link_runs_and_loads_wherever_the_pair_is_moved(cnn_onnx, tmp_path):
     for session in (onnxruntime.InferenceSession(link), pzkm.session(link)):
         np.testing.assert_equal(session.run(None, FEEDS), expected)
     onnx.checker.check_model(link)
-    assert [t.raw_data for t in onnx.load(link).graph.initializer] == [
+    assert [t.raw_data for t in onnx.load(link).graph.initializer[:-2]] == [
         t.raw_data for t in small_cnn().graph.initializer
     ]
     assert pzkm.verify(link) == [] and pzkm.diff(link, cnn_onnx) == [] and pzkm.info(link)["metadata"] == {}
@@ -81,6 +82,25 @@ def test_a_replaced_file_is_noticed(link, cnn_pzkm):
         with pytest.raises(pzkm.PzkmError, match=r"link\.onnx: .*'cnn\.pzkm', which has been replaced"):
             use(link)
     assert "has been replaced" in pzkm.verify(link)[0].message
+
+
+@pytest.mark.parametrize(("opset", "ir"), [(8, 3), (17, 8)])
+def test_after_a_plain_copy_the_runtime_fails_and_says_why(tmp_path, opset, ir):
+    for name, value in (("m.pzkm", 1), ("other.pzkm", 2)):
+        weight = onnx.numpy_helper.from_array(np.full(300, value, np.float32), "w")
+        model = parse("(float[300] x, float[300] w) => (float[300] y) { y = Add(x, w) }", opset, ir)
+        model.graph.initializer.append(weight)
+        pzkm.convert(model, tmp_path / name)
+    pzkm.convert(tmp_path / "m.pzkm", link := tmp_path / "link.onnx", link=True)
+    onnx.checker.check_model(link, full_check=True)
+    assert pzkm.diff(link, tmp_path / "m.pzkm") == []
+    feeds, options = {"x": np.zeros(300, np.float32)}, onnxruntime.SessionOptions()
+    assert onnxruntime.InferenceSession(link).run(None, feeds)[0].sum() == 300
+    shutil.copy(tmp_path / "other.pzkm", tmp_path / "m.pzkm")
+    for level in ("ORT_DISABLE_ALL", "ORT_ENABLE_ALL"):
+        options.graph_optimization_level = getattr(onnxruntime.GraphOptimizationLevel, level)
+        with pytest.raises(Exception, match="file was replaced"):
+            onnxruntime.InferenceSession(link, options).run(None, feeds)
 
 
 def test_weights_are_checked_through_a_link_and_a_missing_file_leaves_the_graph(link, cnn_pzkm):

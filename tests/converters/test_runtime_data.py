@@ -4,10 +4,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from models import model_of, saved
+from models import model_of, node_cases, saved
 from onnx import TensorProto, helper, numpy_helper
 
 import pzkm
+from pzkm.converters.onnx.shape_inputs import READ_INPUTS
 
 X = np.arange(300, dtype=np.float32)
 TABLE = numpy_helper.from_array(X[::-1].copy(), "table")
@@ -17,6 +18,13 @@ def split_sizes(as_node):
     sizes, outputs = numpy_helper.from_array(np.ones(300, np.int64), "sizes"), [f"y{n or ''}" for n in range(300)]
     nodes = [helper.make_node("Split", ["x", "sizes"], outputs)]
     return ([helper.make_node("Constant", [], ["sizes"], value=sizes), *nodes], []) if as_node else (nodes, [sizes])
+
+
+def one_hot():
+    arrays = {"indices": np.ones((20, 20), np.int64), "depth": np.int64([3]), "values": np.float32([0, 1])}
+    return [helper.make_node("OneHot", list(arrays), ["y"])], list(
+        map(numpy_helper.from_array, arrays.values(), arrays)
+    )
 
 
 def label_encoder():
@@ -39,6 +47,13 @@ CONSTANT = [helper.make_node("Constant", [], ["table"], value=TABLE), helper.mak
 GRAPHS = {
     "sizes": (*split_sizes(False), False),
     "sizes in a Constant": (*split_sizes(True), False),
+    "sizes of a function": (
+        [helper.make_node("Cut", ["x", "sizes"], split_sizes(False)[0][0].output, domain="local")],
+        split_sizes(False)[1],
+        False,
+    ),
+    "indices of OneHot": (*one_hot(), False),
+    "indices of Gather": ([helper.make_node("Gather", ["x", "sizes"], ["y"])], split_sizes(False)[1], True),
     "attribute": (*label_encoder(), False),
     "Constant": (CONSTANT, [], True),
     "initializer of a branch": (*in_branches(False), True),
@@ -51,7 +66,14 @@ GRAPHS = {
 def test_only_what_the_runtime_can_find_there_goes_to_a_data_file(tmp_path, name):
     nodes, weights, has_data = GRAPHS[name]
     model = model_of(nodes, [("x", [300])], [("y", None)], weights)
+    if "OneHot" in name:
+        model.opset_import[0].version = 10
     if "function" in name:
+        body = split_sizes(False)[0]
+        body[0].input[1] = "lengths"
+        model.functions.append(
+            helper.make_function("local", "Cut", ["x", "lengths"], body[0].output, body, model.opset_import)
+        )
         model.functions.append(helper.make_function("local", "Shift", ["x"], ["y"], CONSTANT, model.opset_import))
     model.opset_import.extend([helper.make_opsetid("ai.onnx.ml", 4), helper.make_opsetid("local", 1)])
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})
@@ -60,6 +82,33 @@ def test_only_what_the_runtime_can_find_there_goes_to_a_data_file(tmp_path, name
     assert (tmp_path / "m.onnx.data").exists() == has_data
     for session in (onnxruntime.InferenceSession(tmp_path / "m.onnx"), pzkm.session(tmp_path / "m.pzkm")):
         np.testing.assert_equal(session.run(None, {"x": X}), expected)
+
+
+@pytest.mark.slow
+def test_every_input_that_inference_reads_is_listed():
+    """Of each of ONNX's own test cases, each input in turn is made external."""
+    found, tried = set(), set()
+    for case in node_cases():
+        (node, *others), arrays = case.model.graph.node, case.data_sets[0][0]
+        if others or (key := (node.op_type, *map(bool, node.input))) in tried:
+            continue
+        if not all(isinstance(array, np.ndarray | np.generic) for array in arrays):
+            continue
+        tried.add(key)
+        tensors = [
+            numpy_helper.from_array(np.asarray(a), i.name) for a, i in zip(arrays, case.model.graph.input, strict=True)
+        ]
+        for position, tensor in enumerate(tensors):
+            graph = helper.make_graph([node], "g", [], case.model.graph.output, tensors)
+            graph.initializer[position].data_location = TensorProto.EXTERNAL
+            try:
+                onnx.shape_inference.infer_shapes(
+                    helper.make_model(graph, opset_imports=case.model.opset_import), strict_mode=True
+                )
+            except onnx.shape_inference.InferenceError as error:
+                if "external" in str(error):
+                    found.add((node.op_type.encode(), list(node.input).index(tensor.name)))
+    assert len(found) > 30 and found <= {(name, slot) for name, slots in READ_INPUTS.items() for slot in slots}
 
 
 def test_prepacked_offsets_do_not_outlive_their_data_file(tmp_path):
