@@ -68,12 +68,13 @@ def test_only_what_the_runtime_can_find_there_goes_to_a_data_file(tmp_path, name
     model = model_of(nodes, [("x", [300])], [("y", None)], weights)
     if "OneHot" in name:
         model.opset_import[0].version = 10
-    if "function" in name:
+    if name == "sizes of a function":
         body = split_sizes(False)[0]
         body[0].input[1] = "lengths"
         model.functions.append(
             helper.make_function("local", "Cut", ["x", "lengths"], body[0].output, body, model.opset_import)
         )
+    if name == "Constant of a function":
         model.functions.append(helper.make_function("local", "Shift", ["x"], ["y"], CONSTANT, model.opset_import))
     model.opset_import.extend([helper.make_opsetid("ai.onnx.ml", 4), helper.make_opsetid("local", 1)])
     expected = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})
