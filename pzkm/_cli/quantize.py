@@ -11,6 +11,7 @@ from pzkm._cli import console, measured, options, viewer
 from pzkm._core.errors import printable, quoted
 
 _MOST_ROWS = 5
+_STATIC = "For --activations static"
 
 Row = dict[str, Any]
 
@@ -34,6 +35,26 @@ def quantize(
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Leave these nodes or weights as they are; repeat it.")
     ] = None,
+    precision: Annotated[
+        list[str] | None,
+        typer.Option(metavar="GLOB=TYPE", help="Give these nodes int4, int8 or float16, and float activations."),
+    ] = None,
+    calibration: Annotated[
+        Literal["minmax", "percentile", "mse"] | None,
+        typer.Option(help="How much of each observed range to keep. Default: mse.", rich_help_panel=_STATIC),
+    ] = None,
+    symmetric: Annotated[
+        bool,
+        typer.Option("--symmetric", help="Zero points of 0 and float biases, for TensorRT.", rich_help_panel=_STATIC),
+    ] = False,
+    matmul_outputs: Annotated[
+        bool,
+        typer.Option("--matmul-outputs", help="Round each MatMul's result too, for NPUs.", rich_help_panel=_STATIC),
+    ] = False,
+    all_layers: Annotated[
+        bool,
+        typer.Option("--all-layers", help="Keep no layer in floats for its accuracy.", rich_help_panel=_STATIC),
+    ] = False,
     no_measure: Annotated[bool, typer.Option("--no-measure", help="Do not measure the error.")] = False,
     record_only: Annotated[
         bool, typer.Option("--record-only", help="Only annotate each node's output with calibrated parameters.")
@@ -57,6 +78,11 @@ def quantize(
         input_shapes=options.input_shapes(input_shape),
         max_error=max_error,
         exclude=exclude or (),
+        precision=precision or (),
+        calibration=calibration,
+        symmetric=symmetric,
+        matmul_outputs=matmul_outputs,
+        all_layers=all_layers,
         measure=not no_measure,
         record_only=record_only,
         compress=compress or None,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 from pzkm._graph.index import Node, Scope, Value
 
@@ -68,6 +68,18 @@ def upstream(values: Iterable[Value], stop: Container[Value] = ()) -> tuple[set[
                     seen.add(read)
                     met.append(read)
     return nodes, met
+
+
+def reachable(origins: Iterable[Value], step: Callable[[Value], Iterable[Value]]) -> dict[Value, Value]:
+    """Return the origins and every value that `step` leads to from them, each with its nearest origin."""
+    found = {value: value for value in origins}
+    met = list(found)
+    for value in met:
+        for other in step(value):
+            if other not in found:
+                found[other] = found[value]
+                met.append(other)
+    return found
 
 
 def downstream(values: Iterable[Value]) -> set[Node]:

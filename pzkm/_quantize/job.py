@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Mapping
 from contextlib import ExitStack, closing
 from typing import Any
 
@@ -14,11 +15,12 @@ from pzkm._graph.opset import OpsetError, opset_of, with_opset
 from pzkm._graph.size import model_bytes
 from pzkm._quantize import report
 from pzkm._quantize.assess import Assessment, assess
-from pzkm._quantize.calibrate import calibrate, pinned_tensors
+from pzkm._quantize.calibrate import StaticOptions, pinned_tensors
+from pzkm._quantize.encodings import Storage
 from pzkm._quantize.encodings.int4 import fits_blocks
 from pzkm._quantize.meter import Meter
 from pzkm._quantize.plan import Activations, Candidates, Weights
-from pzkm._quantize.rewrite import placement_for, rewrite
+from pzkm._quantize.rewrite import rewrite
 from pzkm._quantize.search import Search
 from pzkm._quantize.weights import find_weights, matching
 from pzkm._running.inputs import InputSets, input_sets
@@ -40,14 +42,16 @@ class Job:
         activations: Activations,
         patterns: list[str],
         sets: InputSets | None,
+        precisions: Mapping[str, Storage],
+        static: StaticOptions,
     ) -> None:
         self._stack, self._source, self._sets, self._notes = stack, source, sets, list[str]()
         doc = self._in_opset(weights, activations)
         index = Index(doc.proto)
-        candidates = Candidates(doc, index, weights, activations, matching(index, patterns))
+        candidates = Candidates(doc, index, weights, activations, matching(index, patterns), precisions)
         self._candidates = stack.enter_context(closing(candidates))
         if activations == "static":
-            self._calibrate()
+            candidates.prepare_static(static).calibrate(sets)
 
     def _in_opset(self, weights: Weights, activations: Activations) -> Document:
         """Return the source, converted to a newer opset if the mode cannot do without."""
@@ -67,16 +71,6 @@ class Job:
             raise PzkmError(f"{activations} quantization needs opset {needed}: {error}") from None
         self._notes.append(f"The model was converted from opset {opset} to {needed}, which {activations} needs.")
         return converted
-
-    def _calibrate(self) -> None:
-        candidates = self._candidates
-        main = candidates.index.main
-        candidates.pinned = pinned_tensors(candidates.doc, candidates.index, candidates.excluded)
-        placement = placement_for(candidates, candidates.smallest(), lambda v: v.scope is main or bool(v.annotations))
-        wanted = [value for value in placement.tensors if self._sets or value not in placement.inherited]
-        found = calibrate(candidates.doc, candidates.index, wanted, self._sets)
-        inherited = {value: found[other] for value, other in placement.inherited.items() if other in found}
-        candidates.calibration = inherited | found
 
     def _meter(self, shapes: InputShapes | None, required: bool) -> Meter | None:
         doc = self._candidates.doc
@@ -105,8 +99,10 @@ class Job:
         is_loaded = meter and plan and model_bytes(self._source) <= _LARGEST_TO_LOAD
         if is_loaded and (failure := new_load_failure(self._source, result.doc)):
             raise PzkmError(f"ONNX Runtime does not load the result, so nothing was written: {failure}")
-        if not plan and not candidates.pinned:
+        if not plan and not result.placement.pinned:
             warn("no weight was quantized, so the model is written as it was")
+        elif candidates.activations == "static" and not result.integer_nodes and not result.placement.pinned:
+            warn("no layer computes in integers, so the model is smaller but no faster; the report says why")
         found.warn_if_ruined()
         unmeasured = [] if measure else ["The error was not measured, as asked."]
         found.notes[:0] = [*unmeasured, *self._notes, *report.notes(candidates, result)]

@@ -67,11 +67,11 @@ class Meter:
         comparison = compare_documents(self._doc, result.doc, InputSets(self.sets.readers[:_RANKING_SETS]))
         added = {row.value.name: row.added for row in comparison.tensors if row.added is not None}
         placement, errors = result.placement, {}
-        results = set(placement.results.values())
+        results = set(placement.rounded_for_all)
         for node in result.nodes:
             if node.scope.owner is None and node.scope.graph is not None and node.writes[0].name in added:
                 rounded = [value for value in placement.readers.get(node, ()) if value not in results]
-                tensors = {node.writes[0], placement.results.get(node, node.writes[0]), *rounded}
+                tensors = {node.writes[0], *placement.results.get(node, ()), *rounded}
                 errors[node] = math.hypot(*(added.get(value.name, 0) for value in tensors))
         return errors
 

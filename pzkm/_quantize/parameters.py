@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, option, quoted
 from pzkm._graph.annotations import parameters_of
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
@@ -21,17 +22,32 @@ class Parameters(NamedTuple):
     axis: int | None = None
 
     @classmethod
-    def of_range(cls, low: float, high: float) -> Parameters:
-        """Return the uint8 parameters that span a range, widened so that padding with zero stays exact."""
+    def of_range(cls, low: float, high: float, symmetric: bool = False) -> Parameters:
+        """Return the parameters that span a range, widened so that padding with zero stays exact.
+
+        They are for uint8, or if `symmetric` for int8 with a zero point of 0.
+        """
         low, high = min(low, 0.0), max(high, 0.0)
-        scale = (high - low) / 255
+        scale = max(-low, high) / 127 if symmetric else (high - low) / 255
         if scale < np.finfo(np.float32).tiny:
             scale = 1.0
-        return cls(np.array(scale, np.float32), np.array(round(-low / scale), np.uint8))
+        zero_point = np.array(0, np.int8) if symmetric else np.array(round(-low / scale), np.uint8)
+        return cls(np.array(scale, np.float32), zero_point)
+
+    def require_symmetric(self, value: Value) -> None:
+        if self.zero_point.dtype != np.int8 or self.zero_point.any():
+            raise _unusable(value, f"are not int8 with a zero point of 0, which {option('symmetric', True)} needs")
 
     def arrays(self) -> dict[str, Array]:
         axis = {} if self.axis is None else {"axis": np.array(self.axis, np.int64)}
         return {"scale": self.scale, "zero_point": self.zero_point, **axis}
+
+
+def _unusable(value: Value, cause: str) -> PzkmError:
+    return PzkmError(
+        f"the quantization parameters of {quoted(value.name)} {cause}; "
+        "change them with set_quantization, or drop them with remove_quantization"
+    )
 
 
 def given_parameters(doc: Document, value: Value) -> Parameters | None:
@@ -40,12 +56,7 @@ def given_parameters(doc: Document, value: Value) -> Parameters | None:
     if "scale" not in tensors:
         return None
 
-    def unusable(cause: str) -> PzkmError:
-        return PzkmError(
-            f"the quantization parameters of {quoted(value.name)} {cause}; "
-            "change them with set_quantization, or drop them with remove_quantization"
-        )
-
+    unusable = partial(_unusable, value)
     arrays = {}
     for key, parameter in tensors.items():
         if parameter.constant is None:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Mapping
+from collections.abc import Collection, Mapping
 from typing import Literal, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
 from pzkm._core import progress
+from pzkm._core.errors import PzkmError, option, quoted
 from pzkm._core.spool import Spool
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
+from pzkm._quantize.bases import is_fixed_basis
+from pzkm._quantize.calibrate import Calibration, StaticOptions
 from pzkm._quantize.channels import Channels
 from pzkm._quantize.encodings import ENCODINGS, Encoding, Original, Storage
-from pzkm._quantize.parameters import Parameters
-from pzkm._quantize.weights import Use, Weight, find_weights
+from pzkm._quantize.weights import Use, Weight, find_weights, matching
 
 Weights = Literal["int8", "int4"]
 Activations = Literal["none", "dynamic", "static"]
@@ -45,14 +47,16 @@ class Candidates:
         index: Index,
         weights_type: Weights,
         activations: Activations,
-        excluded: Container[Node | Value],
+        excluded: Collection[Node | Value],
+        precisions: Mapping[str, Storage] | None = None,
     ) -> None:
         self.doc, self.index, self.activations, self.excluded = doc, index, activations, excluded
         self.weights = find_weights(doc, index, excluded, keep_small=activations == "static")
-        #: For static quantization, the parameters of each activation that has any.
-        self.calibration: dict[Value, Parameters] = {}
-        #: Those of them that are rounded in every plan, as an ordered set.
-        self.pinned: dict[Value, None] = {}
+        self.calibration: Calibration | None = None
+        named = {glob: matching(index, [glob], "precision") for glob in precisions or {}}
+        self._named = {item for items in named.values() for item in items}
+        #: The weights whose precision the user has set.
+        self.chosen: dict[Weight, Precision] = {}
         #: The weights that can be encoded.
         self.originals: dict[Weight, Original] = {}
         self._encodings: dict[tuple[Weight, Precision], Encoding] = {}
@@ -62,6 +66,8 @@ class Candidates:
             for weight in wanted:
                 self._examine(weight)
                 advance(doc.nbytes(weight.tensor))
+        for glob, storage in (precisions or {}).items():
+            self._choose(glob, named[glob], storage)
 
     def _examine(self, weight: Weight) -> None:
         needed = _FIRST_BFLOAT16_OPSET if weight.tensor.data_type == TensorProto.BFLOAT16 else _FIRST_OPSET
@@ -72,7 +78,36 @@ class Candidates:
         if not np.isfinite(channels.peaks.max()):
             weight.reason = "holds NaN or infinity"
             return
+        is_wanted = weight.given or weight.is_among(self._named)
+        if not is_wanted and is_fixed_basis(self.doc, weight.tensor, [use.node for use in weight.uses]):
+            weight.reason = "is a fixed basis, such as a Fourier transform or a filter bank"
+            return
         self.originals[weight] = Original(self.doc, weight, channels, self._spool)
+
+    def _choose(self, glob: str, named: Collection[Node | Value], storage: Storage) -> None:
+        """Give the named weights a format, or the next larger that holds them. Raise if that does nothing as asked."""
+        weights = [weight for weight in self.weights if weight.is_among(named)]
+        able = {weight: self._steps(weight, storage)[0] for weight in weights if weight in self.originals}
+        if not weights:
+            cause = "matches no node with a weight"
+        elif not able:
+            cause = f"matches only weights that are left, such as {quoted(weights[0].value.name)} ({weights[0].reason})"
+        elif storage == "int4" and Precision(storage) not in able.values():
+            cause = "matches no weight that int4 can hold"
+        else:
+            self.chosen |= able
+            return
+        raise PzkmError(f"{option('precision')} {quoted(glob)} {cause}")
+
+    def prepare_static(self, options: StaticOptions) -> Calibration:
+        """Set up static activations, which are still to be calibrated."""
+        if options.symmetric:
+            for weight in self.originals:
+                if weight.given:
+                    weight.given.require_symmetric(weight.value)
+        in_floats = {*self.excluded, *self._named}
+        self.calibration = Calibration(self.doc, self.index, in_floats, self.integer_uses(self.smallest()), options)
+        return self.calibration
 
     def storages(self, weight: Weight) -> list[Storage]:
         """Return the formats that can hold a weight, the smallest first, whatever was asked for."""
@@ -98,15 +133,31 @@ class Candidates:
             return False
         return use.is_product or (self.activations == "static" and use.node.is_op("Conv"))
 
+    def integer_uses(self, plan: Plan) -> dict[Node, tuple[Weight, Use]]:
+        """Return the nodes that the plan makes products of 8-bit integers. A product of two weights is none."""
+        weights = {use.node for weight in self.weights for use in weight.uses if use.slot == 0}
+        return {
+            use.node: (weight, use)
+            for weight, precision in plan.items()
+            for use in weight.uses
+            if precision.integer
+            and not ENCODINGS[precision.storage].quantizes_activations
+            and self.can_be_integer(weight, use)
+            and use.node not in weights
+        }
+
+    def _steps(self, weight: Weight, lowest: Storage) -> list[Precision]:
+        wanted = list(ENCODINGS)[list(ENCODINGS).index(lowest) :]
+        return [*(Precision(storage) for storage in self.storages(weight) if storage in wanted), UNTOUCHED]
+
     def ladder(self, weight: Weight) -> list[Precision]:
         """Return the precisions open to a weight, from the one that was asked for up to untouched."""
-        if weight.reason:
-            return [UNTOUCHED]
-        wanted = list(ENCODINGS)[list(ENCODINGS).index(self.weights_type) :]
-        steps = [Precision(storage) for storage in self.storages(weight) if storage in wanted]
+        if weight.reason or weight in self.chosen:
+            return [self.chosen.get(weight, UNTOUCHED)]
+        steps = self._steps(weight, self.weights_type)
         if any(self.can_be_integer(weight, use) for use in weight.uses):
             steps.insert(0, steps[0]._replace(integer=True))
-        return [*steps, UNTOUCHED]
+        return steps
 
     def smallest(self) -> dict[Weight, Precision]:
         return {weight: self.ladder(weight)[0] for weight in self.originals}

@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 import numpy as np
 
 from pzkm._core.arrays import Array
 from pzkm._graph.annotations import parameters_of
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
+from pzkm._quantize.calibrate import Calibration
 from pzkm._quantize.draft import Draft
 from pzkm._quantize.parameters import Parameters
-from pzkm._quantize.placement import Placement
+from pzkm._quantize.placement import Placement, bias_of
 from pzkm._quantize.storage import Stored
 from pzkm._quantize.weights import Use, Weight
 
@@ -20,35 +19,38 @@ from pzkm._quantize.weights import Use, Weight
 _LARGEST_BIAS = 2**30
 
 
-def _bias(doc: Document, weight: Weight, use: Use) -> Array | None:
-    """Return the node's bias, if it is a constant with one number for each channel that is added as it is."""
-    value = use.node.input(2)
+def _constant(doc: Document, value: Value | None) -> Array | None:
     while value and value.producer and value.producer.is_op("Identity"):  # how torch shares equal biases
         value = value.producer.inputs[0]
-    if value is None or value.constant is None or list(value.constant.dims) != [weight.tensor.dims[use.axis]]:
+    if value is None or value.constant is None or len(value.constant.dims) != 1:
         return None
-    if use.node.attribute("alpha", 1) != 1 or use.node.attribute("beta", 1) != 1:
-        return None
-    bias = doc.array(value.constant).astype(np.float64)
-    return bias if np.isfinite(bias).all() else None
+    array = doc.array(value.constant).astype(np.float64)
+    return array if np.isfinite(array).all() else None
 
 
 class StaticQuantizer:
-    def __init__(self, draft: Draft, placement: Placement, calibration: Mapping[Value, Parameters]) -> None:
+    def __init__(self, draft: Draft, placement: Placement, calibration: Calibration) -> None:
         self._draft, self._placement, self._calibration = draft, placement, calibration
 
     def _parameters(self, value: Value) -> Parameters:
-        return self._calibration[self._placement.inherited.get(value, value)]
+        return self._calibration.parameters[self._placement.inherited.get(value, value)]
 
     def _input(self, use: Use) -> Parameters:
         return self._parameters(self._placement.readers[use.node][0])
 
     def least_scales(self, weight: Weight, uses: list[Use]) -> Array:
-        """Return the smallest scales at which every bias fits. A channel may be near zero while its bias is not."""
+        """Return the smallest scales at which every bias fits. A channel may be near zero while its bias is not.
+
+        That holds for a bias that is written in floats too, since the runtime then rounds it by itself.
+        """
         least = np.zeros(weight.tensor.dims[weight.axis])
         for use in uses:
-            if (bias := _bias(self._draft.doc, weight, use)) is not None:
-                least = np.maximum(least, np.abs(bias) / (float(self._input(use).scale.min()) * _LARGEST_BIAS))
+            if (value := bias_of(use.node)) is None:
+                continue
+            bias = _constant(self._draft.doc, value)
+            peaks = self._calibration.bias_peaks.get(value, 0.0) if bias is None else np.abs(bias)
+            peaks = peaks if np.shape(peaks) == least.shape else np.max(peaks, initial=0)
+            least = np.maximum(least, peaks / (float(self._input(use).scale.min()) * _LARGEST_BIAS))
         return least
 
     def rewrite(self, weight: Weight, use: Use, stored: Stored) -> None:
@@ -58,8 +60,10 @@ class StaticQuantizer:
         inputs = [stored.codes(use.order), stored.scale(), stored.zero_point()]
         restored = draft.compute(node, "DequantizeLinear", inputs, f"{weight.value.name}_dequantized", **axis)
         draft.released += draft.graph.set_input(node, 1, restored)
-        bias, activation = _bias(draft.doc, weight, use), self._input(use)
-        if bias is None or activation.axis is not None:
+        bias, activation = _constant(draft.doc, use.node.input(2)), self._input(use)
+        if bias is None or len(bias) != weight.tensor.dims[use.axis] or activation.axis is not None:
+            return
+        if self._calibration.options.symmetric or {node.attribute("alpha", 1), node.attribute("beta", 1)} != {1}:
             return
         scale = np.asarray(stored.parameters.scale * activation.scale)
         if (np.abs(bias) <= scale.astype(np.float64) * 1.5 * _LARGEST_BIAS).all() and scale.all():
@@ -80,9 +84,17 @@ class StaticQuantizer:
         for node, values in self._placement.readers.items():
             for value in values:
                 readers.setdefault(value, []).append(self._draft.nodes[node])
-        for_all = {*self._placement.results.values(), *self._placement.pinned}
+        for_all = set(self._placement.rounded_for_all)
         for value in self._placement.tensors:
             self._round(value, None if value in for_all else readers[value])
+        for source, slot in self._placement.barriers.items():
+            self._add_barrier(self._draft.nodes[source], slot)
+
+    def _add_barrier(self, node: Node, slot: int) -> None:
+        """Pass an input through a Sum of itself alone. Runtimes remove Identity, and would see their pattern again."""
+        value = node.inputs[slot]
+        assert value is not None
+        self._draft.graph.set_input(node, slot, self._draft.compute(node, "Sum", [value], f"{value.name}_float"))
 
     def _parameter(self, value: Value, before: Node, kind: str, array: Array) -> Value:
         """Return a constant with a tensor's parameter: the one that its annotation names, if that will do."""

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Iterable
-from contextlib import ExitStack
-from typing import Any, get_args
+from collections.abc import Collection, Iterable, Mapping
+from contextlib import ExitStack, closing
+from typing import Any, cast, get_args
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, quoted
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, option, quoted
 from pzkm._core.guard import guarded
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document, all_tensors, load
@@ -17,9 +17,11 @@ from pzkm._graph.input_shapes import InputShapes
 from pzkm._graph.size import has_only_external_weights, model_bytes
 from pzkm._quantize import report
 from pzkm._quantize.assess import Assessment
-from pzkm._quantize.calibrate import with_recorded_parameters
+from pzkm._quantize.calibrate import StaticOptions, with_recorded_parameters
+from pzkm._quantize.clipping import Method
+from pzkm._quantize.encodings import ENCODINGS, Storage
 from pzkm._quantize.job import Job
-from pzkm._quantize.plan import Activations, Weights
+from pzkm._quantize.plan import Activations, Candidates, Weights
 from pzkm._quantize.weights import matching
 from pzkm._running.feeds import Inputs
 from pzkm._running.inputs import InputSets, input_sets
@@ -36,6 +38,11 @@ def quantize(
     input_shapes: InputShapes | None = None,
     max_error: float | None = None,
     exclude: str | Iterable[str] = (),
+    precision: Mapping[str, str] | str | Iterable[str] = (),
+    calibration: Method | None = None,
+    symmetric: bool = False,
+    matmul_outputs: bool = False,
+    all_layers: bool = False,
     measure: bool = True,
     record_only: bool = False,
     compress: bool | None = None,
@@ -48,7 +55,12 @@ def quantize(
     arrays by name, .npz files or folders of them. The error is measured on `inputs` or else on made-up ones,
     unless `measure` is false. With `max_error`, the most sensitive nodes keep more bits, so that every output
     is within it on every set of inputs. `exclude` holds globs for nodes, their outputs, or weights.
+    `precision` maps such globs to "int4", "int8" or "float16", and leaves those nodes' activations in floats.
     `record_only` quantizes nothing, and annotates each node's output with calibrated parameters.
+
+    For "static", `calibration` is "minmax", "percentile" or "mse"; `symmetric` gives int8 with zero points of 0 and
+    float biases; `matmul_outputs` rounds the result of each MatMul and Gemm too; and `all_layers` also quantizes
+    the layers that calibration shows to be unfit.
 
     `dst` may be `src`, and is left as it was if anything fails.
     """
@@ -57,6 +69,12 @@ def quantize(
         raise file_error(dst, "quantized weights are of no use without their graph; write a .pzkm or .onnx file")
     patterns = [exclude] if isinstance(exclude, str) else list(exclude)
     _check_options(weights, activations, max_error, measure)
+    precisions = _precisions(precision)
+    static = StaticOptions(calibration or StaticOptions().calibration, symmetric, matmul_outputs, all_layers)
+    _check_choice("calibration", static.calibration, get_args(Method))
+    given = [name for name, value in (static._asdict() | {"calibration": calibration}).items() if value]
+    if given and activations != "static" and not record_only:
+        raise PzkmError(f"{option(given[0])} is only for {option('activations', 'static')}")
     if record_only and (inputs is None or weights != "int8" or activations == "dynamic" or max_error is not None):
         raise PzkmError("--record-only needs --inputs, and does not go with int4, dynamic or --max-error")
     with guarded(dst, force), ExitStack() as stack:
@@ -65,10 +83,10 @@ def quantize(
         sets = None if inputs is None else input_sets(source, inputs, input_shapes)
         for _ in sets or ():  # a wrong file is refused before any work
             pass
-        if record_only:
-            doc, found = _record(source, sets, patterns)
+        if record_only and sets:
+            doc, found = _record(source, sets, patterns, static)
         else:
-            job = Job(stack, source, weights, activations, patterns, sets)
+            job = Job(stack, source, weights, activations, patterns, sets, precisions, static)
             doc, found = job.run(input_shapes, max_error, measure)
         before = _stored_bytes(source)
         doc.save(dst, compress, external_data or (format == "onnx" and has_only_external_weights(source)))
@@ -76,10 +94,28 @@ def quantize(
         return {"bytes_before": before, "bytes_after": _stored_bytes(written), **found}
 
 
+def _check_choice(name: str, given: object, choices: Collection[str]) -> None:
+    if given not in choices:
+        raise PzkmError(f"{name} must be {' or '.join(map(quoted, choices))}, not {quoted(str(given))}")
+
+
+def _precisions(given: Mapping[str, str] | str | Iterable[str]) -> dict[str, Storage]:
+    """Return formats by glob, from a mapping or from texts such as "lm_head*=int8". Of two, the later one holds."""
+    texts = map("=".join, given.items()) if isinstance(given, Mapping) else [given] if isinstance(given, str) else given
+    found: dict[str, Storage] = {}
+    for text in texts:
+        glob, _, name = text.rpartition("=")
+        if not glob:
+            raise PzkmError(f"{option('precision')} takes a glob and a type, as in 'head*=int8', not {quoted(text)}")
+        _check_choice(f"the type in {option('precision')}", name.lower(), list(ENCODINGS))
+        found.pop(glob, None)
+        found[glob] = cast(Storage, name.lower())
+    return found
+
+
 def _check_options(weights: str, activations: str, max_error: float | None, measure: bool) -> None:
-    for name, given, kind in (("weights", weights, Weights), ("activations", activations, Activations)):
-        if given not in get_args(kind):
-            raise PzkmError(f"{name} must be {' or '.join(map(quoted, get_args(kind)))}, not {quoted(str(given))}")
+    _check_choice("weights", weights, get_args(Weights))
+    _check_choice("activations", activations, get_args(Activations))
     if max_error is not None and not 0 <= max_error < math.inf:
         raise PzkmError(f"--max-error must be a number from 0, not {max_error}")
     if max_error is not None and not measure:
@@ -97,9 +133,13 @@ def _stored_bytes(doc: Document) -> int:
     return sum(map(os.path.getsize, set(map(os.path.realpath, paths))))
 
 
-def _record(doc: Document, sets: InputSets | None, patterns: list[str]) -> tuple[Document, dict[str, Any]]:
+def _record(
+    doc: Document, sets: InputSets, patterns: list[str], static: StaticOptions
+) -> tuple[Document, dict[str, Any]]:
     index = Index(doc.proto)
-    recorded, values = with_recorded_parameters(doc, index, sets, matching(index, patterns))
+    excluded = matching(index, patterns)
+    with closing(Candidates(doc, index, "int8", "static", excluded)) as candidates:
+        recorded, values = with_recorded_parameters(doc, index, sets, excluded, candidates.prepare_static(static))
     notes = [f"Recorded parameters for {len(values):,} tensors. The model computes what it did."]
     if len(index.scopes) > 1:
         notes.append("Tensors inside subgraphs and functions cannot be watched, and got none.")

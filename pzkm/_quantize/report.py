@@ -11,6 +11,7 @@ from pzkm._quantize.assess import Assessment
 from pzkm._quantize.calibrate import is_chosen
 from pzkm._quantize.plan import UNTOUCHED, Candidates
 from pzkm._quantize.rewrite import Result
+from pzkm._quantize.unfit import Cause, Unfit
 from pzkm._running.comparison import finite
 from pzkm._running.inputs import InputSets
 
@@ -46,36 +47,51 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
     found = []
     if any(precision.storage == "int4" for precision in result.plan.values()):
         found.append("The result needs ONNX Runtime, since MatMulNBits is its own operator.")
-    asked = [precision.storage == candidates.weights_type for precision in candidates.smallest().values()]
+    smallest = (precision for weight, precision in candidates.smallest().items() if weight not in candidates.chosen)
+    asked = [precision.storage == candidates.weights_type for precision in smallest]
     if not all(asked):
         found.append("Only matrices that nothing but MatMul and Gemm reads get int4; other weights get int8.")
     if candidates.activations == "none" or not result.plan:
         return found
     is_static = candidates.activations == "static"
-    products = {
+    layers = {
         use.node
         for weight, precision in result.plan.items()
         for use in weight.uses
-        if precision == candidates.ladder(weight)[0] and not use.node.is_op("Gather")
+        if precision == candidates.ladder(weight)[0]
+        and weight not in candidates.chosen
+        and not use.node.is_op("Gather")
     }
-    if floats := products - result.integer_nodes:
-        able = "float32 Conv, MatMul and Gemm whose input has a finite range in the main graph"
+    unfit = _unfit_layers(candidates, result)
+    if floats := layers - result.integer_nodes - unfit.keys():
+        able = "float32 Conv, MatMul and Gemm in the main graph" if is_static else "float32 MatMul and Gemm"
         found.append(
-            f"Floats are still used in {len(floats):,} of the {len(products):,} layers with a quantized weight: "
-            f"{candidates.activations} applies to {able if is_static else 'float32 MatMul and Gemm'}."
+            f"Floats are still used in {len(floats):,} of the {len(layers):,} layers with a quantized weight: "
+            f"{candidates.activations} applies to {able}."
         )
+    for cause in Cause:
+        if alike := [each for each in unfit.values() if each.cause is cause]:
+            count = f"{len(alike):,} of the {len(layers):,} layers"
+            others = ", and likewise for other tensors" if len({each.origin for each in alike}) > 1 else ""
+            found.append(f"Float activations are kept in {count}: {alike[0]}{others}.")
     if is_static and candidates.weights_type == "int4" and any(asked):
         found.append("Products with int4 weights quantize their activations as they run, without calibration.")
-    readers = (reader for value in result.placement.results.values() for reader in value.consumers)
+    readers = (reader for value in result.placement.rounded_for_all for reader in value.consumers)
     if any(reader.is_op("BatchNormalization") for reader in readers):
         found.append("BatchNormalization stays in floats between integer nodes; run optimize first, to fold it.")
     chosen = filter(is_chosen, candidates.index.values())
-    if is_static and (unused := [value for value in chosen if value not in candidates.pinned]):
+    if is_static and (unused := [value for value in chosen if value not in result.placement.pinned]):
         found.append(
-            f"The parameters of {quoted(unused[0].name)}{' and others' * (len(unused) > 1)} stay annotations: "
+            f"The parameters of {quoted(unused[0].name)}{' and others' if len(unused) > 1 else ''} stay annotations: "
             "what is excluded, is not float32 or decides a size is not rounded."
         )
     return found
+
+
+def _unfit_layers(candidates: Candidates, result: Result) -> dict[Node, Unfit]:
+    """Return the layers that static quantization left in floats for what calibration showed."""
+    unfit = candidates.calibration.unfit if candidates.calibration else {}
+    return {node: unfit[value] for node, value in result.placement.refused.items() if value in unfit}
 
 
 def node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, float] | None) -> list[Row]:
@@ -97,7 +113,7 @@ def node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, fl
             "reason": None,
         }
 
-    changed = result.nodes
+    changed, unfit = result.nodes, _unfit_layers(candidates, result)
     rows = {node: row(node, "int8") for node in result.placement.readers}
     # Of a node's several weights, one that has changed comes last, and so gives the row.
     for weight in sorted(candidates.weights, key=lambda weight: result.plan.get(weight, UNTOUCHED) != UNTOUCHED):
@@ -105,7 +121,7 @@ def node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, fl
         for node in (use.node for use in weight.uses):
             rows[node] = row(node, weight.element.name if precision == UNTOUCHED else precision.storage)
             is_raised = precision != candidates.ladder(weight)[0]
-            rows[node]["reason"] = RAISED if is_raised else weight.reason
+            rows[node]["reason"] = RAISED if is_raised else str(unfit[node]) if node in unfit else weight.reason
             if measured is not None and node not in measured and precision != UNTOUCHED:
                 rows[node] |= {"error": finite(candidates.rounding_error(weight, precision)), "estimated": True}
     ordered = [rows[node] for node in candidates.index.nodes() if node in rows]
@@ -123,7 +139,7 @@ def weight_rows(candidates: Candidates, result: Result) -> list[Row]:
                 "precision": weight.element.name if is_left else precision.storage,
                 "bytes_before": candidates.size(weight, UNTOUCHED),
                 "bytes_after": candidates.size(weight, precision),
-                "reason": (weight.reason or RAISED) if is_left else None,
+                "reason": (weight.reason or RAISED) if is_left and weight not in candidates.chosen else None,
             }
         )
     return rows

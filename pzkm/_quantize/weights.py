@@ -11,7 +11,7 @@ from typing import NamedTuple
 from onnx import TensorProto
 
 from pzkm._core import elements
-from pzkm._core.errors import PzkmError, quoted, suggest
+from pzkm._core.errors import PzkmError, option, quoted, suggest
 from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
@@ -73,6 +73,10 @@ class Weight:
     def element(self) -> elements.Element:
         return elements.BY_ONNX[self.tensor.data_type]
 
+    def is_among(self, named: Container[Node | Value]) -> bool:
+        """Whether it is named itself, or through a node that uses it."""
+        return self.value in named or any(use.node in named for use in self.uses)
+
 
 def _channel_axis(node: Node, slot: int, rank: int) -> int | None:
     """Return the axis of output channels, if this input of the node is a weight that can be quantized."""
@@ -131,7 +135,7 @@ def _reason(index: Index, weight: Weight, excluded: Container[Node | Value], kee
         return "already quantized"
     if weight.tensor.data_type not in _FLOATS:
         return "holds no floating-point numbers"
-    if weight.value in excluded or any(use.node in excluded for use in weight.uses):
+    if weight.is_among(excluded):
         return "excluded"
     if weight.value.constant is None:
         return "can be overridden, as it is also an input"
@@ -174,7 +178,7 @@ def _named(index: Index) -> Iterator[tuple[str, Node | Value]]:
     yield from ((value.name, value) for value in index.values() if value.is_weight or value.constant is not None)
 
 
-def matching(index: Index, patterns: Collection[str]) -> set[Node | Value]:
+def matching(index: Index, patterns: Collection[str], argument: str = "exclude") -> set[Node | Value]:
     """Return the nodes whose name or output matches a glob, and the weights whose name does."""
     named = list(_named(index)) if patterns else []
     found: set[Node | Value] = set()
@@ -183,6 +187,6 @@ def matching(index: Index, patterns: Collection[str]) -> set[Node | Value]:
         matches = [item for name, item in named if name == pattern or fnmatchcase(name, pattern)]
         if not matches:
             hint = suggest(pattern.strip("*"), (name for name, _ in named))
-            raise PzkmError(f"--exclude {quoted(pattern)} matches no node, output or weight{hint}")
+            raise PzkmError(f"{option(argument)} {quoted(pattern)} matches no node, output or weight{hint}")
         found.update(matches)
     return found

@@ -1,10 +1,11 @@
-"""The range of each float tensor of a model, over any number of inputs."""
+"""The range and distribution of each float tensor of a model, over any number of inputs."""
 
 from __future__ import annotations
 
 import math
+import zlib
 from collections import defaultdict
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +15,8 @@ from pzkm._graph.document import Document
 from pzkm._running.error import is_float
 from pzkm._running.feeds import Values
 from pzkm._running.staged import StagedRun
+
+_PIECE = 2**20
 
 
 @dataclass
@@ -53,3 +56,91 @@ def measure_ranges(
         if is_float(value) and value.dtype.kind != "c":
             ranges[name].add(value)
     return dict(ranges)
+
+
+class ChannelRanges:
+    """The range, mean and mean square of each index along one axis."""
+
+    def __init__(self, size: int) -> None:
+        self.low, self.high = np.full(size, np.inf), np.full(size, -np.inf)
+        #: How many values each channel has had.
+        self.count = 0
+        self._sums, self._squares = np.zeros(size), np.zeros(size)
+
+    @property
+    def mean(self) -> Array:
+        return self._sums / self.count
+
+    @property
+    def mean_square(self) -> Array:
+        return self._squares / self.count
+
+    def add(self, array: Array, axis: int) -> None:
+        axis %= array.ndim
+        values = array.reshape(math.prod(array.shape[:axis]), array.shape[axis], -1)
+        self.low, self.high = np.minimum(self.low, values.min((0, 2))), np.maximum(self.high, values.max((0, 2)))
+        self.count += values.size // len(self.low)
+        self._sums += values.sum((0, 2), np.float64)
+        self._squares += np.einsum("acb,acb->c", values, values, dtype=np.float64)
+
+
+class Distribution:
+    """How a float32 tensor's values are spread: its range, a histogram, and its channels along some axes.
+
+    A bin holds the numbers that share their upper 16 bits. It is under 1% wide at any magnitude, so one pass is
+    enough, with no range known beforehand.
+    """
+
+    def __init__(self, axes: Iterable[int] = ()) -> None:
+        self.low, self.high = math.inf, -math.inf
+        #: The first set of inputs on which it held NaN or infinity. Such runs are left out of all else.
+        self.non_finite_in: int | None = None
+        #: Whether two runs gave it different values.
+        self.varies = False
+        self.channels: dict[int, ChannelRanges] = {}
+        self._axes, self._checksum = tuple(axes), -1
+        self._bins, self._counts = np.zeros(0, np.uint16), np.zeros(0, np.int64)
+
+    @property
+    def extent(self) -> float:
+        """The width of its range, with zero included."""
+        return max(self.high, 0.0) - min(self.low, 0.0)
+
+    def histogram(self) -> tuple[Array, Array]:
+        """Return the middles of the bins in ascending order, and their counts. Zeros are left out."""
+        middles = ((self._bins.astype(np.uint32) << 16) | 0x8000).view(np.float32).astype(np.float64)
+        order = np.argsort(middles)
+        order = order[self._bins[order] & 0x7FFF != 0]
+        return middles[order].clip(self.low, self.high), self._counts[order]
+
+    def add(self, number: int, array: Array) -> None:
+        if not array.size:
+            return
+        low, high = float(array.min()), float(array.max())
+        if not math.isfinite(high - low):
+            self.non_finite_in = number if self.non_finite_in is None else self.non_finite_in
+            return
+        self.low, self.high = min(self.low, low), max(self.high, high)
+        bits = array.ravel().view(np.uint32)
+        if not self.varies:
+            checksum = zlib.crc32(bits.data)
+            self.varies, self._checksum = self._checksum not in (-1, checksum), checksum
+        counts = np.zeros(2**16, np.int64)
+        counts[self._bins] = self._counts
+        for start in range(0, bits.size, _PIECE):
+            counts += np.bincount(bits[start : start + _PIECE] >> 16, minlength=2**16)
+        self._bins = np.flatnonzero(counts).astype(np.uint16)
+        self._counts = counts[self._bins]
+        for axis in self._axes:
+            self.channels.setdefault(axis, ChannelRanges(array.shape[axis])).add(array, axis)
+
+
+def measure_distributions(
+    doc: Document, sets: Iterable[Values], axes: Mapping[str, Collection[int]]
+) -> dict[str, Distribution]:
+    """Return the distributions of the named tensors that are float32, each with its channels along the given axes."""
+    found: dict[str, Distribution] = {}
+    for number, name, value in StagedRun(doc, sets, axes):
+        if is_float(value) and value.dtype == np.float32:
+            found.setdefault(name, Distribution(axes[name])).add(number, value)
+    return found

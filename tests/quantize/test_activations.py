@@ -101,7 +101,7 @@ def test_ranges_span_all_the_inputs(tmp_path):
 
 
 def test_static_needs_real_inputs(tmp_path):
-    with pytest.raises(pzkm.PzkmError, match=r"range of 'x'.*--inputs"):
+    with pytest.raises(pzkm.PzkmError, match=r"range of 'x'.*`inputs`"):
         quantized(residual_cnn()[0], tmp_path, "int8", "static")
 
 

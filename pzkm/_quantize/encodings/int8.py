@@ -65,7 +65,7 @@ class Int8(Encoding):
             return self.weight.given
         peaks = self._channels.pair_peaks if for_integers else self._channels.peaks
         wanted = np.maximum(np.maximum(peaks / 127, least), np.finfo(peaks.dtype).tiny)
-        scale = np.where(peaks > 0, wanted, np.maximum(1, least)).astype(self._matrix.dtype)
+        scale = np.where((peaks > 0) | (least > 0), wanted, 1).astype(self._matrix.dtype)
         if scale.itemsize == 2:  # rounded up, since the scale of small weights would lose digits or vanish
             scale.view(np.uint16)[as_float(scale) < wanted] += 1
         return Parameters(scale, np.zeros(self._channels.count, np.int8), self._channels.axis)
