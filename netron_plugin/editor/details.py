@@ -19,7 +19,7 @@ from pzkm._graph.annotations import KEYS
 from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import operator_of
 from pzkm._graph.types import element_name, stated_shape
-from pzkm.netron_plugin.editor.form_values import operator_text, shape_text, split_operator
+from pzkm.netron_plugin.editor.form_values import operator_text, shape_text, split_operator, string_text
 from pzkm.netron_plugin.editor.places import Path, position_of, scope_at
 from pzkm.netron_plugin.editor.session import Session
 from pzkm.passes import _catalog
@@ -103,7 +103,9 @@ class Details:
                 return ", ".join(map(str, value))
             case "int" if attribute.name == "to" and value in elements.BY_ONNX:
                 return element_name(value)
-            case "int" | "float" | "string":
+            case "string":
+                return string_text(value)
+            case "int" | "float":
                 return str(value)
         return None
 

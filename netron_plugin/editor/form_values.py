@@ -15,12 +15,34 @@ _TYPED = "$typed"
 _CROSSED = re.compile(r"[0-9?]+(x[^x]+)+|\w+?(x[0-9?]+){2,}|[A-Z](x([A-Z]|[0-9?]+))+")
 # A quoted symbol, or whatever stands between separators. An expression's brackets may hold commas.
 _SIZE = re.compile(r'\s*("(?:[^"\\]|\\.)*")\s*|((?:\((?:[^()]|\([^()]*\))*\)|[^,;×])+)')
+_QUOTED = re.compile(r""""(?:[^"\\]|\\.)*"|'[^']*'|“[^”]*”""")
 _EXPRESSION = re.compile(r"[+*/%()]|\w\s*-\s*[^\W\d]|[^\W\d]\w*(-|\s+-\s)")
+
+
+def _unquoted(text: str) -> str:
+    """Return a string without the quotes around it, if it has any. Between double quotes, JSON's escapes hold."""
+    if not _QUOTED.fullmatch(bare := text.strip()):
+        return text
+    with suppress(ValueError):
+        return str(json.loads(bare, strict=False))
+    return bare[1:-1]
+
+
+def string_text(value: str) -> str:
+    """Return a string as it would be typed. One that is itself in quotes needs another pair."""
+    return value if _unquoted(value) == value else json.dumps(value, ensure_ascii=False)
+
+
+def _pieces(text: str, separators: str) -> list[str]:
+    """Split a text at those of the `separators`, a regular expression's set, that are outside quotes."""
+    return re.findall(rf"\s*((?:{_QUOTED.pattern})(?=\s*(?:[{separators}]|$))|[^\s{separators}][^{separators}]*)", text)
 
 
 def _item(text: str) -> Any:
     """Return a number, or else the word, for the operation to take or refuse."""
     text = text.strip()
+    if _QUOTED.fullmatch(text):
+        return _unquoted(text)
     if re.fullmatch(r"[+-]?[0-9]{1,30}", text):
         return int(text)
     if re.fullmatch(r"[+-]?([0-9]+\.?[0-9]*|\.[0-9]+)([eE][+-]?[0-9]{1,2})?", text):
@@ -67,6 +89,14 @@ def split_operator(text: str) -> tuple[str, str | None]:
 
 
 def _parse(kind: str, text: str) -> Any:
+    if kind == "text":
+        return _unquoted(text)
+    if kind == "shape_of":
+        shape, value = [], _parse("any", text)
+        while isinstance(value, list):
+            shape.append(len(value))
+            value = value[0] if value else None
+        return shape
     text = text.strip()
     if kind == "one":
         return _item(text)
@@ -78,24 +108,25 @@ def _parse(kind: str, text: str) -> Any:
         value = json.loads(text, parse_constant=str)
         if isinstance(value, list) or kind == "any":
             return value
-    if text[:1] + text[-1:] in ("[]", "()"):
+    if is_list := text[:1] + text[-1:] in ("[]", "()"):
         text = text[1:-1].strip()
-    if re.search(r"[][{}]", re.sub(r'"[^"]*"', "", text) if kind == "shape" else text):
+    if re.search(r"[][{}]", _QUOTED.sub("", text)):
         raise PzkmError(f"{quoted(text[:60])} is neither a list with commas nor valid JSON")
     if kind == "shape":
         return _sizes(text)
     if kind == "words":
-        return [word.strip() for word in text.split(",")] if text else []
+        return [_unquoted(word.strip()) for word in _pieces(text, ",")]
     if kind == "list":
         text = re.sub("(?<=[0-9]) *x *(?=[0-9])", ",", text)
-    items = [_item(word) for word in re.split(r"[\s,;×]+", text) if word]
-    return items[0] if kind == "any" and len(items) == 1 else items
+    items = [_item(word) for word in _pieces(text, r"\s,;×")]
+    return items[0] if kind == "any" and len(items) == 1 and not is_list else items
 
 
 def resolved(members: dict[str, Any]) -> dict[str, Any]:
     """Replace each {"$typed": kind, "text": ...} by what the text means.
 
-    The kinds are "one" number, a "list" of numbers, "words", a "shape", one "size" of a shape, and "any" value.
+    The kinds are "one" number, a "list" of numbers, a "text", "words", a "shape", one "size" of a shape, "any" value,
+    and the "shape_of" any value.
     """
 
     def resolve(value: Any) -> Any:

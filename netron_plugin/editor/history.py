@@ -181,6 +181,15 @@ class History:
                 raise _misfit(number, entry, error) from None
         self.go(version)
 
+    def missing(self, operations: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Return the end of an earlier run's list that this one lacks. Another tab may have brought it back already."""
+        present = [entry.json for entry, _ in self.current.steps()]
+        if any(text != entry.json for text, entry in zip(present, self.new_entries(operations), strict=False)):
+            raise PzkmError(
+                "other edits have been made since, which these would overwrite; export this list, or discard it"
+            )
+        return operations[len(present) :]
+
     def moved_to(self, doc: Document, *, skip: bool) -> tuple[History, list[Entry]]:
         """Return the history of the same edits on another model, and with `skip` those that did not fit it."""
         history, skipped = History(doc, self.entries), []

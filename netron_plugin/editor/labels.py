@@ -40,7 +40,7 @@ _HOW = {"with_children": " with children", "only": " alone"}
 
 def _words(key: str, value: object) -> str:
     if key in ("names", "inputs", "outputs") and isinstance(value, list):
-        value = ", ".join(str(item or "none") for item in value) or f"the {key}"
+        value = ", ".join(str(item or "none") for item in value)
     if value is None or value == "":
         return "none" if key in ("value", "new") else ""
     if isinstance(value, dict) and "values" in value:  # a tensor attribute
@@ -57,6 +57,8 @@ def _words(key: str, value: object) -> str:
 
 def label(entry: dict[str, Any]) -> str:
     words = defaultdict(str, {key: _words(key, value) for key, value in entry.items() if key != "values"})
+    for side in ("inputs", "outputs"):
+        words[side] = words[side] or ("none" if entry["op"] == "set_outputs" else f"the {side}")
     words["how"] = _HOW.get(words["mode"], "")
     words["domain"] += "." if words["domain"] else ""
     return _LABELS[entry["op"]].format_map(words).strip()

@@ -151,6 +151,10 @@ class _Editor:
                 history.drop(history.position_of(body["id"]) if "id" in body else body["position"])
             case "import":
                 history.extend(_imported(body["edits"]))
+            case "restore":
+                if not (missing := history.missing(_imported(body["edits"]))):
+                    return {}
+                history.extend(missing)
             case _:
                 flask.abort(404)
         session.changed()

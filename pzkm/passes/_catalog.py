@@ -70,7 +70,7 @@ def _measuring(name: str, rewrite: Callable[[Inputs | None], Rewrite]) -> Step:
 _BUILT_IN: dict[str, list[Step | Group]] = {
     "Pipelines": [
         rewriting_step("default", "Run the passes of the default pipeline until nothing changes.", DEFAULT),
-        rewriting_step("simplify", "The same as default.", DEFAULT),
+        rewriting_step("simplify", "Fold constants, merge nodes and remove what is unused, as default does.", DEFAULT),
         rewriting_step(
             "clean_up",
             "Run remove_unused and remove_no_ops.",

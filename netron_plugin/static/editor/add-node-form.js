@@ -4,7 +4,7 @@ import { make } from '../overlay/dom.js';
 import { viewer } from '../overlay/viewer.js';
 import { attributeControl } from './attribute-form.js';
 import { applyAtOnce, chooser } from './chooser.js';
-import { button, field, form, heading, hint, row } from './controls.js';
+import { button, form, heading, hint, nameField, row } from './controls.js';
 import { session } from './session.js';
 
 /** Rows for an operator's ports. A variadic one can have more. The result has `inputs` and `names()`. */
@@ -36,13 +36,13 @@ const showNew = async (graph, output) => {
 
 const operatorForm = (graph, details) => {
     const { graph: place, type, domain: home, name: suggestion, summary, custom, schema } = details;
-    const name = field('Node name', suggestion);
-    const domain = field('Domain', '', { placeholder: 'such as com.microsoft' });
-    const inputs = portRows('input', schema.inputs, (label, { required }) =>
-        chooser(label, '', 'tensors', graph.path, { placeholder: required ? 'choose a tensor' : 'optional' }));
+    const name = nameField('Node name', suggestion);
+    const domain = nameField('Domain', '', { placeholder: 'such as com.microsoft' });
+    const inputs = portRows('input', schema.inputs, (label, { required }) => chooser(label, '', 'tensors', graph.path,
+        { movesOn: true, placeholder: required ? 'choose a tensor' : 'optional' }));
     const outputs = portRows('output', schema.outputs, (label, port, slot) => {
         const text = port.variadic && slot > 0 ? `${port.suggestion}_${slot}` : port.suggestion;
-        return field(label, port.required || slot === 0 ? text : '', { placeholder: 'optional' });
+        return nameField(label, port.required || slot === 0 ? text : '', { placeholder: 'optional' });
     });
     const attributes = schema.attributes.map((entry) => {
         const control = attributeControl(`attribute ${entry.name}`, { ...entry, text: '' });

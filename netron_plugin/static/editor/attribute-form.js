@@ -3,14 +3,14 @@
 import { make } from '../overlay/dom.js';
 import { chooser } from './chooser.js';
 import {
-    button, field, fold, form, hint, note, removeButton, row, select, setting, textField, textOf,
+    button, field, fold, form, hint, nameField, note, removeButton, row, select, setting, textField, textOf,
 } from './controls.js';
 import { session, typed } from './session.js';
 
 const KINDS = {
     int: ['one', 'a whole number'],
     float: ['one', 'a number'],
-    string: [null, 'text; Shift+Enter starts a line'],
+    string: ['text', 'text; Shift+Enter starts a line'],
     ints: ['list', 'whole numbers, such as 1, 1'],
     floats: ['list', 'numbers, such as 0.5, 2'],
     strings: ['words', 'texts, with commas between'],
@@ -22,10 +22,11 @@ const CUSTOM = '';
 /** The fields for an attribute's value. The result has the main one as `input`, and `read()` gives what to send. */
 export const attributeControl = (label, { kind, text, dtype, help }) => {
     const [reading, placeholder = ''] = KINDS[kind] ?? ['any'];
-    const input = (reading ? field : textField)(label, text, { placeholder, title: help || kind || '' });
+    const hasLines = kind === 'string' || kind === 'graph';
+    const input = (hasLines ? textField : field)(label, text, { placeholder, title: help || kind || '' });
     const type = kind === 'tensor' && chooser(`${label} type`, dtype, 'dtypes', [], { placeholder: 'type' });
     const read = () => {
-        const value = reading ? typed(reading, input.value) : textOf(input);
+        const value = reading ? typed(reading, textOf(input)) : textOf(input);
         return type ? { values: value, dtype: type.input.value || undefined } : value;
     };
     return Object.assign(make('div', { className: 'editor-line editor-value' }, input, type), { input, read });
@@ -55,7 +56,7 @@ const attributeRow = (target, attribute, schema, openGraph) => {
 
 const addForm = (target, { attributes, schema }) => {
     const absent = schema.attributes.filter(({ name }) => !attributes.some((present) => present.name === name));
-    const name = field('New attribute name', '', { placeholder: 'name' });
+    const name = nameField('New attribute name', '', { placeholder: 'name' });
     const kind = select('New attribute kind', Object.keys(KINDS).map((key) => [key, key]), () => describe(true));
     const custom = row('custom', name, kind);
     const help = hint('');

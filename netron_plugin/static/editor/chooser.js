@@ -1,7 +1,7 @@
 // A text field with a searchable list below it. A datalist would hide all but the field's present value.
 
 import { make } from '../overlay/dom.js';
-import { field, isDirty } from './controls.js';
+import { field, isDirty, retype } from './controls.js';
 import { session } from './session.js';
 
 let count = 0;
@@ -14,9 +14,11 @@ const unclear = (query, choices) => {
 /**
  * `question` is 'tensors', 'operators' or 'dtypes', asked of the graph at `path`. The result has the field as
  * `input`, and calls `onchoose` after a choice from the list. When its form is sent, typed text becomes the choice
- * that it plainly means, and a tensor must exist. With `takesNew` the text stays as it is.
+ * that it plainly means, and a tensor must exist. With `takesNew` the text may be a new name. With `movesOn`, for a
+ * form that needs more than this field, Enter makes the choice and goes to the next field.
  */
-export const chooser = (label, value, question, path, { onchoose = null, takesNew = false, ...properties } = {}) => {
+export const chooser = (label, value, question, path, options = {}) => {
+    const { onchoose = null, takesNew = false, movesOn = false, ...properties } = options;
     const id = `editor-choices-${count++}`;
     const list = make('ul', { id, className: 'editor-choices', role: 'listbox', hidden: true });
     const input = field(label, value, {
@@ -39,8 +41,7 @@ export const chooser = (label, value, question, path, { onchoose = null, takesNe
         activate(null);
     };
     const choose = (name) => {
-        input.value = name;
-        input.dispatchEvent(new Event('input'));
+        retype(input, name);
         close();
         onchoose?.(input);
     };
@@ -63,16 +64,28 @@ export const chooser = (label, value, question, path, { onchoose = null, takesNe
 
     input.complete = async () => {
         const query = input.value;
-        if (takesNew || !query || !isDirty(input)) {
+        if (!query || !isDirty(input)) {
             return;
         }
         await session.settled();
         const { choices, meant } = await session.ask(question, { path, query });
-        if (meant === null && question === 'tensors') {
+        if (takesNew) {
+            input.value = meant === query ? query : query.trim();
+        } else if (meant === null && question === 'tensors') {
             throw new Error(unclear(query, choices));
+        } else {
+            input.value = meant ?? query;
         }
-        input.value = meant ?? query;
     };
+    const moveOn = () => input.form.explained(async () => {
+        const controls = [...input.form.querySelectorAll('.editor-field, [type="submit"]')];
+        // At once, since the user may type on. The field takes the focus back if its text is no choice.
+        controls.slice(controls.indexOf(input) + 1).find((control) => control.offsetParent)?.focus();
+        await input.complete().catch((error) => {
+            input.focus();
+            throw error;
+        });
+    });
 
     list.onmousedown = (event) => event.preventDefault(); // keeps the focus in the field
     input.onclick = open;
@@ -84,18 +97,23 @@ export const chooser = (label, value, question, path, { onchoose = null, takesNe
         }
     });
     input.onkeydown = (event) => {
-        const options = [...list.querySelectorAll('[role="option"]')];
+        const choices = [...list.querySelectorAll('[role="option"]')];
         if (event.key === 'ArrowDown' || event.key === 'ArrowUp') {
             event.preventDefault();
             const step = event.key === 'ArrowDown' ? 1 : active ? -1 : 0;
             if (list.hidden) {
                 open();
             } else {
-                activate(options.at((options.indexOf(active) + step) % options.length));
+                activate(choices.at((choices.indexOf(active) + step) % choices.length));
             }
-        } else if (event.key === 'Enter' && active) {
+        } else if (event.key === 'Enter' && (active || movesOn)) {
             event.preventDefault();
-            choose(active.title);
+            if (active) {
+                choose(active.title);
+            }
+            if (movesOn) {
+                moveOn();
+            }
         } else if (event.key === 'Enter' || (event.key === 'Escape' && !list.hidden)) {
             event.stopPropagation();
             close();

@@ -86,10 +86,32 @@ export const field = (label, value = '', { tag = 'input', ...properties } = {}) 
     });
     element.defaultValue = element.value; // a field changes line ends, which is no typing
     element.addEventListener('input', () => element.classList.toggle('draft', isDirty(element)));
+    if (tag === 'textarea') { // Enter does what it does in any field, and Shift+Enter starts a line
+        element.onkeydown = (event) => {
+            if (event.key === 'Enter' && !event.shiftKey && !event.isComposing) {
+                event.preventDefault();
+                element.form.requestSubmit();
+            }
+        };
+    }
     return element;
 };
 
-/** A field for text that may have line breaks, which Shift+Enter adds. Read it with `textOf`. */
+/** Change a field's text as typing would. */
+export const retype = (element, text) => {
+    if (element.value !== text) {
+        element.value = text;
+        element.dispatchEvent(new Event('input'));
+    }
+};
+
+/** A field for a name. Spaces that are typed or pasted around it, where they cannot be seen, are dropped. */
+export const nameField = (label, value, properties) => {
+    const element = field(label, value, properties);
+    return Object.assign(element, { complete: () => isDirty(element) && retype(element, element.value.trim()) });
+};
+
+/** A field for text that may have line breaks. Read it with `textOf`. */
 export const textField = (label, value, properties = {}) => {
     const element = field(label, value, { tag: 'textarea', ...properties });
     const fit = () => {
@@ -98,12 +120,6 @@ export const textField = (label, value, properties = {}) => {
     fit();
     element.lineEnd = /\r\n?|\n/.exec(value ?? '')?.[0];
     element.addEventListener('input', fit);
-    element.onkeydown = (event) => {
-        if (event.key === 'Enter' && !event.shiftKey && !event.isComposing) {
-            event.preventDefault();
-            element.form.requestSubmit();
-        }
-    };
     return element;
 };
 
@@ -123,6 +139,7 @@ export const row = (caption, ...controls) => make('div', { className: 'editor-ro
 /**
  * A form that runs `submit` on Enter or on its submit button, and explains itself below its fields. Its `send()` does
  * the same, and resolves to whether it worked. A field that has a `complete()` is given that call first.
+ * `explained(work)` runs other work in the form's name.
  */
 export const form = (key, submit, ...children) => {
     const element = make('form', { className: 'editor-form' }, children, note(key));
@@ -131,8 +148,9 @@ export const form = (key, submit, ...children) => {
         await Promise.all(fieldsOf(element).map((input) => input.complete?.()));
         return replacing(element, submit);
     };
+    element.explained = (task) => session.busyWith(() => explained(key, task));
     element.send = () => {
-        sending ??= session.busyWith(() => explained(key, () => replacing(element, work))).finally(() => {
+        sending ??= element.explained(() => replacing(element, work)).finally(() => {
             sending = null;
         });
         return sending;

@@ -78,7 +78,7 @@ export const drafts = () => {
 const replacesValue = ({ form }) => Boolean(form) && 'appliedOnSave' in form.dataset;
 
 /** The labels of some fields, for a message. */
-export const labelsOf = (fields) => fields.map(({ dataset }) => `“${dataset.key}”`).join(', ');
+const labelsOf = (fields) => fields.map(({ dataset }) => `“${dataset.key}”`).join(', ');
 
 /** Say what is lost because the sidebar is about to close, or to show something else. */
 export const reportDroppedDrafts = () => {
@@ -86,6 +86,12 @@ export const reportDroppedDrafts = () => {
     if (dropped.length > 0) {
         say('drafts', `What was typed in ${labelsOf(dropped)} was not applied. Enter applies a change.`, 'warning');
     }
+};
+
+/** Say what a file that has just been written lacks. */
+export const reportOmittedDrafts = () => {
+    const left = labelsOf(drafts());
+    say('drafts', left && `What is typed in ${left} was not applied, and is not in the file.`, 'warning');
 };
 
 /** Apply what has been typed over the model's values. Throws if any of it is refused. */

@@ -3,7 +3,8 @@
 import { make } from '../overlay/dom.js';
 import { chooser } from './chooser.js';
 import {
-    about, button, field, fold, form, heading, hint, note, removeButton, row, select, setting, textField, textOf,
+    about, button, field, fold, form, heading, hint, nameField, note, removeButton, row, select, setting, textField,
+    textOf,
 } from './controls.js';
 import { session, typed } from './session.js';
 import { nameSetting, quantizationForm, typeSettings, weightForm } from './tensor-form.js';
@@ -50,7 +51,7 @@ const tensorList = (label, path, placeholder) => {
         if (inputs.at(-1)?.value !== '') {
             const first = inputs.length === 0;
             const next = chooser(first ? label : `${label} ${inputs.length + 1}`, '', 'tensors', path,
-                { placeholder: first ? placeholder : 'and another tensor' });
+                { movesOn: true, placeholder: first ? placeholder : 'and another tensor' });
             next.input.addEventListener('input', grow);
             inputs.push(next.input);
             element.append(next);
@@ -88,14 +89,14 @@ const metadata = (entries) => {
         const remove = removeButton(label, label, operation(key, null));
         return row(key, setting(label, textField(label, value), (text) => operation(key, text)), remove);
     });
-    const key = field('New metadata key', '', { placeholder: 'key' });
+    const key = nameField('New metadata key', '', { placeholder: 'key' });
     const value = textField('New metadata value', '', { placeholder: 'value' });
     const submit = () => session.edit(operation(key.value, textOf(value)));
     return [existing, form('new metadata', submit, row('new entry', key, value, button('Add metadata')))];
 };
 
 const newWeight = (graph) => {
-    const name = field('New weight name');
+    const name = nameField('New weight name');
     const blank = { dtype: 'float32', shape: null, values: '' };
     const element = weightForm('New weight', blank, 'Add', () => ({ op: 'add_weight', name: name.value, graph }));
     element.prepend(row('name', name));

@@ -5,7 +5,7 @@ import { viewer } from '../overlay/viewer.js';
 import { attributesForm } from './attribute-form.js';
 import { applyAtOnce, chooser } from './chooser.js';
 import {
-    about, button, editButton, explained, field, fold, heading, hint, note, removeButton, row, select, setting,
+    about, button, editButton, explained, fold, heading, hint, nameField, note, removeButton, row, select, setting,
 } from './controls.js';
 import { marks } from './marks.js';
 import { session } from './session.js';
@@ -48,7 +48,7 @@ const outputRows = (target, { outputs, schema }) => {
         const title = `output ${caption}`;
         const key = `${title} name`;
         if (!tensor) {
-            const name = field(key, '', { placeholder: 'none; type a name to add it' });
+            const name = nameField(key, '', { placeholder: 'none; type a name to add it' });
             const control = setting(key, name, (text) => operation(names.with(slot, text)));
             return portRow(title, caption, null, { control });
         }
@@ -95,7 +95,7 @@ export const nodeForm = (node, details) => {
     const openGraph = (name) =>
         viewer.view.pushTarget(node.attributes.find((entry) => entry.name === name).value, node);
     return make('div', {},
-        row('name', setting('name', field('Node name', details.name),
+        row('name', setting('name', nameField('Node name', details.name),
             (text) => ({ op: 'rename_node', old: target.node, new: text, graph: target.graph }))),
         row('operator', setting('operator', operators, changeOperator)),
         deletion(target),

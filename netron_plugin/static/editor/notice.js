@@ -41,7 +41,7 @@ const trouble = () => {
         return ['The editor has been started again.', () => action('Reload', () => session.reloadPage())];
     }
     if (connection.status === 'restarted') {
-        return [`The editor has been started again, without ${edits} listed here.`, () => [
+        return [`The editor has been started again. This page still has ${edits} from before.`, () => [
             action('Apply again', () => session.handOver()), keep(), action('Discard', () => session.reloadPage()),
         ]];
     }

@@ -2,18 +2,19 @@
 
 import { make } from '../overlay/dom.js';
 import { button, explained, line, note, say, select } from './controls.js';
-import { applyDrafts, drafts, labelsOf } from './drafts.js';
+import { applyDrafts, reportOmittedDrafts } from './drafts.js';
 import { session } from './session.js';
 
 const download = (href, name = '') => make('a', { href, download: name }).click();
 
 /** The list is the page's own copy, so it can be had whatever has become of the server. */
-export const exportButton = (text) => button(text, async () => {
-    await session.settled();
+export const exportButton = (text) => button(text, () => session.busyWith(() => explained('session', async () => {
+    await (session.connection.status === 'open' ? applyDrafts() : session.settled());
     const url = URL.createObjectURL(new Blob([session.editList], { type: 'application/json' }));
     download(url, 'edits.json');
     setTimeout(() => URL.revokeObjectURL(url), 60000);
-}, { title: 'For pzkm edit --edits' });
+    reportOmittedDrafts();
+})), { title: 'For pzkm edit --edits' });
 
 export class Saving {
 
@@ -57,8 +58,7 @@ export class Saving {
                 });
                 throw error;
             });
-            const left = labelsOf(drafts());
-            say('drafts', left && `What is typed in ${left} was not applied, and is not in the file.`, 'warning');
+            reportOmittedDrafts();
             return report(answer);
         };
         await session.busyWith(() => explained('session', write, 'success'));

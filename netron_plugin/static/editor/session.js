@@ -125,11 +125,11 @@ class Session extends EventTarget {
         return this.busyWith(() => this._inTurn(send));
     }
 
-    /** Give this page's edits to the run that has taken the server's place. */
+    /** Give the run that has taken the server's place those of this page's edits that it lacks. */
     async handOver() {
         const connection = new Connection();
         const { revision } = await connection.open();
-        await connection.post('do/import', { edits: this.editList, revision });
+        await connection.post('do/restore', { edits: this.editList, revision });
         this.reloadPage();
     }
 

@@ -84,7 +84,6 @@ const extensions = new WeakMap();
 /** Put our form above what Netron shows. */
 const extend = (content) => {
     const subject = SIDEBARS[content.identifier](content);
-    const render = content.render.bind(content);
     const { element } = content;
     let latest = null;
     const fill = async (operation) => {
@@ -93,8 +92,11 @@ const extend = (content) => {
         if (mine === latest) {
             const restore = remember(element, operation);
             form.classList.add('editor');
-            element.replaceChildren(form, heading('Details'));
-            render();
+            // Netron keeps what it has worked out, such as a tensor's values, and adds parts later. Both stay with
+            // this copy of the sidebar, so that neither can outlive the model that it is about.
+            const copy = Object.assign(Object.create(content), { element: make('div') });
+            element.replaceChildren(form, heading('Details'), copy.element);
+            Object.getPrototypeOf(content).render.call(copy);
             restore();
         }
     };

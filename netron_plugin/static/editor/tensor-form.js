@@ -2,7 +2,7 @@
 
 import { applyAtOnce, chooser } from './chooser.js';
 import {
-    appliedOnSave, button, editButton, field, fileButton, form, hint, isDirty, note, row, setting,
+    appliedOnSave, button, editButton, field, fileButton, form, hint, isDirty, nameField, note, row, setting,
 } from './controls.js';
 import { session, typed } from './session.js';
 
@@ -16,7 +16,7 @@ const base64 = (file) => new Promise((resolve, reject) => {
 const shapeHint = ({ shape }) => ({ placeholder: shape === '' ? 'scalar' : 'shape, such as batch, 3' });
 
 /** `title` tells the tensor's fields from those of others in the sidebar, and survives its renaming. */
-export const nameSetting = (title, { name, graph }) => setting(`${title} name`, field(`${title} name`, name),
+export const nameSetting = (title, { name, graph }) => setting(`${title} name`, nameField(`${title} name`, name),
     (text) => ({ op: 'rename_value', old: name, new: text, graph }));
 
 export const typeSettings = (title, tensor) => {
@@ -37,18 +37,17 @@ export const weightForm = (title, tensor, submitText, operation) => {
         { placeholder: tensor.shape === '' ? 'scalar' : 'as the values' });
     const placeholder = 'such as 1, 2, 3 or [[1, 2], [3, 4]]';
     const values = field(key, tensor.values, { tag: 'textarea', rows: 2, placeholder });
-    const send = (contents, withShape) => session.edit({
-        ...operation(),
-        ...contents,
-        dtype: dtype.input.value || undefined,
-        shape: withShape ? typed('shape', shape.value) : undefined,
-    });
-    const sendFile = async (file) => send({ npy: await base64(file) }, isDirty(shape));
+    const send = (contents) => session.edit({ ...operation(), ...contents, dtype: dtype.input.value || undefined });
+    const typedShape = () => typed('shape', shape.value);
+    const sendFile = async (file) =>
+        send({ npy: await base64(file), shape: isDirty(shape) ? typedShape() : undefined });
     const sendValues = () => {
         if (!values.value.trim()) {
             throw new Error('Type the values, or choose a .npy file.');
         }
-        return send({ values: typed('any', values.value) }, tensor.shape !== null || isDirty(shape));
+        // Flat values are laid out in the shape on show. A scalar has none, so [3] makes it a list.
+        const laidOut = tensor.shape || isDirty(shape) ? typedShape() : typed('shape_of', values.value);
+        return send({ values: typed('any', values.value), shape: laidOut });
     };
     return form(key, sendValues,
         row('type, shape', dtype, shape),

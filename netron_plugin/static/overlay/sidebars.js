@@ -20,16 +20,28 @@ const keepMarkupAsText = () => wrap(Documentation, 'open', (original, type) => {
 });
 
 /** Netron leaves quantization parameters out of a weight's sidebar, and out of that of a value without a type. */
-const showQuantization = (view) => wrap(view._sidebar, 'open', (open, sidebar, ...rest) => {
-    const value = { connection: sidebar._value, tensor: sidebar._value?.value?.[0] }[sidebar.identifier];
-    open(sidebar, ...rest);
-    if (value?.prepare && value.quantization && (sidebar.identifier === 'tensor' || !value.type)) {
+const renderQuantization = function (render) {
+    render();
+    const isWeight = this.identifier === 'tensor';
+    const value = isWeight ? this._value.value[0] : this._value;
+    if (value.prepare && value.quantization && (isWeight || !value.type)) {
         value.prepare().then(() => {
-            sidebar.addSection('Quantization');
-            sidebar.addProperty(value.quantization.type, String(new Quantization(value.quantization)).split('\n'));
+            this.addSection('Quantization');
+            this.addProperty(value.quantization.type, String(new Quantization(value.quantization)).split('\n'));
         });
     }
-});
+};
+
+const showQuantization = (view) => {
+    // Netron does not export the class of a connection's sidebar, so each class is extended when it is first seen.
+    const waiting = new Set(['tensor', 'connection']);
+    wrap(view._sidebar, 'open', (open, sidebar, ...rest) => {
+        if (waiting.delete(sidebar.identifier)) {
+            wrap(Object.getPrototypeOf(sidebar), 'render', renderQuantization);
+        }
+        open(sidebar, ...rest);
+    });
+};
 
 export const installSidebars = (view) => {
     keepMarkupAsText();

@@ -139,3 +139,19 @@ def test_ending_the_server_keeps_unsaved_edits_and_no_download(client, tmp_path,
     kept = tmp_path / "model.edits-2.json"
     assert str(kept) in said and json.loads(kept.read_text()) == [RENAME]
     assert not list(scratch.glob("pzkm-*")) and (tmp_path / "model.edits.json").read_text() == "someone else's"
+
+
+def test_a_second_tab_brings_back_only_what_the_new_run_lacks(client):
+    def restore(*operations):
+        return client.do("restore", edits=json.dumps(operations)).json
+
+    three, five = (op("set_batch", value=size) for size in (3, 5))
+    restore(three)
+    restore(three, RENAME)
+    client.edit(five)
+    restore(three)
+    restore(three, RENAME)
+    expected = ["Batch size 3", "Rename node act to new", "Batch size 5"]
+    assert client.labels() == expected
+    assert "other edits have been made since" in restore(RENAME, three)["error"] and client.labels() == expected
+    assert client.save().graph.input[0].type.tensor_type.shape.dim[0].dim_value == 5

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from browser import evaluate, new_page, node
+from browser import by_id, evaluate, new_page, node, sidebar_item, tensor_text, unfold
 from editor_page import Editor
 from models import small_cnn
 from onnx import helper, numpy_helper
@@ -70,8 +70,7 @@ def test_typed_names_mean_what_the_list_offers(editor):
     editor.enter("Operator", "tanh")
     editor.field("input input").fill("pool1")
     editor.field("Operator").fill("Abs")
-    editor.field("input X").press("Enter")
-    editor.settle()
+    editor.click("Add")
     assert editor.history() == [
         "Input 0 of conv2: relu1_out",
         "Change relu2 to com.microsoft.Gelu",
@@ -176,6 +175,85 @@ def test_a_change_to_topk_can_be_finished(editor):
     assert numpy_helper.to_array(constant.attribute[0].t).dtype == np.int64
     results = run(model, image=np.ones((1, 3, 32, 32), np.float32))
     assert results["classes"].shape == results["probs"].shape == (1, 3)
+
+
+def test_a_weights_sidebar_and_its_export_show_what_is_saved(editor):
+    page = editor.page
+
+    def check(expected=None):
+        (saved,) = (numpy_helper.to_array(item) for item in editor.save().graph.initializer if item.name == "fc.bias")
+        assert expected is None or saved.tolist() == expected
+        item = unfold(page, "value")
+        assert np.float32(json.loads(tensor_text(item))).tolist() == saved.tolist()
+        assert float(sidebar_item(page, "max").inner_text().split()[-1]) == pytest.approx(saved.max())
+        with page.expect_download() as download:
+            item.get_by_text("\U0001f4be").click()
+        assert np.load(download.value.path()).tolist() == saved.tolist()
+
+    by_id(page, "node-name-fc").locator(".node-argument").last.click()
+    check()
+    for start in (1, 11):
+        values = list(range(start, start + 10))
+        editor.enter("Tensor values", str(values))
+        check(values)
+    editor.click("Undo")
+    check(list(range(1, 11)))
+    editor.field("Tensor scale").fill("0.5")
+    editor.click("Set quantization")
+    assert "0.5" in sidebar_item(page, "linear").inner_text()
+
+
+def test_enter_in_a_list_of_tensors_chooses_and_goes_on(editor):
+    keyboard = editor.page.keyboard
+
+    def enter(text):
+        keyboard.type(text)
+        keyboard.press("Enter")
+        editor.settle()
+
+    editor.click("Add node")
+    enter("Sub")
+    enter("relu")
+    assert "pick one from the list" in editor.note("new node")
+    enter("2")
+    enter("conv2")
+    assert editor.history() == [] and editor.value("input A") == "relu2_out"
+    keyboard.press("End")
+    enter(" ")
+    assert editor.history() == ["Add Sub Sub_1"] and editor.value("output C name") == "Sub_1_C"
+    editor.click("Model")
+    editor.enter("Extract from", "pool1")
+    assert len(editor.history()) == 1 and editor.value("Extract from") == "pool1_out"
+    editor.enter("Extract to", "gap")
+    editor.click("Extract")
+    assert editor.history()[1] == "Extract from pool1_out to gap_out"
+
+
+def test_fields_take_names_strings_and_scalars_as_people_type_them(editor):
+    editor.select("text")
+    editor.enter("Node name", " words ")
+    editor.enter("attribute value_string", '"a, b"')
+    editor.click("Model")
+    editor.click("Add weight")
+    editor.field("New weight name").fill("k ")
+    editor.field("New weight type").fill("int64")
+    editor.enter("New weight values", "3")
+    editor.select("softmax")
+    editor.enter("Operator", "TopK")
+    editor.enter("input K", "k")
+    editor.enter("output Indices name", "classes\t")
+    editor.click("Edit input K")
+    editor.enter("input K values", "[3]")
+    assert editor.value("input K shape") == "1"
+    editor.field("Node name").fill("best")
+    exported = json.loads(editor.download("Export edits").path().read_text())
+    assert exported[-1] == {"op": "rename_node", "old": "softmax", "new": "best", "graph": []}
+    *_, best, words = editor.save().graph.node
+    assert (words.name, words.attribute[0].s, best.input[1], best.output[1]) == ("words", b"a, b", "k", "classes")
+    editor.click("Add attribute")
+    editor.field("New attribute value").fill("7")
+    editor.download("Export edits")
+    assert "“New attribute value” was not applied" in editor.note("drafts")
 
 
 def test_the_runtimes_refusal_is_shown_and_can_be_overruled(editor):

@@ -36,7 +36,7 @@ def test_the_edits_outlive_a_failed_fetch_the_server_and_the_file(page, tmp_path
     notice(editor, "The server does not answer")
 
     with pzkm.view(source, port=urlsplit(viewer.url).port, browser=False, block=False, edit=True):
-        notice(editor, "started again, without the 2 edits")
+        notice(editor, "This page still has the 2 edits")
         assert json.loads(editor.download("Export edits").path().read_text()) == listed and len(listed) == 2
         with page.expect_navigation():
             editor.button("Apply again").click()

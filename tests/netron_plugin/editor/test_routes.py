@@ -34,7 +34,9 @@ def test_without_edit_no_route_changes_anything(source):
     assert app.test_client().get("/session/state").status_code == 404
 
 
-@pytest.mark.parametrize("action", ["edit", "undo", "redo", "reset", "recover", "import", "reopen", "save", "download"])
+@pytest.mark.parametrize(
+    "action", ["edit", "undo", "redo", "reset", "recover", "import", "restore", "reopen", "save", "download"]
+)
 def test_a_change_needs_this_runs_token_and_our_origin(client, source, action):
     client.edit(RENAME)
     wrong = [{"Origin": origin} for origin in ("", "null", "http://localhost:1", "https://localhost")]
@@ -146,6 +148,15 @@ def test_onnx_with_a_data_file_downloads_as_one_archive(tmp_path):
         ("words", "a b, 1", ["a b", "1"]),
         ("any", "[[1], [NaN]]", [[1], ["NaN"]]),
         ("any", ".5", 0.5),
+        ("any", "[.5]", [0.5]),
+        ("any", "'a b', \"1\" it's", ["a b", "1", "it's"]),
+        ("words", "\"a, b\", 'c' , “d”, don't, won't", ["a, b", "c", "d", "don't", "won't"]),
+        ("words", "['[CLS]', '']", ["[CLS]", ""]),
+        ("text", ' "same" ', "same"),
+        ("text", "'same'", "same"),
+        ("text", ' "a" or "b"', ' "a" or "b"'),
+        ("shape_of", "[[3], [4]]", [2, 1]),
+        ("shape_of", "3", []),
     ],
 )
 def test_typed_text(kind, text, value):
@@ -156,6 +167,11 @@ def test_a_shape_is_shown_so_that_it_reads_back():
     symbols = ["batch", "batch size", "a,b", "2x3", "s0 - 1", "(h + 1)//2", "x[0]", 'say "x"', "true", "长"]
     for shape in [[3, *symbols], *([symbol] for symbol in symbols), ["(a)", "(b)"]]:
         assert typed.resolved({"value": {"$typed": "shape", "text": typed.shape_text(shape)}}) == {"value": shape}
+
+
+@pytest.mark.parametrize("value", ["a", " ", '"a"', "'a'", '"a\\"', "“长”\n"])
+def test_a_string_is_shown_so_that_it_reads_back(value):
+    assert typed.resolved({"value": {"$typed": "text", "text": typed.string_text(value)}}) == {"value": value}
 
 
 def test_every_operation_has_a_label():
