@@ -17,6 +17,7 @@ from pzkm._graph.shapes.evaluate import Evaluator
 from pzkm._graph.shapes.inference import Inference
 from pzkm._graph.shapes.info import UNKNOWN, TensorInfo, Term, Trust, info_of
 from pzkm._graph.shapes.operation import Operation, Signature
+from pzkm._graph.shapes.symbols import Symbols
 from pzkm._graph.types import set_shape, stated_shape
 
 
@@ -39,12 +40,13 @@ class Shapes:
         trust: Trust = Trust.HINTS,
         ignore: Container[Value] = (),
         opaque: Container[Value] = (),
+        symbols: Symbols | None = None,
     ) -> None:
         self.doc, self.index, self.trust = doc, index, trust
         self._input_shapes, self._ignore, self._opaque = input_shapes or {}, ignore, opaque
         self._inference = Inference(doc, trust)
         self._evaluator = Evaluator()
-        self.symbols = self._inference.symbols
+        self.symbols = self._inference.symbols = symbols or self._inference.symbols
         self._constant_node = self._inference.operation(
             self._inference.signature("Constant", "", None, ((), ()), ()), ()
         )

@@ -121,3 +121,36 @@ class Symbols:
         if len(parts) <= _MOST_PARTS:
             self._broadcast_of[result] = parts
         return result
+
+
+class UnifyingSymbols(Symbols):
+    """Takes varying sizes that are broadcast against each other to be equal, though one of them may be 1."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._older: dict[Term, Term] = {}
+        self._ambiguous: set[Term] = set()
+
+    def unified(self, size: Term) -> Term:
+        """Return the one term that stands for all that are taken to equal `size`."""
+        while size in self._older:
+            size = self._older[size]
+        return size
+
+    def is_ambiguous(self, size: Term) -> bool:
+        """Whether sizes that the model does not give one name have been taken to equal this one."""
+        return self.unified(size) in self._ambiguous
+
+    def widest(self, sizes: Sequence[Term]) -> Term:
+        varying = {self.unified(size) for size in sizes if size != 1}
+        if not varying or not all(size and isinstance(size, str) for size in varying):
+            return super().widest(sizes)
+        widest, *others = sorted(varying, key=lambda symbol: int(str(symbol)[1:]))
+        if others:
+            self._older |= dict.fromkeys(others, widest)
+            self._ambiguous.add(widest)
+        return widest
+
+    def _factorized(self, sizes: Iterable[Term]) -> tuple[int, Counter[str]]:
+        number, symbols = super()._factorized(map(self.unified, sizes))
+        return number, Counter(str(self.unified(symbol)) for symbol in symbols.elements())
