@@ -28,6 +28,7 @@ from pzkm._graph.check import check
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.operators import STANDARD_DOMAINS, operator
+from pzkm._graph.opset import least_ir_version
 from pzkm._graph.shapes import Shapes
 
 Shape = Sequence[int | str | None]
@@ -286,6 +287,7 @@ class Builder:
         for name, kind in self._types.items():
             if name not in declared and kind.WhichOneof("value"):
                 model.graph.value_info.add(name=name, type=kind)
+        model.ir_version = least_ir_version(Index(model))  # an element type may be newer than the opset
         with guarded(path, force):
             edited(self._doc.with_proto(model), self._quantization).save(path, compress, external_data)
 

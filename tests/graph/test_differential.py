@@ -21,8 +21,20 @@ from pzkm.passes._pipeline import run_passes
 
 DRAWS = int(os.environ.get("PZKM_DRAWS", 7))
 # These have the most edges, and get eight times as many draws.
-INTRICATE = "AveragePool ConvTranspose Einsum LpPool MaxPool OneHot Range Reshape Resize Slice Squeeze"
+INTRICATE = "AveragePool Clip ConvTranspose Einsum LpPool MaxPool OneHot Range Reshape Resize Slice Squeeze"
 OPSETS = range(7, 25)
+
+
+def other_attributes(draw):
+    """Draw from the schema, so that no attribute is left out because a generator has not thought of it."""
+    known = operator(draw.type, draw.domain, 1 if draw.domain else draw.opset)
+    choices = {
+        AttributeProto.INT: (0, 1),
+        AttributeProto.FLOAT: (-1.0, 0.0, 0.5, 2.0),
+        AttributeProto.STRING: ("tanh", "CRD", "add", "mul", "max", "min"),
+    }
+    kinds = {} if draw.domain or draw.random() < 0.5 else dict(sorted(known.attributes.items()))
+    return {name: draw.maybe(draw.choice(choices[kind])) for name, kind in kinds.items() if kind in choices}
 
 
 def drawn(domain, op_type, seed, opset):
@@ -35,7 +47,7 @@ def drawn(domain, op_type, seed, opset):
     outputs = [1] * draw.outputs if isinstance(draw.outputs, int) else draw.outputs
     node = helper.make_node(op_type, [], [f"y{i}" * given for i, given in enumerate(outputs)], domain=domain)
     node.input.extend(f"x{i}" * (x is not None) for i, x in enumerate(inputs))
-    for name, value in attributes.items():
+    for name, value in (other_attributes(draw) | attributes).items():
         if value is not None:
             value = numpy_helper.from_array(value) if isinstance(value, np.ndarray) else value
             kind = AttributeProto.INTS if value == [] else None
@@ -83,6 +95,11 @@ def false_claims(model, arrays, results, trust):
             yield f"{trust.name}: {value.name} is {array.dtype}{array.shape}, not {info[:3]}"
 
 
+def is_close(found, expected):
+    rounding = 2e-3 if expected.dtype == np.float16 else 1e-5
+    return found.shape == expected.shape and np.allclose(found, expected, 10 * rounding, rounding, equal_nan=True)
+
+
 def false_folds(model, results):
     doc = run_passes(Document(model), ["fold_constants"])
     graph = doc.proto.graph
@@ -90,7 +107,7 @@ def false_folds(model, results):
     for info, expected in zip(graph.output, results, strict=True):
         if info.name in folded:
             found = doc.array(folded[info.name])
-            if found.shape != expected.shape or not np.allclose(found, expected, 1e-4, 1e-5, equal_nan=True):
+            if not is_close(found, expected):
                 yield f"{info.name} is {expected.tolist()}, but folds to {found.tolist()}"
 
 

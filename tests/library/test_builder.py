@@ -1,5 +1,6 @@
 import runpy
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -123,3 +124,10 @@ def test_a_type_may_be_spelt_as_in_numpy_or_onnx(builder):
 def test_the_standard_domain_has_one_version():
     with pytest.raises(pzkm.PzkmError, match="as `opset`"):
         pzkm.Builder(domains={"ai.onnx": 13})
+
+
+def test_the_ir_version_knows_the_types_of_the_weights(tmp_path):
+    b = pzkm.Builder("packed", opset=17)
+    b.output(b.weight("codes", np.zeros(4, ml_dtypes.int4)))
+    b.save(tmp_path / "m.onnx")
+    assert onnx.load(tmp_path / "m.onnx").ir_version == 10

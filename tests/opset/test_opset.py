@@ -1,5 +1,7 @@
 """Converting between opsets keeps the outputs, the names and the notes, or says which nodes stand in the way."""
 
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
@@ -293,3 +295,50 @@ def test_an_edit_can_be_checked(tmp_path):
     assert report["differences"]["y"] < 1e-5
     with pytest.raises(pzkm.PzkmError, match="the check failed"):
         pzkm.edit(model, tmp_path / "b.onnx", [op("set_op_type", node="act", type="Relu")], **options)
+
+
+TRANSFORMATIONS = ("asymmetric", "align_corners", "half_pixel", "pytorch_half_pixel", "tf_half_pixel_for_nn")
+
+
+@pytest.mark.parametrize("transformation", [*TRANSFORMATIONS, "half_pixel_symmetric"])
+def test_a_resize_converts_if_it_only_repeats_pixels(transformation):
+    old = {"tf_half_pixel_for_nn": 11}.get(transformation, 19)
+    x = floats(1, 1, 6, 7)
+    for rounding, scale in product(("floor", "ceil", "round_prefer_floor", "round_prefer_ceil"), (1, 2, 3)):
+        node = f'Resize <coordinate_transformation_mode = "{transformation}", nearest_mode = "{rounding}"> (x, r, s)'
+        model = parse(IMAGE + f"{{ y = {node} }}", opset=old, r=scales(), s=scales(1, 1, scale, scale))
+        repeats = np.array_equal(pzkm.run(model, {"x": x})["y"], x.repeat(scale, 2).repeat(scale, 3))
+        if repeats:
+            for new in (7, 10, 13):
+                assert_same_outputs(model, converted(model, new), [{"x": x}])
+        else:
+            with pytest.raises(OpsetError):
+                converted(model, 9)
+
+
+def test_a_resize_to_twice_an_open_size():
+    body = "{ s = Shape(x) n = Mul(s, twice) y = Resize(x, , , n) }"
+    model = parse("(float[1,1,h,w] x) => (float[a,b,c,d] y)" + body, opset=13, twice=[1, 1, 2, 2])
+    assert_same_outputs(model, converted(model, 9), [{"x": floats(1, 1, 3, 5)}])
+
+
+@pytest.mark.parametrize("value", [-1e300, 0.1, 0.5, None])
+def test_a_pad_value_keeps_all_its_digits(value):
+    weights = {} if value is None else {"v": np.float64(value)}
+    ports = "(double[2] x) => (double[5] y)" if weights else "(double[2] x, double v) => (double[5] y)"
+    model = parse(ports + "{ y = Pad(x, p, v) }", p=[1, 2], **weights)
+    feeds = {"x": np.float64([0, 1])} | ({} if weights else {"v": np.array(1e-300)})
+    assert_same_outputs(model, converted(model, 10), [feeds], 0)
+
+
+@pytest.mark.filterwarnings("ignore:a negative index")
+@pytest.mark.parametrize(("old", "new", "kind"), [(11, 10, "int64"), (11, 9, "float"), (10, 11, "int64")])
+def test_negative_indices_of_one_hot_keep_their_meaning(old, new, kind):
+    """ONNX Runtime wraps negative indices in every opset, so the result must give OneHot none."""
+    depth = np.array(3, "float32" if kind == "float" else kind)
+    model = parse(f"({kind}[9] x) => (float[9,3] y) {{ y = OneHot(x, d, v) }}", old, d=depth, v=scales(0, 1))
+    result, x = converted(model, new), np.arange(-5, 4)
+    result.graph.output.add(name=result.graph.node[-1].input[0])
+    y, indices = pzkm.session(result).run(None, {"x": x.astype(depth.dtype)})
+    wrapped = np.where(x < 0, x + 3, x) if old >= 11 else x
+    assert indices.min() >= 0 and np.array_equal(y, wrapped[:, None] == np.arange(3))

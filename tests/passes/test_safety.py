@@ -224,3 +224,22 @@ def test_equal_weights_merge_however_they_are_stored(tmp_path, compress):
     pzkm.from_onnx(model, tmp_path / "in.pzkm", compress)
     pzkm.optimize(tmp_path / "in.pzkm", tmp_path / "out.onnx", check=True)
     assert len(onnx.load(tmp_path / "out.onnx").graph.initializer) == 1
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        (
+            '(float[1,1,7,7] x) => (int64[4] y) { a = MaxPool <kernel_shape = [2, 2], auto_pad = "VALID", '
+            "pads = [1, 1, 1, 1]> (x) y = Shape(a) }",
+            [1, 1, 6, 6],
+        ),
+        ("(float[1,1,7,7] x) => (float[2] y) { y = Clip(m, , t) }", [np.finfo(np.float32).min, 0]),
+    ],
+)
+def test_folding_gives_what_the_kernel_computes(text, expected):
+    result = rewritten(parse(text, m=np.float32([-np.inf, 1]), t=np.float32(0)))
+    assert (
+        operators(result) == ""
+        and pzkm.run(result, {"x": np.zeros((1, 1, 7, 7), np.float32)})["y"].tolist() == expected
+    )

@@ -1,4 +1,4 @@
-"""One-node models at the edges of each operator: empty axes, stretched sizes, padding, rounding, steps, scalars.
+"""One-node models at the edges of each operator: empty axes, stretched sizes, padding, rounding, infinities, scalars.
 
 A generator takes a `Draw` and returns the node's inputs and attributes. A tuple stands for a float tensor of that
 shape, and `None` for an omitted input. Many draws are invalid; only those that ONNX Runtime runs are compared.
@@ -11,6 +11,7 @@ import numpy as np
 LARGEST = 2**63 - 1
 #: Generators by (domain, operator).
 GENERATORS = {}
+SIZED_BY_FLOATS = ("Range",)
 
 
 class Draw(random.Random):
@@ -19,6 +20,9 @@ class Draw(random.Random):
         self.domain, self.type, self.opset = domain, op_type, opset
         #: How many outputs the node has, or which.
         self.outputs = 1
+        #: The type of the float tensors that are given by their shape alone.
+        self.float = self.pick(np.float32, np.float32, np.float32, np.float64, np.float16)
+        self._extreme = self.random() < 0.4
 
     def pick(self, *choices):
         return self.choice(choices)
@@ -42,7 +46,12 @@ class Draw(random.Random):
     def axes(self, rank):
         return [axis - self.pick(0, rank) for axis in self.sample(range(rank), self.randint(0, rank))]
 
-    def array(self, shape, dtype=np.float32, choices=None):
+    def array(self, shape, dtype=None, choices=None):
+        dtype = np.dtype(dtype or self.float)
+        if choices is None and self._extreme and dtype.kind == "f" and self.type not in SIZED_BY_FLOATS:
+            limits = np.finfo(dtype)
+            choices = self.sample([-np.inf, np.inf, np.nan, limits.min, limits.max, limits.tiny, -0.0, -100, 100], 2)
+            choices += [0, 1, -2.5]
         if choices is None:
             choices = {"f": (-3.8, -2.5, -1, -0.5, 0, 0.5, 1, 1.5, 2, 2.5, 7), "i": (-7, -2, -1, 0, 1, 2, 3, 5)}.get(
                 np.dtype(dtype).kind, (0, 1, 1, 3)
@@ -50,7 +59,7 @@ class Draw(random.Random):
         return np.array(self.several(int(np.prod(shape)), *choices)).astype(dtype).reshape(shape)
 
     def numbers(self, shape):
-        return self.array(shape, self.pick(np.float32, np.int64, np.int64, np.int32))
+        return self.array(shape, self.pick(self.float, np.int64, np.int64, np.int32))
 
     def listed(self, since, name, values):
         """Return (inputs, attributes) for a list that is an input from that opset on, and before it an attribute."""
@@ -127,7 +136,7 @@ def _(d):
     low, high = d.maybe(d.pick(-1.0, 2.0)), d.maybe(1.0)
     if d.opset < 11:
         return [d.shape()], {"min": low, "max": high}
-    return [d.shape(), *(None if bound is None else np.array(bound, np.float32) for bound in (low, high))], {}
+    return [d.shape(), *(None if bound is None else np.array(bound, d.float) for bound in (low, high))], {}
 
 
 @case("Softmax LogSoftmax Hardmax Flatten LpNormalization")
@@ -367,7 +376,7 @@ def window(d, count, dilated=True):
         "strides": d.maybe(d.several(count, 1, 2, 3)),
         "dilations": d.maybe(d.several(count, 1, 2)) if dilated else None,
         "auto_pad": padding,
-        "pads": None if padding else d.maybe(d.several(2 * count, 0, 0, 1, 2)),
+        "pads": d.maybe(d.several(2 * count, 0, 0, 1, 2)),
     }
 
 
@@ -437,6 +446,7 @@ def _(d):
 
 @case("BatchNormalization InstanceNormalization")
 def _(d):
+    d.float = np.float32  # an empty float16 input would end the process
     return [(2, 3, *d.shape(0, 2)), *[(3,)] * d.pick(2, 4)], {}
 
 

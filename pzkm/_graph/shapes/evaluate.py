@@ -31,9 +31,19 @@ class Evaluator:
                     graph = GraphProto(node=[signature.proto], input=[ValueInfoProto(name=name) for name in feeds])
                     graph.output.extend(ValueInfoProto(name=name) for name in signature.proto.output if name)
                     self._built[signature] = ReferenceEvaluator(graph, opsets={"": signature.opset})
+                if signature.type == "Clip" and feeds["i0"].dtype.kind == "f":
+                    feeds["i0"] = _within_default_bounds(signature, feeds["i0"])
                 return [np.asarray(array) for array in self._built[signature].run(None, feeds)]
         except Exception:  # each operator fails in its own way; the node then stays as it is
             return None
+
+
+def _within_default_bounds(signature: Signature, data: Array) -> Array:
+    """A bound that Clip is not given is the type's most extreme finite number. The evaluator takes it for infinite."""
+    limits, given = np.finfo(data.dtype), (*signature.inputs, False, False)
+    low = -np.inf if given[1] or "min" in signature.attributes else limits.min
+    high = np.inf if given[2] or "max" in signature.attributes else limits.max
+    return np.asarray(np.clip(data, low, high), data.dtype)
 
 
 def _is_disputed(signature: Signature, inputs: Sequence[Array | None]) -> bool:
@@ -45,7 +55,9 @@ def _is_disputed(signature: Signature, inputs: Sequence[Array | None]) -> bool:
         return False
     match signature.type:
         case "OneHot":  # indices with fractions are rounded differently
-            return any(array is not None and bool((array % 1).any()) for array in (first, second))
+            return any(array is not None and bool((array != np.trunc(array)).any()) for array in (first, second))
+        case "MatMul" | "Gemm" | "Einsum":  # numpy's BLAS may skip a product with 0, which here is NaN
+            return not all(array is None or np.isfinite(array).all() for array in inputs)
         case "Squeeze":
             return signature.attributes.get("axes") == [] or (second is not None and not second.size)
         case "Slice" if second is not None and ends is not None and steps is not None:

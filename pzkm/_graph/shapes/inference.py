@@ -9,11 +9,11 @@ from itertools import zip_longest
 from onnx import AttributeProto, TensorProto
 
 from pzkm._graph.document import Document
-from pzkm._graph.shapes.doubts import believed
 from pzkm._graph.shapes.info import TensorInfo, Terms, Trust, element_or_unknown
 from pzkm._graph.shapes.onnx_inference import OnnxInference
 from pzkm._graph.shapes.operation import Operation, Signature
 from pzkm._graph.shapes.rules import RULES
+from pzkm._graph.shapes.runtime_mismatches import corrected_shape
 from pzkm._graph.shapes.runtime_rules import RUNTIME_RULES
 from pzkm._graph.shapes.symbols import Symbols
 from pzkm._graph.shapes.values import ShapeValuePropagator
@@ -68,7 +68,7 @@ class Inference:
         # The runtime takes the STFT of a signal with two axes, which ONNX refuses.
         if (op.error and op.type != "STFT") or self.trust is Trust.DECLARATIONS:
             return
-        op.outputs = [i if i.dims is None else TensorInfo(i.element, believed(op, i.dims)) for i in op.outputs]
+        op.outputs = [i if i.dims is None else TensorInfo(i.element, corrected_shape(op, i.dims)) for i in op.outputs]
         first = op.outputs[0]
         if (first.dims is None or "" in first.dims) and (rule := RULES.get(op.type)):
             op.outputs[0] = first._replace(dims=_completed(first.dims, rule(op)))

@@ -59,12 +59,6 @@ def positive_axis(site: Site) -> None:
         site.set(axis=axis + site.rank(0))
 
 
-@down_from(11, "OneHot")
-def _one_hot_down(site: Site) -> None:
-    if (axis := site.attribute("axis")) < -1:
-        site.set(axis=axis + site.rank(0) + 1)
-
-
 @down_from(11, "Scan")
 def _scan_axes(site: Site) -> None:
     if min([*site.attribute("scan_input_axes", []), *site.attribute("scan_output_axes", [])], default=0) < 0:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 
 from pzkm._graph.index import Value
@@ -11,6 +13,15 @@ from pzkm._graph.opset.site import Inexpressible, Site
 from pzkm._graph.shapes import numbers
 
 _ROI, _SCALES, _SIZES = 1, 2, 3
+_CENTRED = {"round_prefer_floor": math.inf, "round_prefer_ceil": math.inf}
+# The largest whole scale at which output i is input i // scale, by transformation and rounding. It is at least 1.
+_REPEATS_UP_TO: dict[str, dict[str, float]] = {
+    "asymmetric": {"floor": math.inf, "round_prefer_floor": 2},
+    "align_corners": {"round_prefer_floor": 2, "round_prefer_ceil": 2},
+    "half_pixel": _CENTRED,
+    "pytorch_half_pixel": _CENTRED,
+    "tf_half_pixel_for_nn": {"floor": math.inf},
+}
 
 
 def _given(site: Site, slot: int) -> Value | None:
@@ -71,34 +82,56 @@ def _resize_up_to_11(site: Site) -> None:
 @down_from(11, "Resize")
 def _resize_down_from_11(site: Site) -> None:
     mode, transformation = site.attribute("mode"), _transformation(site)
-    if mode == "cubic" or transformation != "asymmetric":
+    is_repetition = _repeats_pixels(site)
+    if not is_repetition and (mode == "cubic" or transformation != "asymmetric"):
         raise Inexpressible(f"is {mode} and {transformation}, but before opset 11 it is asymmetric and never cubic")
-    scales = _scales_for_sizes(site) if _given(site, _SIZES) else site.input(_SCALES)
-    if mode == "nearest":
+    scales = site.constant(_scales_for_sizes(site), np.float32) if _given(site, _SIZES) else site.input(_SCALES)
+    if mode == "nearest" and not is_repetition:
         known, rounding = site.contents(scales), site.attribute("nearest_mode")
-        if known is None or (rounding != _old_rounding(known.tolist()) and set(known.tolist()) != {1}):
+        if known is None or rounding != _old_rounding(known.tolist()):
             raise Inexpressible(f"has nearest_mode={rounding}, which opset 10 cannot promise for these scales")
     unused = ("coordinate_transformation_mode", "nearest_mode", "cubic_coeff_a", "extrapolation_value")
     site.set(**dict.fromkeys(unused))
     site.set_inputs(site.input(0), scales)
 
 
-def _scales_for_sizes(site: Site) -> Value:
-    scales = []
+def _scales_for_sizes(site: Site) -> list[float]:
+    scales, symbols = list[float](), site.conversion.shapes.symbols
     for old, new in zip(site.dims(0), site.info(_SIZES).items or site.integers(_SIZES), strict=True):
         if old == new != "":
-            scales.append(np.float32(1))
+            scales.append(1)
         elif isinstance(old, int) and isinstance(new, int) and old and int(np.float32(new / old) * old) == new:
-            scales.append(np.float32(new / old))
+            scales.append(new / old)
+        elif isinstance(old, str) and isinstance(factor := symbols.quotient([new], [old]), int):
+            scales.append(factor)
         else:
             raise Inexpressible("has sizes that no fixed scales give, and before opset 11 it takes scales alone")
-    return site.constant(scales, np.float32)
+    return scales
+
+
+def _whole_scales(site: Site) -> list[float] | None:
+    """Return the scales, if they are known to be whole numbers."""
+    try:
+        scales = _scales_for_sizes(site) if _given(site, _SIZES) else site.array(_SCALES).tolist()
+    except Inexpressible:
+        return None
+    return scales if all(scale >= 1 and scale % 1 == 0 for scale in scales) else None
+
+
+def _repeats_pixels(site: Site) -> bool:
+    """Whether each pixel is repeated a whole number of times, which every opset can say."""
+    if site.attribute("mode") != "nearest" or (scales := _whole_scales(site)) is None:
+        return False
+    limits = _REPEATS_UP_TO.get(_transformation(site))
+    return limits is not None and max(scales) <= limits.get(site.attribute("nearest_mode"), 1)
 
 
 @up_to(13, "Resize")
 def _resize_up_to_13(site: Site) -> None:
     if _transformation(site) == "tf_half_pixel_for_nn":
-        raise Inexpressible("has coordinate_transformation_mode=tf_half_pixel_for_nn, unknown from opset 13")
+        if not _repeats_pixels(site):
+            raise Inexpressible("has coordinate_transformation_mode=tf_half_pixel_for_nn, unknown from opset 13")
+        site.set(coordinate_transformation_mode="asymmetric", nearest_mode="floor")
     site.set_inputs(site.input(0), *(_given(site, slot) for slot in (_ROI, _SCALES, _SIZES)))
 
 
@@ -134,7 +167,8 @@ def _resize_every_axis(site: Site) -> None:
 def _resize_symmetric(site: Site) -> None:
     """half_pixel_symmetric corrects for the rounding of the output's size, so with exact sizes it is half_pixel."""
     if _transformation(site) == "half_pixel_symmetric":
-        if not _given(site, _SIZES) or site.attribute("keep_aspect_ratio_policy") != "stretch":
+        is_stretched = site.attribute("keep_aspect_ratio_policy") == "stretch"
+        if not (is_stretched if _given(site, _SIZES) else _whole_scales(site)):
             raise Inexpressible("has coordinate_transformation_mode=half_pixel_symmetric, unknown before opset 19")
         site.set(coordinate_transformation_mode="half_pixel")
 

@@ -1,4 +1,4 @@
-"""Operators that move elements about: Reshape, Shape, Slice, Split, Pad, the scatters and Trilu."""
+"""Operators that move elements about: Reshape, Shape, Slice, Split, Pad, the scatters, OneHot and Trilu."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import numpy as np
 from onnx import TensorProto
 
 from pzkm._core import elements
+from pzkm._core.errors import quoted, warn
 from pzkm._graph.index import Value
 from pzkm._graph.opset.adapters.axes import positive_axis
 from pzkm._graph.opset.adapters.table import down_from, up_to
@@ -136,8 +137,19 @@ def _pad_up(site: Site) -> None:
 
 @down_from(11, "Pad")
 def _pad_down(site: Site) -> None:
-    site.set(pads=site.integers(1), value=float(site.array(2).item()) if site.input(2) else None)
-    site.set_inputs(site.input(0))
+    value = site.input(2) if site.attribute("mode") == "constant" else None
+    known = site.contents(value)
+    with np.errstate(over="ignore"):
+        fits = known is not None and np.array_equal(known, known.astype(np.float32), equal_nan=True)
+    if value is None or fits:
+        site.set(pads=site.integers(1), value=None if known is None else float(known.item()))
+        site.set_inputs(site.input(0))
+        return
+    # The attribute is a constant float32. Any other value is put in where a mask has been padded.
+    data, pads = site.input(0), site.input(1)
+    zeros = site.emit("ConstantOfShape", site.emit("Shape", data))
+    is_padding = site.emit("Cast", site.emit("Pad", zeros, pads, site.constant(1, np.float32)), to=TensorProto.BOOL)
+    site.replace(site.emit("Where", is_padding, value, site.emit("Pad", data, pads)))
 
 
 @down_from(18, "Pad")
@@ -197,6 +209,51 @@ def _scatter_reduction(site: Site) -> None:
         raise Inexpressible(f"has reduction={reduction}, unknown before opset {site.version}")
     if site.version == 29 and site.op_type == "ScatterND" and (site.info(1).dims or ())[-1:] == (0,):
         raise Inexpressible("has empty index tuples, unknown before opset 29")
+
+
+@up_to(11, "OneHot")
+def _one_hot_up(site: Site) -> None:
+    """Before opset 11 a negative index selects nothing. From then on it counts from the end."""
+    if _may_be_negative(site):
+        warn(
+            f"a negative index in {quoted(site.node.proto.input[0])} still selects nothing, as OneHot's old opset "
+            "defines; ONNX Runtime counted it from the end, so there it now gives another result"
+        )
+        indices, depth = _indices_and_depth(site)
+        _set_indices(site, site.emit("Where", site.emit("Less", indices, site.constant(0)), depth, indices))
+
+
+@down_from(11, "OneHot")
+def _one_hot_down(site: Site) -> None:
+    if (axis := site.attribute("axis")) < -1:
+        site.set(axis=axis + site.rank(0) + 1)
+    if _may_be_negative(site):
+        (indices, depth), zero = _indices_and_depth(site), site.constant(0)
+        wrapped = site.emit("Where", site.emit("Less", indices, zero), site.emit("Add", indices, depth), indices)
+        # ONNX Runtime wraps in every opset, so an index that is still negative must not stay so.
+        _set_indices(site, site.emit("Where", site.emit("Less", wrapped, zero), depth, wrapped))
+
+
+def _may_be_negative(site: Site) -> bool:
+    indices = site.input(0)
+    assert indices is not None
+    if indices.constant is not None:
+        return any((piece < 0).any() for piece in site.conversion.doc.arrays(indices.constant))
+    is_position = indices.producer is not None and indices.producer.is_op("ArgMax", "ArgMin")
+    return not is_position and site.dtype(0).kind != "u"
+
+
+def _indices_and_depth(site: Site) -> tuple[Value | None, Value]:
+    indices, known = site.cast(site.input(0), TensorProto.INT64), site.known(1)
+    if known is not None:
+        return indices, site.constant(known.item())
+    return indices, site.emit("Reshape", site.cast(site.input(1), TensorProto.INT64), site.constant([]))
+
+
+def _set_indices(site: Site, indices: Value) -> None:
+    """Runtimes have kernels for only some mixes of types, so the type stays if it can hold the depth."""
+    element = site.element(0) if site.dtype(0).itemsize >= 4 else TensorProto.INT64
+    site.set_inputs(site.cast(indices, element), *site.node.inputs[1:])
 
 
 @down_from(14, "Trilu")

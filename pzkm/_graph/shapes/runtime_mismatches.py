@@ -7,45 +7,48 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pzkm._graph.shapes.info import Terms, Trust
+from pzkm._graph.shapes.info import Term, Terms, Trust
 from pzkm._graph.shapes.operation import Operation
 
 
-def believed(op: Operation, dims: Terms) -> Terms | None:
-    """Return what to believe of a shape that ONNX has inferred for one of the operation's outputs."""
-    doubt = _DOUBTS.get(op.type)
-    return doubt(op, dims) if doubt else dims
+def corrected_shape(op: Operation, dims: Terms) -> Terms | None:
+    """Return a shape that ONNX has inferred for one of the operation's outputs, as far as the runtime agrees."""
+    correct = _CORRECTIONS.get(op.type)
+    return correct(op, dims) if correct else dims
 
 
 def _leading(dims: Terms, count: int) -> Terms:
     return dims[:count] + ("",) * len(dims[count:])
 
 
-def _spatial(op: Operation, dims: Terms, agrees: Callable[[int, int, int], bool]) -> Terms:
-    """Keep the spatial sizes for which `agrees(axis, input size, output size)`."""
+def _spatial(op: Operation, dims: Terms, corrected: Callable[[int, int, int], Term]) -> Terms:
+    """Replace each spatial size by `corrected(axis, input size, inferred size)`."""
     kept = list(_leading(dims, 2))
     for axis, (old, new) in enumerate(zip((op.dims(0) or ())[2:], dims[2:], strict=False)):
-        if isinstance(old, int) and isinstance(new, int) and agrees(axis, old, new):
-            kept[axis + 2] = new
+        if isinstance(old, int) and isinstance(new, int):
+            kept[axis + 2] = corrected(axis, old, new)
     return tuple(kept)
 
 
 def _pool(op: Operation, dims: Terms) -> Terms:
     strides, dilations, kernel = (op.per_axis(name, 1, len(dims)) for name in ("strides", "dilations", "kernel_shape"))
     pads, count = op.per_axis("pads", 0, 2 * len(dims)), len(dims) - 2
+    # Beside VALID, ONNX applies `pads` and the runtime ignores them.
+    if ignores_pads := op.attribute("auto_pad") == b"VALID" and any(pads):
+        pads = [0] * len(pads)
 
-    def agrees(axis: int, size: int, result: int) -> bool:
+    def corrected(axis: int, size: int, result: int) -> Term:
         stride = max(strides[axis], 1)
         if op.pads_itself:
-            return dilations[axis] == 1 and kernel[axis] >= stride and result == -(-size // stride)
+            return result if dilations[axis] == 1 and kernel[axis] >= stride and result == -(-size // stride) else ""
         room = size + pads[axis] + pads[axis + count] - dilations[axis] * (kernel[axis] - 1) - 1
         steps = -(-room // stride) if op.attribute("ceil_mode") else room // stride
         # The runtime drops a window that would start in the padding at the end, as ONNX does only from opset 22.
         if op.attribute("ceil_mode") and steps * stride >= size + pads[axis]:
             steps -= 1
-        return room >= 0 and result == steps + 1
+        return steps + 1 if room >= 0 and (result == steps + 1 or ignores_pads) else ""
 
-    return _spatial(op, dims, agrees)
+    return _spatial(op, dims, corrected)
 
 
 def _conv_transpose(op: Operation, dims: Terms) -> Terms:
@@ -53,11 +56,11 @@ def _conv_transpose(op: Operation, dims: Terms) -> Terms:
         return dims
     strides, kernel = op.per_axis("strides", 1, len(dims)), (op.dims(1) or ("",) * len(dims))[2:]
 
-    def agrees(axis: int, size: int, result: int) -> bool:
+    def corrected(axis: int, size: int, result: int) -> Term:
         covers = isinstance(width := kernel[axis], int) and width >= strides[axis]
-        return covers and result == size * strides[axis]
+        return result if covers and result == size * strides[axis] else ""
 
-    return _spatial(op, dims, agrees) if len(kernel) == len(dims[2:]) else _leading(dims, 2)
+    return _spatial(op, dims, corrected) if len(kernel) == len(dims[2:]) else _leading(dims, 2)
 
 
 def _slice(op: Operation, dims: Terms) -> Terms:
@@ -108,7 +111,7 @@ def _squeeze(op: Operation, dims: Terms) -> Terms | None:
     return tuple(size for size in dims if size != 1)
 
 
-_DOUBTS: dict[str, Callable[[Operation, Terms], Terms | None]] = {
+_CORRECTIONS: dict[str, Callable[[Operation, Terms], Terms | None]] = {
     "AveragePool": _pool,
     "ConvTranspose": _conv_transpose,
     "Einsum": lambda op, dims: _leading(dims, 0),  # ONNX does not stretch a size of 1
