@@ -63,10 +63,15 @@ def _sample_rows(doc: Document, tensor: TensorProto) -> Array:
     size = length * dtype.itemsize
     if length > _LONGEST_ROW or blob.size != count * size:
         return np.zeros((0, 0))
-    # The first rows are left out: they are constant, or under the very edge of a window.
-    numbers = np.unique(np.linspace(min(count // 8, 16), min(count // 3, 48), _ROWS).astype(int))
-    block = np.frombuffer(blob.read_range(0, int(numbers[-1] + 1) * size), dtype).reshape(-1, length)
-    rows: Array = block[numbers].astype(np.float64)
+
+    def read(first: int, last: int) -> Array:
+        block = np.frombuffer(blob.read_range(first * size, (last - first + 1) * size), dtype).reshape(-1, length)
+        return block[np.unique(np.linspace(0, last - first, _ROWS).astype(int))].astype(np.float64)
+
+    # Early rows are cheap to reach in a compressed file. The very first are constant, and a window may be padded.
+    rows = read(min(count // 8, 16), min(count // 3, 48))
+    if not rows.any(1).all():
+        rows = read(count * 2 // 5, min(count * 2 // 5 + 32, count // 2))
     return rows if np.isfinite(rows).all() else rows[:0]
 
 

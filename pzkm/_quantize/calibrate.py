@@ -65,7 +65,8 @@ class Calibration:
     def __init__(
         self, doc: Document, index: Index, excluded: Container[Node | Value], layers: Layers, options: StaticOptions
     ) -> None:
-        self._doc, self._index, self._excluded, self._layers, self.options = doc, index, excluded, layers, options
+        self._doc, self._index, self.excluded, self._layers, self.options = doc, index, excluded, layers, options
+        self.shapes = Shapes(doc, index)
         #: The tensors that are rounded in every plan, as an ordered set.
         self.pinned = pinned_tensors(doc, index, excluded)
         self.parameters: dict[Value, Parameters] = {}
@@ -82,7 +83,7 @@ class Calibration:
         def can_round(value: Value) -> bool:
             return value in self.parameters and (value not in self.unfit or self.options.all_layers)
 
-        placer = Placer(self._doc, self._index, self._excluded, self.pinned, can_round, self.options.matmul_outputs)
+        placer = Placer(self._doc, self._index, self.excluded, self.pinned, can_round, self.options.matmul_outputs)
         return placer.place(layers)
 
     def calibrate(self, sets: InputSets | None, values: Collection[Value] | None = None) -> None:
@@ -115,7 +116,7 @@ class Calibration:
 
     def _observe(self, missing: list[Value], sets: InputSets) -> None:
         refuse_zeros(sets)
-        main, screen = self._index.main, Screen(self._doc, self._index, self._widest, self._layers)
+        main, screen = self._index.main, Screen(self._doc, self._index, self.shapes, self._widest, self._layers)
         biases = [bias for bias in map(bias_of, self._layers) if bias and bias.constant is None]
         watched = dict.fromkeys([*missing, *biases], frozenset[int]()) | screen.watched()
         axes = {value.name: each for value, each in watched.items() if value.scope is main}

@@ -31,6 +31,8 @@ class Parameters(NamedTuple):
         scale = max(-low, high) / 127 if symmetric else (high - low) / 255
         if scale < np.finfo(np.float32).tiny:
             scale = 1.0
+        elif not low and not symmetric and float(np.float32(scale)) > scale:
+            scale = float(np.nextafter(np.float32(scale), np.float32(0)))  # or a Clip to `high` could not be dropped
         zero_point = np.array(0, np.int8) if symmetric else np.array(round(-low / scale), np.uint8)
         return cls(np.array(scale, np.float32), zero_point)
 

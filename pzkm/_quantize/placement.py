@@ -63,7 +63,8 @@ def bias_of(layer: Node) -> Value | None:
         return layer.input(2)
     result = layer.writes[0]
     others = [value for node in result.consumers if node.is_op("Add") for value in node.reads if value is not result]
-    return others[0] if len(others) == len(result.consumers) == 1 else None
+    is_alone = len(others) == len(result.consumers) == 1 and not result.output_of
+    return others[0] if is_alone and next(iter(result.consumers)).scope is layer.scope else None
 
 
 def _has_faulty_kernel(node: Node) -> bool:
@@ -132,16 +133,15 @@ class Placer:
         if len(value.consumers) == 1 and not value.output_of and value not in self.pinned:
             (reader,) = value.consumers
             clips = reader.is_op("Relu", "Clip") and reader.inputs[0] is value and reader.scope is node.scope
-            if clips and reader not in self.excluded and self._passes_zero(reader):
+            if clips and reader not in self.excluded and self._starts_at_zero(reader):
                 return reader.writes[0]
         return value
 
-    def _passes_zero(self, clip: Node) -> bool:
-        """Whether its bounds are constants around zero. Every quantized range holds zero."""
-        for sign, bound in zip((-1, 1), clip.inputs[1:], strict=False):
-            if bound and (bound.constant is None or (sign * self.doc.array(bound.constant) < 0).any()):
-                return False
-        return True
+    def _starts_at_zero(self, node: Node) -> bool:
+        """Whether it clips from 0 up to a constant. Other bounds fall between two codes, and the node would stay."""
+        low, high = node.input(1), node.input(2)
+        is_zero = low is not None and low.constant is not None and not self.doc.array(low.constant).any()
+        return node.is_op("Relu") or (is_zero and (high is None or high.constant is not None))
 
     def _prune(self, layers: Container[Node], placement: Placement) -> None:
         """Leave in floats what no integer node reads, such as a detector's head: rounding it would gain nothing."""

@@ -60,23 +60,50 @@ class StaticQuantizer:
         inputs = [stored.codes(use.order), stored.scale(), stored.zero_point()]
         restored = draft.compute(node, "DequantizeLinear", inputs, f"{weight.value.name}_dequantized", **axis)
         draft.released += draft.graph.set_input(node, 1, restored)
-        bias, activation = _constant(draft.doc, use.node.input(2)), self._input(use)
-        if bias is None or len(bias) != weight.tensor.dims[use.axis] or activation.axis is not None:
+        is_added_later = use.node.is_op("MatMul")
+        if self._calibration.options.symmetric or (is_added_later and use.node in self._placement.results):
             return
-        if self._calibration.options.symmetric or {node.attribute("alpha", 1), node.attribute("beta", 1)} != {1}:
+        if (bias := bias_of(use.node)) is None:
             return
-        scale = np.asarray(stored.parameters.scale * activation.scale)
-        if (np.abs(bias) <= scale.astype(np.float64) * 1.5 * _LARGEST_BIAS).all() and scale.all():
-            stem = use.node.proto.input[2]
-            codes = draft.constant(node, f"{stem}_quantized", np.rint(bias / scale).astype(np.int32))
-            scales = draft.constant(node, f"{stem}_scale", scale)
-            zero_point = draft.constant(node, f"{stem}_zero_point", np.zeros(scale.shape, np.int32))
-            draft.annotate(codes, scales)
-            axis = {"axis": 0} if scale.ndim else {}
-            restored = draft.compute(
-                node, "DequantizeLinear", [codes, scales, zero_point], f"{stem}_dequantized", **axis
-            )
-            draft.released += draft.graph.set_input(node, 2, restored)
+        reader = next(iter(use.node.writes[0].consumers)) if is_added_later else use.node
+        slot = reader.inputs.index(bias) if is_added_later else 2
+        if not self._round_bias(reader, slot, weight.tensor.dims[use.axis], stored.parameters, self._input(use)):
+            self._keep_bias_apart(use.node, reader, slot)
+
+    def _round_bias(self, reader: Node, slot: int, channels: int, weight: Parameters, activation: Parameters) -> bool:
+        """Write a bias in int32, if it is a constant with one number for each channel that is added as it is."""
+        draft, node = self._draft, self._draft.nodes[reader]
+        bias = _constant(draft.doc, reader.inputs[slot])
+        if bias is None or len(bias) != channels or activation.axis is not None or reader in self._calibration.excluded:
+            return False
+        scale = np.asarray(weight.scale * activation.scale)
+        fits = scale.all() and (np.abs(bias) <= scale.astype(np.float64) * 1.5 * _LARGEST_BIAS).all()
+        if not fits or {node.attribute("alpha", 1), node.attribute("beta", 1)} != {1}:
+            return False
+        stem = reader.proto.input[slot]
+        codes = draft.constant(node, f"{stem}_quantized", np.rint(bias / scale).astype(np.int32))
+        scales = draft.constant(node, f"{stem}_scale", scale)
+        zero_point = draft.constant(node, f"{stem}_zero_point", np.zeros(scale.shape, np.int32))
+        draft.annotate(codes, scales)
+        axis = {"axis": 0} if scale.ndim else {}
+        restored = draft.compute(node, "DequantizeLinear", [codes, scales, zero_point], f"{stem}_dequantized", **axis)
+        draft.released += draft.graph.set_input(node, slot, restored)
+        return True
+
+    def _keep_bias_apart(self, layer: Node, reader: Node, slot: int) -> None:
+        """ONNX Runtime computes a Gemm with a float bias in floats, and makes one of a MatMul and the Add after it."""
+        draft, node = self._draft, self._draft.nodes[reader]
+        bias = node.inputs[slot]
+        assert bias is not None
+        if layer.is_op("Gemm"):
+            if (beta := node.attribute("beta", 1)) != 1:
+                factor = draft.constant(node, f"{bias.name}_beta", np.array(beta, np.float32))
+                bias = draft.compute(node, "Mul", [bias, factor], f"{bias.name}_scaled")
+            draft.finish_with(node, [("Add", [bias], {})] if beta else [])
+            draft.released += [*draft.graph.set_input(node, 2, None), bias]
+            draft.graph.set_attributes(node, [], remove=["beta"])
+        elif layer.is_op("MatMul") and len(self._calibration.shapes[reader.reads[slot]].dims or ()) <= 2:
+            self._add_barrier(node, 1 - slot)
 
     def round_activations(self) -> None:
         """Call this before the nodes are given their weights."""

@@ -56,9 +56,14 @@ class Screen:
     """Says what to watch while the model runs on the calibration inputs, and then what must not be rounded."""
 
     def __init__(
-        self, doc: Document, index: Index, placement: Placement, layers: Mapping[Node, tuple[Weight, Use]]
+        self,
+        doc: Document,
+        index: Index,
+        shapes: Shapes,
+        placement: Placement,
+        layers: Mapping[Node, tuple[Weight, Use]],
     ) -> None:
-        self._doc, self._main, self._shapes = doc, index.main, Shapes(doc, index)
+        self._doc, self._main, self._shapes = doc, index.main, shapes
         self._layers = {node: pair for node, pair in layers.items() if node in placement.readers}
         self._tensors = placement.tensors
         # The layers whose results reach an output with no other layer in between, as in a detector's head.
