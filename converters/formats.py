@@ -6,18 +6,19 @@ Each format's module is imported when it is met, because most runs need only two
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable
-from contextlib import ExitStack
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import NamedTuple
 
 from pzkm._core.atomic import check_local
 from pzkm._core.blobs import expect
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, quoted, warn
-from pzkm._core.links import links_to
-from pzkm._core.source import FileSource, ModelLike, Source, Stamp, is_model_proto, open_source
+from pzkm._core.guard import refuse
+from pzkm._core.source import FileSource, ModelLike, Source, Stamp, is_model_proto
 from pzkm._format import reader, writer
-from pzkm._format.contents import Contents
+from pzkm._format.contents import Contents, now
+from pzkm.converters.bundles.paths import MemberSource, holds_bundle, member_among, model_in, open_file, split_path
 from pzkm.converters.onnx import exporter as onnx_export
 from pzkm.converters.onnx import importer as onnx_import
 from pzkm.converters.onnx import reader as onnx_read
@@ -47,11 +48,27 @@ def changed_file(files: Iterable[object]) -> str | None:
     return next(filter(None, (file.changed_file() for file in files if isinstance(file, Source | DataFiles))), None)
 
 
-def is_read_from(files: Iterable[object], path: StrPath) -> bool:
+def is_read_from(files: Sequence[object], path: StrPath) -> bool:
     """Whether `path` is the file, or a data file, of the model that has these open `files`."""
+    if source := member_among(files):
+        bundle, name = split_path(path) or (path, source.member.path)
+        return name in (source.member.path, *source.member.data_files) and is_read_from([source.bundle.source], bundle)
     stamp = Stamp.at(os.fspath(path))
     is_model = stamp is not None and any(isinstance(f, FileSource) and f.stamp.file == stamp.file for f in files)
     return is_model or holds_weights(files, path)
+
+
+def data_bytes(files: Sequence[object]) -> int:
+    """Return the size of the data files of the model that has these open `files`."""
+    if (source := member_among(files)) and source.member.graph is not None:
+        return sum(source.bundle.records[name].length for name in set(source.member.data_files))
+    return sum(file.total_bytes() for file in files if isinstance(file, DataFiles))
+
+
+def stored_bytes(files: Sequence[object]) -> int | None:
+    """Return the size of a model's file and data files, or None if it has no file. A member counts as unpacked."""
+    source = next((file for file in files if isinstance(file, Source) and file.path), None)
+    return None if source is None else source.size + data_bytes(files)
 
 
 class ModelFile:
@@ -93,6 +110,9 @@ class ModelFile:
     def is_read_from(self, path: StrPath) -> bool:
         return is_read_from(self.files, path)
 
+    def stored_bytes(self) -> int | None:
+        return stored_bytes(self.files)
+
     def check_not_own_data(self, dst: StrPath) -> None:
         if holds_weights(self.files, dst):
             raise source_data_error(dst)
@@ -104,12 +124,15 @@ class ModelFile:
         for file in self.files:
             if isinstance(file, Source | DataFiles):
                 file.check_readable()
-        format.write(self, dst, WriteOptions(compress, external_data))
+        with destination(dst, compress=compress) as path:
+            format.write(self, path, WriteOptions(compress and path is dst, external_data))
 
     def link(self, dst: StrPath) -> None:
         """Write an ONNX file whose external data is this PzkM file."""
         from pzkm.converters.onnx import link
 
+        if split_path(dst):
+            raise file_error(dst, "a link cannot be in a bundle, where no runtime would find it")
         link.write(self._model, self.files, dst)
 
     def __enter__(self) -> ModelFile:
@@ -123,6 +146,15 @@ class ModelFile:
 class WriteOptions(NamedTuple):
     compress: bool
     external_data: bool
+
+
+def _read_member(source: MemberSource) -> ModelFile:
+    contents = source.bundle.contents(source.member.path)
+    contents.files = [source]
+    if source.member.kind == records.MemberKind.PZKM:
+        return ModelFile(contents, "pzkm")
+    contents.model.create_time = now()
+    return ModelFile(contents, "onnx")
 
 
 def _read_json(source: Source) -> ModelFile:
@@ -145,12 +177,10 @@ def _contents_to_write(model: ModelFile) -> Contents:
 
 
 def _write_pzkm(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
-    with ExitStack() as stack:
-        if links := links_to(dst):
-            from pzkm.converters.onnx.link import renewing
+    from pzkm.converters.onnx.link import renewing
 
-            dst = stack.enter_context(renewing(dst, links, compress=options.compress))
-        writer.write(model.current().contents(), dst, compress=options.compress)
+    with renewing(dst, compress=options.compress) as path:
+        writer.write(model.current().contents(), path, compress=options.compress)
 
 
 def _write_onnx(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
@@ -160,7 +190,7 @@ def _write_onnx(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
 def _write_json(model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
     from pzkm.converters.json import exporter
 
-    exporter.write_file(_contents_to_write(model), dst, weights=True)
+    exporter.Dump.of(_contents_to_write(model), weights=True).write_file(dst)
 
 
 def _write_weights(format: str, model: ModelFile, dst: StrPath, options: WriteOptions) -> None:
@@ -205,17 +235,35 @@ def check_target(dst: StrPath, *, compress: bool = False, external_data: bool = 
         clue = f"the extension {quoted(_extension(dst))}" if _extension(dst) else "the name"
         *others, last = (format.extensions[0] for format in FORMATS.values() if format.write)
         raise file_error(dst, f"cannot tell the format from {clue}; end it in {', '.join(others)} or {last}")
-    if compress and format != "pzkm":
+    if named := split_path(dst):
+        from pzkm.converters.bundles.writer import check_member
+
+        check_member(*named)
+    if compress and format != "pzkm" and not named:
         raise file_error(dst, "only a .pzkm file can be compressed")
     if external_data and format != "onnx":
         raise file_error(dst, "only an .onnx file can have external data")
     return format
 
 
+def destination(dst: StrPath, *, compress: bool = False) -> AbstractContextManager[StrPath]:
+    """Give the file to write for `dst`: itself, or one that becomes that member of a bundle after the block."""
+    if named := split_path(dst):
+        from pzkm.converters.bundles.writer import adding
+
+        return adding(*named, compress=compress)
+    if holds_bundle(dst):
+        refuse(dst, "it is a bundle, whose other files would be lost", "name a member, as in a folder")
+    return nullcontext(dst)
+
+
 def read_source(source: Source) -> ModelFile:
-    """Open the model in `source`, which the result owns and closes."""
+    """Open the model in `source`, which the result owns and closes. A bundle stands for its only model."""
+    source = model_in(source)
     try:
         with errors_in_file(source):
+            if isinstance(source, MemberSource) and source.member.graph is not None:
+                return _read_member(source)
             read = FORMATS[source_format(source)].read
             assert read is not None
             return read(source)
@@ -230,4 +278,4 @@ def open_any(model: ModelLike) -> ModelFile:
         from pzkm.converters.onnx import protos
 
         return ModelFile(protos.to_skeleton(model, Store()), "onnx")
-    return read_source(open_source(model))
+    return read_source(open_file(model))

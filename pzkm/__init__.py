@@ -7,6 +7,7 @@ from pzkm._core.errors import PzkmError, PzkmWarning
 
 if TYPE_CHECKING:
     from pzkm._builder import Builder, Value
+    from pzkm._bundle import Bundle, pack, unpack
     from pzkm._convert import convert, dump, from_onnx, to_onnx
     from pzkm._diff.diff import diff
     from pzkm._diff.difference import Difference
@@ -32,6 +33,7 @@ __version__ = "1.1.0"
 # Each name is imported on first use: onnx alone takes longer to import than most commands to run.
 _HOMES = {
     "_builder": ("Builder", "Value"),
+    "_bundle": ("Bundle", "pack", "unpack"),
     "_diff.diff": ("diff",),
     "_diff.difference": ("Difference",),
     "_edits.edit": ("edit",),
@@ -55,6 +57,7 @@ _HOMES = {
 
 __all__ = [
     "Builder",
+    "Bundle",
     "Difference",
     "Finding",
     "Graph",
@@ -76,12 +79,14 @@ __all__ = [
     "merge",
     "open",
     "optimize",
+    "pack",
     "profile",
     "quantize",
     "run",
     "session",
     "split",
     "to_onnx",
+    "unpack",
     "verify",
     "view",
 ]

@@ -3,18 +3,24 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING, TextIO
 
 from pzkm._core.atomic import writing
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, option
 from pzkm._core.guard import guarded
 from pzkm._core.source import ModelLike
-from pzkm.converters.formats import check_target, format_by_extension, open_any
+from pzkm.converters.bundles.paths import as_bundle, open_file
+from pzkm.converters.formats import check_target, destination, format_by_extension, is_read_from, open_any, read_source
 from pzkm.converters.onnx import writer as onnx_write
+from pzkm.converters.onnx.data_files import holds_weights, source_data_error
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, size_of
 
 if TYPE_CHECKING:
     import onnx
+
+    from pzkm.converters.json.exporter import Dump
 
 
 def _check_author(dst: StrPath, format: str, author: str | None) -> None:
@@ -44,7 +50,8 @@ def convert(
     if link and format != "onnx":
         raise file_error(dst, "only an .onnx file can be a link")
     if link and external_data:
-        raise file_error(dst, "a link has no data file of its own; give either --link or --external-data")
+        link_option, data_option = option("link", True), option("external_data", True)
+        raise file_error(dst, f"a link has no data file of its own; give either {link_option} or {data_option}")
     with guarded(dst, force), open_any(src) as opened:
         if link:
             opened.link(dst)
@@ -96,23 +103,32 @@ def dump(path: ModelLike, output: StrPath | TextIO | None = None, *, weights: bo
     """Write a model as JSON to a file, a text stream or, by default, standard output.
 
     Without `weights`, large tensors are summarised and not read; with it, `convert` can restore the model.
+    A bundle's dump lists its members, with the dump of each model.
     """
-    from pzkm.converters.json import exporter as json_export
+    from pzkm.converters.json.bundle import bundle_dump
+    from pzkm.converters.json.exporter import Dump
 
-    with open_any(path) as opened:
-        contents = opened.contents(read_weights=weights)
-        if not isinstance(output, str | os.PathLike):
-            json_export.write_stream(contents, output, weights=weights)
-            return
-        opened.check_not_own_data(output)
-        if not weights and opened.is_read_from(output):
-            raise file_error(output, "refusing to replace the model with a dump that lacks its weights")
-        if _is_stream(output):
-            with writing(output), open(output, "a", encoding="utf-8") as stream:
-                json_export.write_stream(contents, stream, weights=weights)
-        elif format_by_extension(output) not in (None, "json"):  # it would replace a model, or pass for one
-            raise file_error(
-                output, "a dump is JSON; end the name in .json, or use `pzkm convert` to write this format"
-            )
+    with closing(open_file(path)) as source:
+        if bundle := as_bundle(source):
+            _write_dump(bundle_dump(bundle, weights=weights), [source], output, is_whole=False)
         else:
-            json_export.write_file(contents, output, weights=weights)
+            with read_source(source) as opened:
+                model = Dump.of(opened.contents(read_weights=weights), weights=weights)
+                _write_dump(model, opened.files, output, is_whole=weights)
+
+
+def _write_dump(dump: Dump, files: Sequence[object], output: StrPath | TextIO | None, *, is_whole: bool) -> None:
+    if not isinstance(output, str | os.PathLike):
+        dump.write_stream(output)
+    elif holds_weights(files, output):
+        raise source_data_error(output)
+    elif not is_whole and is_read_from(files, output):
+        raise file_error(output, "refusing to replace the model with a dump that lacks its weights")
+    elif _is_stream(output):
+        with writing(output), open(output, "a", encoding="utf-8") as stream:
+            dump.write_stream(stream)
+    elif format_by_extension(output) not in (None, "json"):  # it would replace a model, or pass for one
+        raise file_error(output, "a dump is JSON; end the name in .json, or use `pzkm convert` to write this format")
+    else:
+        with destination(output) as file:
+            dump.write_file(file)

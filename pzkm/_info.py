@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import closing
 from typing import Any
 
 from pzkm._core import elements
 from pzkm._core.packed_weights import PACKED_DOMAIN, unpacked_counts
-from pzkm._core.source import ModelLike, open_source
+from pzkm._core.source import ModelLike
 from pzkm._core.traits import PACKED_WEIGHT_INPUT
 from pzkm._format import describe, header
 from pzkm._format.contents import Contents, all_graphs, constants, dims_of, main_graph, runtime_ids
-from pzkm.converters.formats import read_source
+from pzkm.converters.bundles.paths import as_bundle, open_file
+from pzkm.converters.bundles.summary import summary
+from pzkm.converters.formats import data_bytes, read_source
 from pzkm.schema import records
 
 
@@ -58,8 +61,12 @@ def info(path: ModelLike) -> dict[str, Any]:
     """Return what `pzkm info --json` prints: header, inputs, outputs, operators and weights by type.
 
     The counts include subgraphs, functions and constants in attributes. No weight is read.
+    For a bundle it returns the members, their sizes and what they share.
     """
-    source = open_source(path)
+    source = open_file(path)
+    if bundle := as_bundle(source):
+        with closing(bundle):
+            return summary(bundle)
     with read_source(source) as opened:
         contents = opened.contents(read_weights=False)
     model, graph = contents.model, main_graph(contents.model)
@@ -76,6 +83,7 @@ def info(path: ModelLike) -> dict[str, Any]:
         "format": opened.format,
         "format_version": None if is_onnx else contents.version or f"{header.MAJOR}.{header.MINOR}",
         "file_bytes": source.size,
+        "data_bytes": data_bytes(opened.files),
         "compressed": contents.compressed,
         "name": graph.name or "",
         "author": model.author or "",

@@ -3,21 +3,29 @@
 from __future__ import annotations
 
 import warnings
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterable, Iterator
+from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 
 from pzkm._core import arrays, elements, progress
-from pzkm._core.blobs import Span
-from pzkm._core.errors import PzkmError, PzkmWarning, printable
-from pzkm._core.source import ModelLike, Source, open_source
+from pzkm._core.blobs import Blob, Span
+from pzkm._core.errors import PzkmError, PzkmWarning, printable, quoted
+from pzkm._core.source import ModelLike, Source
 from pzkm._format import header, reader, segments, values
+from pzkm._format.bundle import BundleReader
 from pzkm._format.contents import Contents, constants, dims_of, main_graph, name_order, runtime_ids
 from pzkm._format.generation2021 import NoLoweringError
 from pzkm._graph.finding import Finding
-from pzkm.converters.formats import ModelFile, open_any
+from pzkm.converters.bundles.member_file import Varints
+from pzkm.converters.bundles.paths import MemberSource, as_bundle, open_file
+from pzkm.converters.formats import ModelFile, read_source
 from pzkm.converters.sniff import source_format
 from pzkm.schema import records
+
+#: The weights that have proved faultless: each one's identity, element type and count.
+Sound = set[tuple[Hashable, int, int | None]]
 
 
 def _layout_faults(source: Source, head: header.Header, model: records.PModel) -> Iterator[str]:
@@ -28,6 +36,10 @@ def _layout_faults(source: Source, head: header.Header, model: records.PModel) -
         yield "the lists of input and output ids disagree with the graph's declarations"
     if any(tensor.id != position for position, tensor in enumerate(model.tensor_buffer)):
         yield "the tensors' ids are not their positions"
+    yield from _padding_faults(source, head, model)
+
+
+def _padding_faults(source: Source, head: header.Header, model: records.PModel) -> Iterator[str]:
     at = head.flatbuffer_length
     for offset, length, *_ in (*sorted(set(model.segments)), (source.size, 0)):
         if any(chunk.strip(b"\0") for chunk in Span(source, at, max(offset - at, 0)).chunks()):
@@ -54,9 +66,8 @@ def _check_weight(contents: Contents, what: str, tensor: records.Tensor, advance
     return f"{what} has {' and '.join(counts)} value{'s' * bool(nan + infinite > 1)}" if counts else None
 
 
-def _weight_findings(contents: Contents, unreadable: set[int]) -> Iterator[Finding | PzkmError]:
+def _weight_findings(contents: Contents, unreadable: set[int], sound: Sound) -> Iterator[Finding | PzkmError]:
     unused = set(range(len(contents.blobs))) - unreadable
-    sound: set[Hashable] = set()
     with progress.task("Checking", sum(blob.size for blob in contents.blobs)) as advance:
         for what, tensor in constants(contents.model):
             key, index = None, tensor.weights.segment if tensor.weights else None
@@ -72,7 +83,11 @@ def _weight_findings(contents: Contents, unreadable: set[int]) -> Iterator[Findi
                     sound.add(key)
             except PzkmError as error:
                 yield error
-    for blob in {contents.blobs[index].identity: contents.blobs[index] for index in sorted(unused)}.values():
+    yield from _damaged(contents.blobs[index] for index in sorted(unused))
+
+
+def _damaged(blobs: Iterable[Blob]) -> Iterator[PzkmError]:
+    for blob in {blob.identity: blob for blob in blobs}.values():
         try:
             blob.verify()
         except PzkmError as error:
@@ -90,9 +105,10 @@ def _graph_findings(opened: ModelFile) -> Iterator[Finding]:
     yield from check_fully(document)
 
 
-def _findings(source: Source) -> Iterator[Finding | PzkmError]:
+def _model_findings(source: Source, sound: Sound) -> Iterator[Finding | PzkmError]:
     faults, unreadable = [], set()
-    if source_format(source) == "pzkm":
+    has_graph = isinstance(source, MemberSource) and source.member.graph is not None
+    if not has_graph and source_format(source) == "pzkm":
         head = reader.read_header(source)
         contents = reader.decode(source, head)
         opened, model = ModelFile(contents, "pzkm"), contents.model
@@ -104,30 +120,65 @@ def _findings(source: Source) -> Iterator[Finding | PzkmError]:
             yield Finding("note", "a 2021 file has no checksums, so damaged weights cannot be noticed")
         yield from map(PzkmError, faults or (_layout_faults(source, head, model) if head.major else ()))
     else:
-        opened = open_any(source)
+        opened = read_source(source)
         contents = opened.contents(read_weights=False)
     with opened:
-        yield from _weight_findings(contents, unreadable)
+        yield from _weight_findings(contents, unreadable, sound)
         if not faults:
             yield from _graph_findings(opened)
 
 
-def verify(path: ModelLike, *, strict: bool = False) -> list[Finding]:
-    """Check a model file's structure, checksums, weights and graph, and return all that is found.
-
-    The file is sound if no finding is an error. With `strict`, so is whatever ONNX Runtime accepts against ONNX's
-    specification. Only a file that cannot be opened raises.
-    """
-    found: list[Finding | PzkmError] = []
-    source = open_source(path)
+def _collected(found: Iterator[Finding | PzkmError]) -> Iterator[Finding]:
+    """An error that ends the search is its last finding."""
     try:
-        found.extend(_findings(source))
+        yield from (item if isinstance(item, Finding) else Finding("error", str(item)) for item in found)
     except PzkmError as error:
-        found.append(Finding("note", str(error)) if isinstance(error, NoLoweringError) else error)
-    finally:
-        source.close()
-    prefix = f"{printable(source.path or '')}: "
-    findings = (item if isinstance(item, Finding) else Finding("error", str(item)) for item in found)
-    # New objects, which hold on to no graph.
-    results = (Finding("error" if strict and f.kind else f.severity, f.message.removeprefix(prefix)) for f in findings)
-    return list(dict.fromkeys(results))
+        yield Finding("note" if isinstance(error, NoLoweringError) else "error", str(error))
+
+
+def _member_findings(source: MemberSource, sound: Sound) -> Iterator[Finding | PzkmError]:
+    member = source.member
+    if member.kind != records.MemberKind.FILE:
+        yield from _collected(_model_findings(source, sound))
+    # The weights are checked with their models, so what is left is what only unpacking reads.
+    member.rest.verify()
+    for piece in member.pieces:
+        if piece.varint_type:
+            Varints(piece, member.path).verify()
+
+
+def _bundle_findings(bundle: BundleReader) -> Iterator[Finding | PzkmError]:
+    yield from map(PzkmError, _padding_faults(bundle.source, bundle.head, bundle.root))
+    sound: Sound = set()
+    for path in bundle.records:
+        source = MemberSource(bundle, path)
+        for finding in _collected(_member_findings(source, sound)):
+            if finding.message.startswith(_prefix(bundle.source)) and quoted(path) in finding.message:
+                yield finding
+            else:
+                yield replace(finding, message=f"{printable(path)}: {finding.message.removeprefix(_prefix(source))}")
+    yield from _damaged(bundle.spare_blobs())
+
+
+def _findings(source: Source) -> Iterator[Finding | PzkmError]:
+    bundle = as_bundle(source)
+    yield from _bundle_findings(bundle) if bundle else _model_findings(source, set())
+
+
+def _prefix(source: Source) -> str:
+    return f"{printable(source.path)}: " if source.path else ""
+
+
+def verify(path: ModelLike, *, strict: bool = False) -> list[Finding]:
+    """Check the structure, checksums, weights and graph of a model file, or of all a bundle's members.
+
+    Returns all that is found, and the file is sound if no finding is an error. With `strict`, so is whatever
+    ONNX Runtime accepts against ONNX's specification. Only a file that cannot be opened raises.
+    """
+    with closing(open_file(path)) as source:
+        # New objects, which hold on to no graph.
+        findings = [
+            Finding("error" if strict and item.kind else item.severity, item.message.removeprefix(_prefix(source)))
+            for item in _collected(_findings(source))
+        ]
+    return list(dict.fromkeys(findings))

@@ -17,9 +17,10 @@ _Graph = Layouts(("name", 0, ""), ("tensor_buffer", 1, ""), ("layer_buffer", 2, 
 _Layer = Layouts(("name", 1, ""), ("type", 2, ""), ("input_id", 5, ""), ("output_id", 6, ""), ("attrs", 8, ""), ("domain", 9, ""), ("overload", 10, ""), ("doc_string", 11, ""), ("metadata_props", 12, ""), ("device_configurations", 13, ""), ("unknown", 14, ""), ("id", 0, "I"), ("input_num", 3, "B"), ("output_num", 4, "B"), ("require_attrs", 7, "?"), )
 _LayerDevices = Layouts(("configuration_id", 0, ""), ("sharding_spec", 1, ""), ("unknown", 3, ""), ("pipeline_stage", 2, "i"), )
 _MapOf = Layouts(("value_type", 1, ""), ("unknown", 2, ""), ("key_type", 0, "i"), )
+_Member = Layouts(("pieces", 3, ""), ("path", 0, ""), ("weights", 7, ""), ("data_files", 8, ""), ("length", 1, "Q"), ("rest", 2, "I"), ("graph", 6, "I"), ("executable", 4, "?"), ("kind", 5, "b"), )
 _Opaque = Layouts(("domain", 0, ""), ("name", 1, ""), ("unknown", 2, ""), )
 _OperatorSet = Layouts(("domain", 0, ""), ("unknown", 2, ""), ("version", 1, "q"), )
-_PModel = Layouts(("segments", 14, ""), ("transposes", 29, ""), ("author", 0, ""), ("create_time", 1, ""), ("version", 2, ""), ("model_name", 3, ""), ("model_runtime_input_id", 6, ""), ("model_runtime_output_id", 7, ""), ("tensor_buffer", 9, ""), ("layer_buffer", 11, ""), ("required_features", 13, ""), ("name_index", 15, ""), ("graph", 16, ""), ("opset_import", 18, ""), ("producer_name", 19, ""), ("producer_version", 20, ""), ("domain", 21, ""), ("doc_string", 23, ""), ("metadata_props", 24, ""), ("training_info", 25, ""), ("functions", 26, ""), ("configuration", 27, ""), ("unknown", 28, ""), ("ir_version", 17, "q"), ("model_version", 22, "q"), ("model_runtime_input_num", 4, "I"), ("model_runtime_output_num", 5, "I"), ("all_tensor_num", 8, "I"), ("layer_num", 10, "I"), ("format_version", 12, "H"), )
+_PModel = Layouts(("segments", 14, ""), ("transposes", 29, ""), ("author", 0, ""), ("create_time", 1, ""), ("version", 2, ""), ("model_name", 3, ""), ("model_runtime_input_id", 6, ""), ("model_runtime_output_id", 7, ""), ("tensor_buffer", 9, ""), ("layer_buffer", 11, ""), ("required_features", 13, ""), ("name_index", 15, ""), ("graph", 16, ""), ("opset_import", 18, ""), ("producer_name", 19, ""), ("producer_version", 20, ""), ("domain", 21, ""), ("doc_string", 23, ""), ("metadata_props", 24, ""), ("training_info", 25, ""), ("functions", 26, ""), ("configuration", 27, ""), ("unknown", 28, ""), ("members", 30, ""), ("ir_version", 17, "q"), ("model_version", 22, "q"), ("model_runtime_input_num", 4, "I"), ("model_runtime_output_num", 5, "I"), ("all_tensor_num", 8, "I"), ("layer_num", 10, "I"), ("format_version", 12, "H"), )
 _Packed = Layouts(("values", 0, ""), ("lengths", 1, ""), ("indices", 2, ""), )
 _Quantization = Layouts(("tensor_name", 0, ""), ("quant_parameter_tensor_names", 1, ""), ("unknown", 2, ""), )
 _ShardedDim = Layouts(("simple_sharding", 1, ""), ("unknown", 2, ""), ("axis", 0, "q"), )
@@ -36,7 +37,7 @@ _ValueInfo = Layouts(("type", 1, ""), ("doc_string", 3, ""), ("metadata_props", 
 _Weights = Layouts(("buffer", 2, ""), ("external_data", 6, ""), ("string_data", 7, ""), ("float_data", 8, ""), ("int32_data", 9, ""), ("int64_data", 10, ""), ("double_data", 11, ""), ("uint64_data", 12, ""), ("packed", 13, ""), ("ele_num", 1, "Q"), ("segment", 3, "I"), ("ele_bytes", 0, "B"), ("encoding", 4, "b"), ("data_location", 5, "b"), )
 _time = Layouts(("year", 0, "I"), ("month", 1, "B"), ("day", 2, "B"), ("hour", 3, "B"), ("min", 4, "B"), ("sec", 5, "B"), )
 
-LAYOUTS = {records.AttrMeta: _AttrMeta, records.Attributes: _Attributes, records.Connect: _Connect, records.ContainerOf: _ContainerOf, records.DeviceConfiguration: _DeviceConfiguration, records.DeviceGroup: _DeviceGroup, records.Dimension: _Dimension, records.Entry: _Entry, records.Function: _Function, records.Graph: _Graph, records.Layer: _Layer, records.LayerDevices: _LayerDevices, records.MapOf: _MapOf, records.Opaque: _Opaque, records.OperatorSet: _OperatorSet, records.PModel: _PModel, records.Packed: _Packed, records.Quantization: _Quantization, records.ShardedDim: _ShardedDim, records.ShardingSpec: _ShardingSpec, records.SimpleShardedDim: _SimpleShardedDim, records.SparseTensor: _SparseTensor, records.Tensor: _Tensor, records.TensorOf: _TensorOf, records.TensorPart: _TensorPart, records.TensorShape: _TensorShape, records.TrainingInfo: _TrainingInfo, records.Type: _Type, records.ValueInfo: _ValueInfo, records.Weights: _Weights, records.time: _time, }
+LAYOUTS = {records.AttrMeta: _AttrMeta, records.Attributes: _Attributes, records.Connect: _Connect, records.ContainerOf: _ContainerOf, records.DeviceConfiguration: _DeviceConfiguration, records.DeviceGroup: _DeviceGroup, records.Dimension: _Dimension, records.Entry: _Entry, records.Function: _Function, records.Graph: _Graph, records.Layer: _Layer, records.LayerDevices: _LayerDevices, records.MapOf: _MapOf, records.Member: _Member, records.Opaque: _Opaque, records.OperatorSet: _OperatorSet, records.PModel: _PModel, records.Packed: _Packed, records.Quantization: _Quantization, records.ShardedDim: _ShardedDim, records.ShardingSpec: _ShardingSpec, records.SimpleShardedDim: _SimpleShardedDim, records.SparseTensor: _SparseTensor, records.Tensor: _Tensor, records.TensorOf: _TensorOf, records.TensorPart: _TensorPart, records.TensorShape: _TensorShape, records.TrainingInfo: _TrainingInfo, records.Type: _Type, records.ValueInfo: _ValueInfo, records.Weights: _Weights, records.time: _time, }
 
 
 class Packer(Packing):
@@ -424,6 +425,39 @@ class Packer(Packing):
             scalars.append(r.key_type)
         return self.shared_table(r, before, _MapOf[mask], children, scalars)
 
+    def Member(self, r: records.Member) -> int:
+        mask = 0
+        children: list[int] = []
+        scalars: list[int | bytes] = []
+        if r.pieces:
+            mask |= 1
+            children.append(self.structs(r.pieces, records.PIECE_FORMAT))
+        if r.path is not None:
+            mask |= 2
+            children.append(self.string(r.path))
+        if r.weights:
+            mask |= 4
+            children.append(self.numbers(r.weights, "I"))
+        if r.data_files:
+            mask |= 8
+            children.append(self.numbers(r.data_files, "I"))
+        if r.length:
+            mask |= 16
+            scalars.append(r.length)
+        if r.rest:
+            mask |= 32
+            scalars.append(r.rest)
+        if r.graph is not None:
+            mask |= 64
+            scalars.append(r.graph)
+        if r.executable:
+            mask |= 128
+            scalars.append(r.executable)
+        if r.kind:
+            mask |= 256
+            scalars.append(r.kind)
+        return self.table(_Member[mask], children, scalars)
+
     def Opaque(self, r: records.Opaque) -> int:
         known = self.records.get(r)
         if known is not None:
@@ -533,26 +567,29 @@ class Packer(Packing):
         if r.unknown:
             mask |= 4194304
             children.append(self.bytes(r.unknown, 1))
-        if r.ir_version is not None:
+        if r.members:
             mask |= 8388608
+            children.append(self.tables(self.Member, r.members))
+        if r.ir_version is not None:
+            mask |= 16777216
             scalars.append(r.ir_version)
         if r.model_version is not None:
-            mask |= 16777216
+            mask |= 33554432
             scalars.append(r.model_version)
         if r.model_runtime_input_id:
-            mask |= 33554432
+            mask |= 67108864
             scalars.append(len(r.model_runtime_input_id))
         if r.model_runtime_output_id:
-            mask |= 67108864
+            mask |= 134217728
             scalars.append(len(r.model_runtime_output_id))
         if r.tensor_buffer:
-            mask |= 134217728
+            mask |= 268435456
             scalars.append(len(r.tensor_buffer))
         if r.layer_buffer:
-            mask |= 268435456
+            mask |= 536870912
             scalars.append(len(r.layer_buffer))
         if r.format_version:
-            mask |= 536870912
+            mask |= 1073741824
             scalars.append(r.format_version)
         return self.table(_PModel[mask], children, scalars)
 

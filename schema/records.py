@@ -104,9 +104,25 @@ class Encoding:
     NONE = 3
 
 
+class MemberKind:
+    FILE = 0
+    ONNX = 1
+    PZKM = 2
+
+
 class TensorType:
     CONST = 0
     DYNAMIC = 1
+
+
+class Piece(NamedTuple):
+    offset: int
+    length: int
+    segment: int
+    varint_type: int
+
+
+PIECE_FORMAT = "<QQII"
 
 
 class Segment(NamedTuple):
@@ -408,6 +424,32 @@ class MapOf:
         self.unknown = unknown
 
 
+class Member:
+    __slots__ = ("path", "length", "rest", "pieces", "executable", "kind", "graph", "weights", "data_files", )
+
+    def __init__(
+        self,
+        path: str | None = None,
+        length: int = 0,
+        rest: int = 0,
+        pieces: Sequence[Piece] = (),
+        executable: bool = False,
+        kind: int = 0,
+        graph: int | None = None,
+        weights: Sequence[int] = (),
+        data_files: Sequence[int] = (),
+    ) -> None:
+        self.path = path
+        self.length = length
+        self.rest = rest
+        self.pieces = pieces
+        self.executable = executable
+        self.kind = kind
+        self.graph = graph
+        self.weights = weights
+        self.data_files = data_files
+
+
 class Opaque:
     __slots__ = ("domain", "name", "unknown", )
 
@@ -437,7 +479,7 @@ class OperatorSet:
 
 
 class PModel:
-    __slots__ = ("author", "create_time", "version", "model_name", "model_runtime_input_id", "model_runtime_output_id", "tensor_buffer", "layer_buffer", "format_version", "required_features", "segments", "name_index", "graph", "ir_version", "opset_import", "producer_name", "producer_version", "domain", "model_version", "doc_string", "metadata_props", "training_info", "functions", "configuration", "unknown", "transposes", )
+    __slots__ = ("author", "create_time", "version", "model_name", "model_runtime_input_id", "model_runtime_output_id", "tensor_buffer", "layer_buffer", "format_version", "required_features", "segments", "name_index", "graph", "ir_version", "opset_import", "producer_name", "producer_version", "domain", "model_version", "doc_string", "metadata_props", "training_info", "functions", "configuration", "unknown", "transposes", "members", )
 
     def __init__(
         self,
@@ -467,6 +509,7 @@ class PModel:
         configuration: Sequence[DeviceConfiguration] = (),
         unknown: bytes = b"",
         transposes: Sequence[Transpose] = (),
+        members: Sequence[Member] = (),
     ) -> None:
         self.author = author
         self.create_time = create_time
@@ -494,6 +537,7 @@ class PModel:
         self.configuration = configuration
         self.unknown = unknown
         self.transposes = transposes
+        self.members = members
 
 
 class Packed:
@@ -789,10 +833,12 @@ ENUMS: dict[str, tuple[str, ...]] = {
     "DataLocation": ("DEFAULT", "EXTERNAL", ),
     "DataType": ("INT32", "BOOL", "INT4", "UINT4", "INT8", "UINT8", "INT16", "UINT16", "FP16", "FP32", "QSYMMEINT4", "QSYMMEINT8", "QASYMMEUINT4", "QASYMMEUINT8", "UINT32", "CHAR", "UNDEFINED", "INT64", "UINT64", "FP64", "BF16", "STRING", "COMPLEX64", "COMPLEX128", "FP8E4M3FN", "FP8E4M3FNUZ", "FP8E5M2", "FP8E5M2FNUZ", "FP8E8M0", "FP4E2M1", "UINT2", "INT2", "FP6E2M3", "FP6E3M2", ),
     "Encoding": ("RAW_DATA", "TYPED", "EXTERNAL", "NONE", ),
+    "MemberKind": ("FILE", "ONNX", "PZKM", ),
     "TensorType": ("CONST", "DYNAMIC", ),
 }
 
 STRUCTS: dict[str, tuple[type[Any], str]] = {
+    "Piece": (Piece, PIECE_FORMAT),
     "Segment": (Segment, SEGMENT_FORMAT),
     "Transpose": (Transpose, TRANSPOSE_FORMAT),
 }
@@ -811,6 +857,7 @@ TABLES: dict[str, type[Any]] = {
     "Layer": Layer,
     "LayerDevices": LayerDevices,
     "MapOf": MapOf,
+    "Member": Member,
     "Opaque": Opaque,
     "OperatorSet": OperatorSet,
     "PModel": PModel,
@@ -949,6 +996,17 @@ FIELDS: dict[type[Any], tuple[Field, ...]] = {
         Field("value_type", 1, "table", "", False, "Type", None, 2, False, ""),
         Field("unknown", 2, "ubyte", "B", True, "", b"", 0, False, ""),
     ),
+    Member: (
+        Field("path", 0, "string", "", False, "", None, 0, False, ""),
+        Field("length", 1, "ulong", "Q", False, "", 0, 0, False, ""),
+        Field("rest", 2, "uint", "I", False, "", 0, 0, False, ""),
+        Field("pieces", 3, "struct", "", True, "Piece", (), 0, False, ""),
+        Field("executable", 4, "bool", "?", False, "", False, 0, False, ""),
+        Field("kind", 5, "byte", "b", False, "MemberKind", 0, 0, False, ""),
+        Field("graph", 6, "uint", "I", False, "", None, 0, False, ""),
+        Field("weights", 7, "uint", "I", True, "", (), 0, False, ""),
+        Field("data_files", 8, "uint", "I", True, "", (), 0, False, ""),
+    ),
     Opaque: (
         Field("domain", 0, "string", "", False, "", None, 1, False, ""),
         Field("name", 1, "string", "", False, "", None, 2, False, ""),
@@ -990,6 +1048,7 @@ FIELDS: dict[type[Any], tuple[Field, ...]] = {
         Field("configuration", 27, "table", "", True, "DeviceConfiguration", (), 26, False, ""),
         Field("unknown", 28, "ubyte", "B", True, "", b"", 0, False, ""),
         Field("transposes", 29, "struct", "", True, "Transpose", (), 0, False, ""),
+        Field("members", 30, "table", "", True, "Member", (), 0, False, ""),
     ),
     Packed: (
         Field("values", 0, "ubyte", "B", True, "", b"", 0, False, ""),

@@ -190,6 +190,21 @@ class Unpacker(Unpacking):
             self.bytes(at + o[2] + _uint(b, at + o[2])[0], 1) if o[2] else b"",
         )
 
+    def Member(self, at: int, depth: int) -> records.Member:
+        b = self.buffer
+        o = self.enter(at, depth)
+        return records.Member(
+            self.string(at + o[0] + _uint(b, at + o[0])[0]) if o[0] else None,
+            _ulong(b, at + o[1])[0] if o[1] else 0,
+            _uint(b, at + o[2])[0] if o[2] else 0,
+            self.structs(at + o[3] + _uint(b, at + o[3])[0], records.Piece, records.PIECE_FORMAT) if o[3] else (),
+            _bool(b, at + o[4])[0] if o[4] else False,
+            _byte(b, at + o[5])[0] if o[5] else 0,
+            _uint(b, at + o[6])[0] if o[6] else None,
+            self.numbers(at + o[7] + _uint(b, at + o[7])[0], "I") if o[7] else (),
+            self.numbers(at + o[8] + _uint(b, at + o[8])[0], "I") if o[8] else (),
+        )
+
     @shared
     def Opaque(self, at: int, depth: int) -> records.Opaque:
         b = self.buffer
@@ -240,6 +255,7 @@ class Unpacker(Unpacking):
             self.tables(at + o[27] + _uint(b, at + o[27])[0], self.DeviceConfiguration, depth + 1) if o[27] else (),
             self.bytes(at + o[28] + _uint(b, at + o[28])[0], 1) if o[28] else b"",
             self.structs(at + o[29] + _uint(b, at + o[29])[0], records.Transpose, records.TRANSPOSE_FORMAT) if o[29] else (),
+            self.tables(at + o[30] + _uint(b, at + o[30])[0], self.Member, depth + 1) if o[30] else (),
         )
 
     def Packed(self, at: int, depth: int) -> records.Packed:

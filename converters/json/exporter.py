@@ -5,7 +5,7 @@ from __future__ import annotations
 import base64
 import sys
 from collections.abc import Callable, Sequence
-from typing import Any, TextIO
+from typing import Any, NamedTuple, TextIO
 
 from pzkm._core import elements, progress
 from pzkm._core.atomic import replacing
@@ -32,9 +32,10 @@ NUMBER_FIELDS = {
         "uint64_data": "uint64",
     }.items()
 }
+_LAYOUT = ("segment", "segments", "packed", "transposes", "members")
 #: For each table, the fields that a dump holds. The others follow from them, or belong to the file's layout.
 DUMPED = {
-    kind: {f.name: f for f in fields if not f.derived and f.name not in ("segment", "segments", "packed", "transposes")}
+    kind: {f.name: f for f in fields if not f.derived and f.name not in _LAYOUT}
     for kind, fields in records.FIELDS.items()
 }
 _ALWAYS = {"id", "tensor_id", "tesor_type", "data_type", "data_layout", "encoding", *records.time.__slots__}
@@ -46,7 +47,7 @@ def _base64(data: bytes) -> Json:
     return {"base64": base64.b64encode(data).decode()}
 
 
-def _text(text: str) -> str | Json:
+def text_json(text: str) -> str | Json:
     if not text.isascii():
         try:
             text.encode()
@@ -63,7 +64,7 @@ def _converter(field: records.Field, table: Callable[[Any], Json]) -> Callable[[
     if field.vector and field.type == "ubyte":
         return _base64
     names = dict(enumerate(records.ENUMS.get(field.target, ())))
-    one: Callable[[Any], Any] = {"string": _text, "table": table}.get(field.type) or (lambda n: names.get(n, n))
+    one: Callable[[Any], Any] = {"string": text_json, "table": table}.get(field.type) or (lambda n: names.get(n, n))
     return (lambda items: list(map(one, items))) if field.vector else one
 
 
@@ -110,7 +111,7 @@ class _Exporter:
             json_values.strict(v) if isinstance(v, float) else v
             for v in (value if isinstance(value, list) else [value])
         ]
-        return {"key": _text(attribute.key or ""), "value": items if isinstance(value, list) else items[0]}
+        return {"key": text_json(attribute.key or ""), "value": items if isinstance(value, list) else items[0]}
 
     def _tensor(self, tensor: records.Tensor) -> Json:
         return self._fields(tensor, weights=lambda weights: self._weights(tensor, weights))
@@ -135,7 +136,7 @@ class _Exporter:
     def _graph(self, graph: records.Graph | records.PModel, tensors: Sequence[records.Tensor]) -> Json:
         def labelled(record: records.Connect | records.ValueInfo) -> Json:
             name = tensors[record.tensor_id].name
-            label = {"tensor": _text(name)} if name is not None and len(name) <= _LONGEST_LABEL else {}
+            label = {"tensor": text_json(name)} if name is not None and len(name) <= _LONGEST_LABEL else {}
             return {"tensor_id": record.tensor_id} | label | self._fields(record)
 
         known: dict[records.Connect, Json] = {}
@@ -162,20 +163,34 @@ class _Exporter:
         return {"format_version": 0 if self._contents.is_2021 else header.MAJOR} | found | counts | tail
 
 
-def _write(contents: Contents, write: Callable[[str], object], weights: bool, ascii: bool) -> None:
-    total = sum(blob.size for blob in contents.blobs) if weights else 0
-    with errors_in_file(contents.path), collector_paused(), progress.task("Writing", total) as advance:
+def model_json(contents: Contents, *, weights: bool) -> Json:
+    """Return the dump, in which long lists are iterators and weights are blobs."""
+    with errors_in_file(contents.path), collector_paused():
         for blob in contents.blobs if weights else ():
             blob.check()
-        Layout(write, advance, ascii=ascii).document(_Exporter(contents, weights).model())
+        return _Exporter(contents, weights).model()
 
 
-def write_file(contents: Contents, path: StrPath, *, weights: bool) -> None:
-    with replacing(path) as file:
-        _write(contents, lambda text: file.write(text.encode()), weights, ascii=False)
+class Dump(NamedTuple):
+    value: Json
+    #: The bytes in its blobs.
+    size: int
+    path: str | None
 
+    @classmethod
+    def of(cls, contents: Contents, *, weights: bool) -> Dump:
+        size = sum(blob.size for blob in contents.blobs) if weights else 0
+        return cls(model_json(contents, weights=weights), size, contents.path)
 
-def write_stream(contents: Contents, stream: TextIO | None, *, weights: bool) -> None:
-    stream = stream or sys.stdout
-    encoding = (getattr(stream, "encoding", None) or "utf-8").lower()
-    _write(contents, stream.write, weights, ascii=not encoding.startswith("utf"))
+    def _write(self, write: Callable[[str], object], ascii: bool) -> None:
+        with errors_in_file(self.path), collector_paused(), progress.task("Writing", self.size) as advance:
+            Layout(write, advance, ascii=ascii).document(self.value)
+
+    def write_file(self, path: StrPath) -> None:
+        with replacing(path) as file:
+            self._write(lambda text: file.write(text.encode()), ascii=False)
+
+    def write_stream(self, stream: TextIO | None) -> None:
+        stream = stream or sys.stdout
+        encoding = (getattr(stream, "encoding", None) or "utf-8").lower()
+        self._write(stream.write, ascii=not encoding.startswith("utf"))

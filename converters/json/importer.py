@@ -269,6 +269,8 @@ def read(source: Source) -> Contents | None:
         lifted = Lifted(source)
         if isinstance(lifted.value, dict) and "graph" in lifted.value and not lifted.value.keys() & _DUMP_KEYS:
             return None
+        if isinstance(lifted.value, dict) and "members" in lifted.value:
+            raise PzkmError("this is the dump of a bundle, and only that of one model converts back")
         importer = _Importer(lifted, source.path)
         contents = importer.contents
         try:

@@ -39,6 +39,17 @@ def source_data_error(path: StrPath) -> PzkmError:
     return file_error(path, "refusing to replace it: it holds the source's weights; choose another name")
 
 
+def in_hub_cache(blobs: str, target: str) -> bool:
+    """In a Hugging Face cache, a repository's files are links into its folder `blobs`. Whether `target` is there.
+
+    A file there may be a link in turn, into the store `blobs` that the cache's repositories share.
+    """
+    store = os.path.join(os.path.dirname(os.path.dirname(blobs)), "blobs")
+    folder = os.path.normcase(os.path.dirname(target))
+    is_store = os.path.isfile(os.path.join(store, _HUB_STORE_MARKER))
+    return folder == blobs or (is_store and os.path.dirname(folder) == store)
+
+
 def _refused(location: str, cause: str) -> PzkmError:
     return PzkmError(f"the external data location {quoted(location)} is refused: {cause}")
 
@@ -64,7 +75,8 @@ class DataFiles(ABC):
 
     def __init__(self, model: Source | None) -> None:
         self.model = model
-        self.locations: set[str] = set()
+        #: For each location, where the last of its weights ends.
+        self.locations: dict[str, int] = {}
         #: For each location that is the PzkM file of a link, what lists its weights.
         self.links: dict[str, Callable[[Source], Segments]] = {}
         self._segments: dict[str, Segments] = {}
@@ -108,6 +120,10 @@ class DataFiles(ABC):
             self._segments[location] = self.links[location](source)
         return self._segments[location].get((offset, size))
 
+    def total_bytes(self) -> int:
+        """Return the size of the files. One that is remote or missing counts as far as its weights reach."""
+        return sum(self.locations.values())
+
     def sha1(self, source: Source) -> str:
         if source.path not in self._digests:
             self._digests[source.path] = digest(Span(source, 0, source.size), "sha1").hex()
@@ -136,19 +152,10 @@ class LocalDataFiles(DataFiles):
         return named
 
     def _in_same_hub_cache(self, target: str) -> bool:
-        """In a Hugging Face cache, the model and its data are links into their repository's folder `blobs`.
-
-        A file there may be a link in turn, into the store `blobs` that the cache's repositories share.
-        """
         if not self._model_path or not os.path.islink(self._model_path):
             return False
         blobs = os.path.dirname(entry(os.path.join(self._folder or "", os.readlink(self._model_path))))
-        if os.path.basename(blobs) != "blobs":
-            return False
-        store = os.path.join(os.path.dirname(os.path.dirname(blobs)), "blobs")
-        folder = os.path.normcase(os.path.dirname(target))
-        is_store = os.path.isfile(os.path.join(store, _HUB_STORE_MARKER))
-        return folder == blobs or (is_store and os.path.dirname(folder) == store)
+        return os.path.basename(blobs) == "blobs" and in_hub_cache(blobs, target)
 
     def _resolve(self, location: str) -> str:
         if self._folder is None:
@@ -196,6 +203,10 @@ class LocalDataFiles(DataFiles):
                 return path
         return super().changed_file()
 
+    def total_bytes(self) -> int:
+        missing = sum(end for location, end in self.locations.items() if location not in self._paths)
+        return missing + sum(stamp.content[0] for stamp in map(Stamp.at, set(self.paths())) if stamp)
+
     def paths(self) -> list[str]:
         """Return the data files that have been found, with links followed."""
         return list(self._paths.values())
@@ -208,8 +219,8 @@ class LocalDataFiles(DataFiles):
         return entry(path) in map(entry, {*named, *map(os.path.realpath, named)})
 
 
-class RemoteDataFiles(DataFiles):
-    """Data files beside a URL. Each is opened when it is first needed, since that takes a request."""
+class NeighbourDataFiles(DataFiles):
+    """Data files beside a URL or in a bundle. Each is opened when it is first needed, which may take a request."""
 
     def _open(self, location: str) -> Source:
         if location not in self._held:
@@ -225,4 +236,4 @@ class RemoteDataFiles(DataFiles):
 def data_files_beside(model: Source) -> DataFiles:
     if isinstance(model, FileSource):
         return LocalDataFiles(os.path.dirname(model.absolute_path), model)
-    return RemoteDataFiles(model) if model.is_remote else LocalDataFiles(None)
+    return NeighbourDataFiles(model) if model.has_neighbours else LocalDataFiles(None)

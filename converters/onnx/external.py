@@ -21,7 +21,6 @@ class External(Blob):
         self._location = entries["location"]
         if os.name == "posix":  # where a name is bytes, which the locale may not read as UTF-8
             self._location = os.fsdecode(to_bytes(self._location))
-        files.locations.add(self._location)
         self._checksum = entries.get("checksum", "").strip().lower()
         self._offset = self._number(entries, "offset")
         # Like ONNX Runtime, take a length of 0 to mean whatever the shape and type call for.
@@ -29,6 +28,7 @@ class External(Blob):
         if size is None:
             raise PzkmError(f"{what} is external, and neither a length nor its shape and type give its size")
         self.size = size
+        files.locations[self._location] = max(files.locations.get(self._location, 0), self._offset + size)
 
     def _number(self, entries: dict[str, str], key: str) -> int:
         text = entries.get(key, "").strip() or "0"
@@ -68,7 +68,7 @@ class External(Blob):
             return span.read_range(offset, length)
 
     def stored_range(self) -> tuple[Source, int, int] | None:
-        if self._files.model is None or not self._files.model.is_remote:
+        if self._files.model is None or not self._files.model.has_neighbours:
             return None
         with self._span() as span:
             return span.stored_range()

@@ -20,24 +20,29 @@ from pzkm._core.errors import (
     errors_in_file,
     file_error,
     listed,
+    option,
     printable,
     quoted,
     warn_of_file,
 )
-from pzkm._core.links import LINK_KEY, Link, entry, fingerprint, refuse_to_break, set_aside
+from pzkm._core.links import LINK_KEY, Link, entry, fingerprint, links_to, refuse_to_break, set_aside
 from pzkm._core.locks import publishing, scratch_folder
 from pzkm._core.source import FileSource, Source
 from pzkm._format import reader
+from pzkm._format.bundle import BundleReader
 from pzkm._format.contents import Contents
+from pzkm.converters.bundles.paths import MemberSource
 from pzkm.converters.onnx import exporter, writer
 from pzkm.converters.onnx.data_files import DataFiles
 from pzkm.converters.onnx.link_check import with_check, without_check
-from pzkm.converters.onnx.messages import ENTRY, MESSAGES
+from pzkm.converters.onnx.messages import ENTRY, MESSAGES, to_bytes, to_text
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Values, size_of
 from pzkm.converters.onnx.skeleton import Reference, Skeleton
 from pzkm.schema import records
 
 _MODEL = MESSAGES[records.PModel]
+# In a link to a bundle, this entry has the path of the model.
+_MEMBER_KEY = b"pzkm.member"
 
 
 def _location(source: FileSource, dst: StrPath) -> str:
@@ -51,15 +56,14 @@ def _location(source: FileSource, dst: StrPath) -> str:
             f"runtimes look for weights only inside a link's folder, and {printable(target)} is outside it; "
             "write the link beside that file or in a folder above it, or copy the file here",
         )
-    location = os.path.relpath(target, folder).replace(os.sep, "/")
-    if printable(location) != location or "\\" in location or ".." in location:
-        raise file_error(source, "runtimes refuse such a path for weights; rename the file")
-    return location
+    return os.path.relpath(target, folder).replace(os.sep, "/")
 
 
 def write(model: Contents | Skeleton, files: Sequence[object], dst: StrPath) -> None:
     """Write an ONNX file that points into the PzkM file. Only weights that must be in the graph are read."""
-    source = next((file for file in files if isinstance(file, Source)), None)
+    source, member = next((file for file in files if isinstance(file, Source)), None), None
+    if isinstance(source, MemberSource) and source.member.graph is not None:
+        member, source = source.member.path, source.bundle.source
     if not isinstance(source, FileSource):
         raise file_error(source, "a link needs a .pzkm file on this machine; convert the model to one first")
     if not isinstance(model, Contents) or not model.graph_length or model.is_2021:
@@ -67,18 +71,32 @@ def write(model: Contents | Skeleton, files: Sequence[object], dst: StrPath) -> 
     if model.compressed:
         raise file_error(
             source,
-            "runtimes cannot read compressed weights; convert it again without --compress, and link to that",
+            "runtimes cannot read compressed weights; "
+            + (
+                f"unpack the bundle with {option('link', True)}, which decompresses it"
+                if member
+                else f"convert it again without {option('compress', True)}, and link to that"
+            ),
         )
     location = _location(source, dst)
     with errors_in_file(source), replacing(dst) as file:
-        file.write(link := _serialized(model, source, location))
+        file.write(link := serialized(model, source, location, member))
         if source.changed_file():
             raise SourceChangedError(source.path)
     if LINK_KEY in link and os.fstat(source.descriptor).st_nlink > 1:
         warn_of_file(source, "it has several hard links, and onnx.load refuses such a file as external data")
 
 
-def _serialized(model: Contents, source: Source, location: str) -> bytes:
+def _without_records(fields: Values) -> Values:
+    notes = fields.get("metadata_props", ())
+    kept = [item for item in notes if ENTRY.read(item).get("key") not in (LINK_KEY, _MEMBER_KEY)]
+    return without_check(fields) | {"metadata_props": kept}
+
+
+def serialized(model: Contents, source: Source, location: str, member: str | None = None) -> bytes:
+    """Return the link to a model in the PzkM file `source`, which runtimes will find at `location`."""
+    if printable(location) != location or "\\" in location or ".." in location:
+        raise file_error(source, "runtimes refuse such a path for weights; rename the file")
     linked = []
 
     def point(reference: Reference, tensor: Values, loadable: bool) -> dict[str, bytes] | None:
@@ -91,33 +109,48 @@ def _serialized(model: Contents, source: Source, location: str) -> bytes:
     parts = writer.assemble(exporter.to_skeleton(model), point)
     if size_of(parts) > MAX_MESSAGE:
         raise PzkmError("ONNX cannot hold this model: even without its large weights it is larger than 2 GiB")
-    fields = without_check(_MODEL.read(writer.joined(parts)))
-    # A model that another tool has loaded through a link and saved still has that link's record and check.
-    notes = [item for item in fields.get("metadata_props", ()) if ENTRY.read(item).get("key") != LINK_KEY]
-    record = ENTRY.write({"key": LINK_KEY, "value": b"%s %s" % (fingerprint(source), os.fsencode(location))})
+    # A model that another tool has loaded through a link and saved still has that link's records and check.
+    fields = _without_records(_MODEL.read(writer.joined(parts)))
     if not linked:
-        return _MODEL.write(fields | {"metadata_props": notes})
-    return _MODEL.write(with_check(fields, source, location) | {"metadata_props": [*notes, record]})
+        return _MODEL.write(fields)
+    values = {LINK_KEY: b"%s %s" % (fingerprint(source), os.fsencode(location)), _MEMBER_KEY: to_bytes(member or "")}
+    notes = [ENTRY.write({"key": key, "value": value}) for key, value in values.items() if value]
+    return _MODEL.write(with_check(fields, source, location) | {"metadata_props": fields["metadata_props"] + notes})
 
 
-def _link_to(path: StrPath, location: str) -> bytes:
+def _fields(link: Link) -> Values:
+    with closing(FileSource(link.path)) as file:
+        return _MODEL.read(file.read(0, file.size))
+
+
+def _renewed(link: Link, path: StrPath) -> bytes | None:
+    """Return the link as it would be made for the PzkM file at `path`, unless that lacks the link's model."""
+    notes = {note.get("key"): note.get("value") for note in map(ENTRY.read, _fields(link).get("metadata_props", ()))}
+    member = to_text(notes.get(_MEMBER_KEY) or b"")
     with errors_in_file(path), closing(FileSource(path)) as source:
-        return _serialized(reader.read(source), source, location)
+        bundle = BundleReader.of(source)
+        if bundle is None:
+            return None if member else serialized(reader.read(source), source, link.location)
+        if member not in bundle.records or bundle.records[member].graph is None:
+            return None
+        return serialized(bundle.contents(member), source, link.location, member)
 
 
 def _is_unedited(link: Link, path: StrPath) -> bool:
-    with suppress(PzkmError), closing(FileSource(link.path)) as file:
-        found, expected = map(_MODEL.read, (file.read(0, file.size), _link_to(path, link.location)))
-        return without_check(found) == without_check(expected)
+    with suppress(PzkmError):
+        return without_check(_fields(link)) == without_check(_MODEL.read(_renewed(link, path) or b""))
     return False
 
 
 @contextmanager
-def renewing(dst: StrPath, links: Sequence[Link], *, compress: bool) -> Iterator[StrPath]:
-    """Yield where to write the PzkM file that replaces `dst`. The `links` to `dst` are then made anew.
+def renewing(dst: StrPath, *, compress: bool) -> Iterator[StrPath]:
+    """Yield where to write the PzkM file that replaces `dst`. The links to `dst` are then made anew.
 
     They are out of the way from before the file is replaced, so none ever meets a file that it was not made for.
     """
+    if not (links := links_to(dst)):
+        yield dst
+        return
     if compress:
         refuse_to_break(dst, links, ", and runtimes cannot read compressed weights")
     renewed = [] if compress else [link for link in links if _is_unedited(link, dst)]
@@ -126,28 +159,31 @@ def renewing(dst: StrPath, links: Sequence[Link], *, compress: bool) -> Iterator
     folder, name = os.path.split(os.path.abspath(dst))
     with writing(dst), scratch_folder(folder) as scratch, ExitStack() as stack:
         yield (new := os.path.join(scratch, name))
-        drafts = [stack.enter_context(Draft(link.path)) for link in renewed]
-        for link, draft in zip(renewed, drafts, strict=True):
-            draft.file.write(_link_to(new, link.location))
+        drafts = []
+        for link in renewed:
+            if (data := _renewed(link, new)) is None:
+                refuse_to_break(dst, [link], ", and the new file does not have that link's model")
+                continue
+            drafts.append(draft := stack.enter_context(Draft(link.path)))
+            draft.file.write(data)
             draft.finish()
         with publishing(os.fspath(dst)), set_aside(links):
             publish_set(scratch, folder, [name], [])
             for draft in drafts:
                 draft.publish()
-    if renewed:
-        warn_of_file(dst, f"its links now give the new model: {listed(link.path for link in renewed)}")
+    if drafts:
+        warn_of_file(dst, f"its links are made anew, for the new file: {listed(draft.path for draft in drafts)}")
 
 
 def follow(fields: Values, files: DataFiles) -> bytes | None:
     """If a model with these fields is a link, check its PzkM file, and return it without the link's additions."""
-    notes = fields.get("metadata_props", ())
-    for item in notes:
+    for item in fields.get("metadata_props", ()):
         record = ENTRY.read(item)
         recorded, _, name = record.get("value", b"").partition(b" ")
         if record.get("key") == LINK_KEY and (location := os.fsdecode(name)) in files.locations:
             files.links[location] = partial(_segments, recorded, location)
             _check_if_present(files, recorded, location)
-            return _MODEL.write(without_check(fields) | {"metadata_props": [note for note in notes if note != item]})
+            return _MODEL.write(_without_records(fields))
     return None
 
 

@@ -10,7 +10,7 @@ export const HEADER = Object.freeze({
 });
 
 /** The names that `required_features` may hold. */
-export const FEATURES = Object.freeze(['packed_lists', 'integers_codec', 'transposed_segments']);
+export const FEATURES = Object.freeze(['packed_lists', 'integers_codec', 'transposed_segments', 'bundle']);
 
 /** For each `Codec`: the highest filter that its chunks may name, or null if the bytes are stored as they are. */
 export const CODECS = new Map([
@@ -152,10 +152,26 @@ export const Encoding = Object.freeze({
     NONE: 3,
 });
 
+export const MemberKind = Object.freeze({
+    FILE: 0,
+    ONNX: 1,
+    PZKM: 2,
+});
+
 export const TensorType = Object.freeze({
     CONST: 0,
     DYNAMIC: 1,
 });
+
+const Piece = {
+    size: 24,
+    read: (reader, at) => ({
+        offset: reader.ulong(at + 0),
+        length: reader.ulong(at + 8),
+        segment: reader.uint(at + 16),
+        varint_type: reader.uint(at + 20),
+    }),
+};
 
 const Segment = {
     size: 32,
@@ -332,6 +348,21 @@ export const MapOf = {
     }),
 };
 
+export const Member = {
+    shared: false,
+    read: (reader, at) => ({
+        path: reader.string(at, 0),
+        length: reader.scalar(at, 1, 'ulong', 0n),
+        rest: reader.scalar(at, 2, 'uint', 0),
+        pieces: reader.structs(at, 3, Piece),
+        executable: reader.scalar(at, 4, 'bool', false),
+        kind: reader.scalar(at, 5, 'byte', 0),
+        graph: reader.scalar(at, 6, 'uint', null),
+        weights: reader.numbers(at, 7, 'uint'),
+        data_files: reader.numbers(at, 8, 'uint'),
+    }),
+};
+
 export const Opaque = {
     shared: true,
     read: (reader, at) => ({
@@ -375,6 +406,7 @@ export const PModel = {
         functions: reader.tables(at, 26, Function),
         configuration: reader.tables(at, 27, DeviceConfiguration),
         transposes: reader.structs(at, 29, Transpose),
+        members: reader.tables(at, 30, Member),
     }),
 };
 

@@ -18,12 +18,26 @@ from typer._completion_shared import get_completion_script
 from typer.core import TyperGroup
 
 import pzkm
-from pzkm._cli import compare, console, convert, info, merge, optimize, profile, quantize, run, surgery, verify, viewer
+from pzkm._cli import (
+    bundle,
+    compare,
+    console,
+    convert,
+    info,
+    merge,
+    optimize,
+    profile,
+    quantize,
+    run,
+    surgery,
+    verify,
+    viewer,
+)
 from pzkm._core.errors import Caller
 
 # The panels of `pzkm --help`, and the commands in each.
 COMMANDS: dict[str, list[Callable[..., None] | typer.Typer]] = {
-    "Convert": [convert.convert, convert.dump],
+    "Convert": [convert.convert, convert.dump, bundle.pack, bundle.unpack],
     "Inspect": [info.info, verify.verify, surgery.diff, viewer.view, viewer.netron],
     "Run and measure": [run.run, compare.compare, profile.profile],
     "Cut and edit": [surgery.extract, surgery.split, merge.merge, surgery.edit],

@@ -5,6 +5,7 @@ from typing import Any
 
 import pzkm
 from pzkm._cli import console, options
+from pzkm._cli.bundle import print_bundle
 
 _SMALLEST_FAMILY = 4
 _NUMBERED = re.compile(r"([^0-9]*)(0|[1-9][0-9]{0,8})(?![0-9])(.*)", re.DOTALL)
@@ -24,13 +25,19 @@ def _folded(ports: list[tuple[str, str]]) -> list[tuple[str, str]]:
     return list(dict.fromkeys((labels.get(name, name), kind) for name, kind in ports))
 
 
+def _size(file_bytes: int, data_bytes: int) -> str:
+    total = console.size(file_bytes + data_bytes)
+    return f"{total}, of which {console.size(data_bytes)} is external data" if data_bytes else total
+
+
 def _print_summary(found: dict[str, Any]) -> None:
     from pzkm._format.describe import type_text
 
     kind = {"pzkm": "PzkM", "onnx": "ONNX", "json": "JSON dump of PzkM"}[found["format"]]
+    kind = " ".join(filter(None, (kind, found["format_version"])))
     facts = {
-        "format": " ".join(filter(None, (kind, found["format_version"]))) + ", compressed" * found["compressed"],
-        "size": console.size(found["file_bytes"]),
+        "format": f"{kind}, compressed" if found["compressed"] else kind,
+        "size": _size(found["file_bytes"], found["data_bytes"]),
         **{key: found[key] for key in ("name", "author", "version", "created", "producer")},
         "IR version": found["ir_version"],
         "opsets": ", ".join(f"{domain} {version}" for domain, version in found["opsets"].items()),
@@ -61,8 +68,9 @@ def _print_summary(found: dict[str, Any]) -> None:
 
 
 def info(model: options.Model, as_json: options.AsJson = False) -> None:
-    """Show a model's inputs, outputs, operators and sizes.
+    """Show a model's inputs, outputs, operators and sizes, or a bundle's members.
 
     Example: pzkm info model.pzkm
     """
-    (console.print_json if as_json else _print_summary)(pzkm.info(model))
+    found = pzkm.info(model)
+    (console.print_json if as_json else print_bundle if found["format"] == "bundle" else _print_summary)(found)

@@ -11,9 +11,9 @@ import typer
 
 from pzkm._core.errors import quoted
 
-Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model to read: a file or a URL.")]
-Src = Annotated[str, typer.Argument(metavar="SRC", help="The model to read: a file or a URL.")]
-Dst = Annotated[str, typer.Argument(metavar="DST", help="The file to write. Its extension picks the format.")]
+Model = Annotated[str, typer.Argument(metavar="MODEL", help="The model: a file, a URL or a bundle's member.")]
+Src = Annotated[str, typer.Argument(metavar="SRC", help="The model: a file, a URL or a bundle's member.")]
+Dst = Annotated[str, typer.Argument(metavar="DST", help="The file or member to write, in the format of its ending.")]
 
 Compress = Annotated[bool, typer.Option("--compress", help="Compress a .pzkm file's weights, losslessly.")]
 ExternalData = Annotated[bool, typer.Option("--external-data", help="Put an .onnx file's weights in DST.data.")]

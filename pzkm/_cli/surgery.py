@@ -9,7 +9,7 @@ import typer
 
 import pzkm
 from pzkm._cli import console, measured, options, viewer
-from pzkm._core.errors import errors_in_file, quoted
+from pzkm._core.errors import errors_in_file, printable, quoted
 
 _MOST_LINES = 50
 
@@ -145,7 +145,7 @@ def diff(
     everything: Annotated[bool, typer.Option("--all", help=f"Print more than {_MOST_LINES} lines a section.")] = False,
     view: viewer.ThenView = False,
 ) -> None:
-    """List what differs between two models' graphs and weights.
+    """List what differs between two models' graphs and weights, or two bundles.
 
     It exits with 0 if they are the same, 1 if they differ and 2 on trouble.
 
@@ -158,10 +158,11 @@ def diff(
         elif not found:
             print("The models are the same.")
         else:
-            for section, group in groupby(found, lambda item: item.section):
+            for (member, section), group in groupby(found, lambda item: (item.member, item.section)):
                 items = list(group)
                 shown = items if everything else items[:_MOST_LINES]
-                print(f"{section.capitalize()} ({len(items):,})", *shown, sep="\n  ")
+                title = f"{section.capitalize()} of {printable(member)}" if member else section.capitalize()
+                print(f"{title} ({len(items):,})", *shown, sep="\n  ")
                 if len(shown) < len(items):
                     print(f"  and {len(items) - len(shown):,} more; --all prints them")
         if view:

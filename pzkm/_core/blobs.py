@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
+from operator import methodcaller
 
 from pzkm._core.source import CHUNK as CHUNK
 from pzkm._core.source import FileSource, Source
@@ -116,7 +117,7 @@ def expect(blobs: Iterable[Blob]) -> None:
         source.expect(expected)
 
 
-def first_equal(blobs: Sequence[Blob]) -> list[int]:
+def first_equal(blobs: Sequence[Blob], sample: Callable[[Blob], Hashable] = methodcaller("sample")) -> list[int]:
     """Return, for each blob, the index of the first with the same bytes.
 
     Only blobs that agree in size and sample are read in full.
@@ -124,7 +125,7 @@ def first_equal(blobs: Sequence[Blob]) -> list[int]:
     seen: dict[Hashable, int] = {}
     first = [seen.setdefault(blob.identity, index) for index, blob in enumerate(blobs)]
     sizes = Counter(blobs[index].size for index in seen.values())
-    samples = {i: (blobs[i].size, blobs[i].sample()) for i in seen.values() if sizes[blobs[i].size] > 1}
+    samples = {i: (blobs[i].size, sample(blobs[i])) for i in seen.values() if sizes[blobs[i].size] > 1}
     alike = Counter(samples.values())
     expect(blobs[i] for i in samples if alike[samples[i]] > 1)
     digests: dict[bytes, int] = {}

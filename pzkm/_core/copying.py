@@ -65,3 +65,7 @@ def write_all(file: BinaryIO, chunks: Iterable[Bytes], size: int) -> None:
         file.writelines(chunks)
     else:
         deque(ordered_map(file.writelines, _batches(chunks), workers=1, ahead=_BATCHES_AHEAD), maxlen=0)
+
+
+def write_blobs(file: BinaryIO, blobs: Sequence[Blob], advance: progress.Advance) -> None:
+    write_all(file, (chunk for _, chunk in chunks_of(blobs, advance)), sum(blob.size for blob in blobs))

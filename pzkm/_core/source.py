@@ -7,7 +7,8 @@ import stat
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator
+from abc import ABC, abstractmethod
+from collections.abc import Hashable, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, TypeGuard, Union
 
 from pzkm._core.errors import PzkmError, SourceChangedError, StrPath, file_error, is_url
@@ -15,10 +16,8 @@ from pzkm._core.errors import PzkmError, SourceChangedError, StrPath, file_error
 if TYPE_CHECKING:
     import onnx
 
-    from pzkm._model.model import Model
-
 #: What a function takes for a model to read. A string may be a URL.
-ModelLike: TypeAlias = Union[StrPath, bytes, bytearray, memoryview, "onnx.ModelProto", "Model", "Source"]
+ModelLike: TypeAlias = Union[StrPath, bytes, bytearray, memoryview, "onnx.ModelProto", "OpenModel", "Source"]
 
 CHUNK = 2**20
 _SAMPLE = 128
@@ -56,8 +55,13 @@ class Source:
     def expect(self, ranges: Iterable[tuple[int, int]]) -> None:
         """Take note of the offsets and lengths that are about to be read."""
 
+    @property
+    def has_neighbours(self) -> bool:
+        """Whether `beside` opens other files. Those beside a local file are opened by their paths."""
+        return self.is_remote
+
     def beside(self, location: str) -> Source:
-        """Open the file at a relative path from a remote source."""
+        """Open the file at a relative path from this one's folder."""
         raise NotImplementedError
 
     def check_readable(self) -> None:
@@ -73,6 +77,13 @@ class Source:
 
     def close(self) -> None:
         pass
+
+
+class OpenModel(ABC):
+    """A model that was opened earlier, such as a `pzkm.Model`, and can be read anew."""
+
+    @abstractmethod
+    def _duplicate_source(self) -> Source: ...
 
 
 class Stamp(NamedTuple):
@@ -211,13 +222,12 @@ def open_source(model: ModelLike) -> Source:
         return Source(_serialized(model))
     if isinstance(model, Source):
         return model.duplicate()
-    duplicate: Callable[[], Source] | None = getattr(model, "_duplicate_source", None)  # of a pzkm.Model
-    if duplicate is None:
-        raise PzkmError(
-            "expected a model as a path, a URL, an onnx.ModelProto, bytes or an open pzkm.Model, "
-            f"not {type(model).__name__}"
-        )
-    return duplicate()
+    if isinstance(model, OpenModel):
+        return model._duplicate_source()
+    raise PzkmError(
+        "expected a model as a path, a URL, an onnx.ModelProto, bytes or an open pzkm.Model, "
+        f"not {type(model).__name__}"
+    )
 
 
 def _serialized(proto: Any) -> bytes:

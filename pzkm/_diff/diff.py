@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from google.protobuf.message import Message
 from onnx import ValueInfoProto
 
 from pzkm._core.parallel import collector_paused
-from pzkm._core.source import ModelLike
+from pzkm._core.source import ModelLike, is_model_proto
+from pzkm._diff import bundles
 from pzkm._diff.difference import Difference, plain
 from pzkm._diff.match import Matching
 from pzkm._diff.properties import outline_of, properties_of, tensors_in
@@ -18,6 +20,7 @@ from pzkm._diff.tensors import compare
 from pzkm._graph.document import Document, load
 from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.types import describe
+from pzkm.converters.bundles.paths import as_bundle, open_file
 
 Infos = tuple[ValueInfoProto, ...]
 
@@ -203,11 +206,20 @@ class Comparison:
 _SECTIONS = ("metadata", "inputs", "outputs", "functions", "nodes", "weights", "tensors")
 
 
-def diff(a: ModelLike, b: ModelLike) -> list[Difference]:
-    """Return how the model `b` differs from `a`: nothing, if they are the same.
-
-    The format, the creation time, the order of nodes and how weights are stored make no difference.
-    """
+def _diff_models(a: ModelLike, b: ModelLike) -> list[Difference]:
     with load(a) as one, load(b) as other, collector_paused():
         found = [located.difference for located in Comparison(one, other).found]
     return sorted(found, key=lambda difference: _SECTIONS.index(difference.section))
+
+
+def diff(a: ModelLike, b: ModelLike) -> list[Difference]:
+    """Return how the model or bundle `b` differs from `a`: nothing, if they are the same.
+
+    The format, the creation time, the order of nodes and how weights are stored make no difference.
+    """
+    if is_model_proto(a) or is_model_proto(b):  # which may be too large to be a source
+        return _diff_models(a, b)
+    with closing(open_file(a)) as first, closing(open_file(b)) as second:
+        if (one := as_bundle(first)) and (other := as_bundle(second)):
+            return list(bundles.differences(one, other, _diff_models))
+        return _diff_models(first, second)

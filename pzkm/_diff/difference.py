@@ -20,7 +20,7 @@ _SIGNS = {"added": "+", "removed": "-"}
 class Difference:
     """One way in which the second model differs from the first. `str` gives a line for people to read."""
 
-    #: "metadata", "inputs", "outputs", "nodes", "weights", "tensors" or "functions".
+    #: "metadata", "inputs", "outputs", "nodes", "weights", "tensors" or "functions"; or a bundle's "members".
     section: str
     #: "added", "removed", "renamed", "rewired" or "changed".
     change: str
@@ -35,6 +35,8 @@ class Difference:
     #: For values that differ: how many do, and the largest absolute difference between numbers.
     changed_values: int | None = None
     max_difference: float | None = None
+    #: Between two bundles: the model that it is in.
+    member: str = ""
 
     def __str__(self) -> str:
         if self.change in _SIGNS:

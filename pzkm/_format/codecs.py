@@ -17,6 +17,15 @@ class Filter:
     NONE, ROTATE, ZIGZAG, DELTA = range(4)
 
 
+class Method(NamedTuple):
+    """How to encode elements of `width` bytes."""
+
+    width: int = 1
+    filter: int = Filter.NONE
+    #: Whether to look for repeated sequences. That is slow, and finds nothing in trained weights.
+    repeats: bool = False
+
+
 class CodecInfo(NamedTuple):
     #: The most raw bytes that a stored byte can stand for.
     max_ratio: int

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from array import array
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from copy import copy
 from functools import cache
 from typing import NamedTuple, TypeVar
 
 from pzkm._core import elements
-from pzkm._core.blobs import SMALL
+from pzkm._core.blobs import SMALL, Blob
 from pzkm._format import header, packed, planes
-from pzkm._format.codecs import CODECS, Filter, codec_for
-from pzkm._format.contents import Contents, all_attributes, constants, dims_of
+from pzkm._format.codecs import CODECS, Filter, Method, codec_for
+from pzkm._format.contents import all_attributes, constants, dims_of
 from pzkm._format.transposed import Matrix, find_transposes
 from pzkm.schema import records
 from pzkm.schema.records import AttributeType
@@ -78,17 +78,24 @@ def _matrix(tensor: records.Tensor, size: int) -> Matrix | None:
 
 
 class Compression:
-    """The plan for one file. `first` gives, for each blob, the index of the first with the same bytes."""
+    """The plan for one file. `first` gives, for each blob, the index of the first with the same bytes.
 
-    def __init__(self, contents: Contents, first: Sequence[int]) -> None:
-        blobs = contents.blobs
+    `tensors` are the constants, each after the index of its blob, and `model` has the lists that may be packed.
+    """
+
+    def __init__(
+        self,
+        blobs: Sequence[Blob],
+        first: Sequence[int],
+        tensors: Iterable[tuple[int, records.Tensor]],
+        model: records.PModel | None = None,
+    ) -> None:
         #: By the index of a blob.
-        self.methods: dict[int, planes.Method] = {}
+        self.methods: dict[int, Method] = {}
         matrices: dict[int, Matrix] = {}
         saving = 0.0
-        for _, tensor in constants(contents.model):
-            assert tensor.weights is not None
-            if tensor.weights.segment is None or (index := first[tensor.weights.segment]) in self.methods:
+        for segment, tensor in tensors:
+            if (index := first[segment]) in self.methods:
                 continue
             element, width = elements.BY_PZKM.get(tensor.data_type), _integer_width(tensor)
             if width > 1 and blobs[index].size:
@@ -97,14 +104,14 @@ class Compression:
                 saving += share * blobs[index].size
             elif element and element.is_float and element.bits > 8:
                 width = element.bits // (16 if "complex" in element.name else 8)
-                self.methods[index] = planes.Method(width, Filter.ROTATE)
+                self.methods[index] = Method(width, Filter.ROTATE)
             else:
-                self.methods[index] = planes.Method(repeats=width == 1)
+                self.methods[index] = Method(repeats=width == 1)
             if matrix := _matrix(tensor, blobs[index].size):
                 matrices[index] = matrix
 
         #: By the holder of each list.
-        self.lists = {holder: result for holder, result in _lists(contents.model) if result.saving > 0}
+        self.lists = {holder: result for holder, result in _lists(model) if result.saving > 0} if model else {}
         originals = find_transposes({index: (blobs[index], matrices[index]) for index in sorted(matrices)})
         saving += sum(result.saving for result in self.lists.values()) + sum(blobs[i].size for i in originals)
         if saving < max(_LEAST_SAVING * sum(blobs[index].size for index in set(first)), _LEAST_BYTES):
@@ -121,8 +128,8 @@ class Compression:
             if index in originals
         ]
 
-    def method(self, index: int) -> planes.Method:
-        return self.methods.get(index, planes.Method())
+    def method(self, index: int) -> Method:
+        return self.methods.get(index, Method())
 
     def features(self) -> list[str]:
         used = {CODECS[codec_for(self.method(index).filter)].feature for index in self.stored}

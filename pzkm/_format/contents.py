@@ -209,6 +209,13 @@ def constants(model: records.PModel, each_use: bool = False) -> Iterator[tuple[s
                 yield from _dense(f"attribute {quoted(default.key)} of function {quoted(function.name)}", item)
 
 
+def stored_tensors(model: records.PModel) -> Iterator[tuple[int, records.Tensor]]:
+    """Yield every tensor whose weights are in a segment, after the segment's index."""
+    for _, tensor in constants(model):
+        if tensor.weights and tensor.weights.segment is not None:
+            yield tensor.weights.segment, tensor
+
+
 def reference_faults(model: records.PModel, segment_count: int) -> Iterator[str]:
     """Yield a message for each id or index that refers to nothing."""
     for position, graph in enumerate(all_graphs(model)):

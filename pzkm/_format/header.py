@@ -18,8 +18,9 @@ LENGTH = 64
 MAX_HEADER_LENGTH = 4096
 ALIGNMENT = 64
 PACKED_LISTS, INTEGERS_CODEC, TRANSPOSED_SEGMENTS = "packed_lists", "integers_codec", "transposed_segments"
+BUNDLE = "bundle"
 #: The names that `required_features` may hold, and the minor version of a file that needs each.
-FEATURES = {PACKED_LISTS: 1, INTEGERS_CODEC: 1, TRANSPOSED_SEGMENTS: 1}
+FEATURES = {PACKED_LISTS: 1, INTEGERS_CODEC: 1, TRANSPOSED_SEGMENTS: 1, BUNDLE: 2}
 
 _LAYOUT = struct.Struct("<I4s4sIHHIQQI20x")
 _CRC_AT = 20
@@ -76,6 +77,11 @@ def parse(start: bytes, file_size: int) -> Header:
     if not major or not length <= root < flatbuffer_length <= min(file_length, MAX_LENGTH):
         raise PzkmError("the header is damaged: its lengths are out of range")
     return Header(root, length, major, minor, flatbuffer_length, graph_crc)
+
+
+def may_be_bundle(start: bytes) -> bool:
+    """Whether a file that starts so is of a format version that has bundles. Nothing is checked."""
+    return start[4:12] == IDENTIFIER + MAGIC and int.from_bytes(start[18:20], "little") >= FEATURES[BUNDLE]
 
 
 def check_graph(header: Header, flatbuffer: bytes | memoryview) -> None:

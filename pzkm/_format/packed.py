@@ -11,20 +11,20 @@ import numpy as np
 
 from pzkm._core.errors import PzkmError
 from pzkm._format import planes
-from pzkm._format.codecs import Filter
+from pzkm._format.codecs import Filter, Method
 from pzkm.schema import limits
 from pzkm.schema.records import Packed
 from pzkm.schema.unpacking import Unpacking
 
-_FLOATS = planes.Method(4, Filter.ROTATE, repeats=True)
-_BYTES = planes.Method(1, Filter.NONE, repeats=True)
+_FLOATS = Method(4, Filter.ROTATE, repeats=True)
+_BYTES = Method(1, Filter.NONE, repeats=True)
 
 
 def stored_size(packed: Packed) -> int:
     return len(packed.values) + len(packed.lengths) + len(packed.indices)
 
 
-def _encode(data: bytes, method: planes.Method) -> bytes:
+def _encode(data: bytes, method: Method) -> bytes:
     starts = range(0, len(data), planes.MAX_CHUNK)
     return b"".join([planes.encode(data[at : at + planes.MAX_CHUNK], method) for at in starts])
 

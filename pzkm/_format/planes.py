@@ -12,7 +12,7 @@ from zlib_ng import zlib_ng
 
 from pzkm._core.arrays import Array
 from pzkm._core.errors import PzkmError
-from pzkm._format.codecs import Filter
+from pzkm._format.codecs import Filter, Method
 
 MAX_CHUNK = 2**20
 #: The bytes on which the filters are tried.
@@ -24,15 +24,6 @@ _NOISE_TRIAL, _STRATEGY_TRIAL = 2**12, 2**14
 _CACHED = 2**18
 # A plane that shrinks less than this is not worth the time to inflate it.
 _WORTHWHILE = 0.98
-
-
-class Method(NamedTuple):
-    """How to encode elements of `width` bytes."""
-
-    width: int = 1
-    filter: int = Filter.NONE
-    #: Whether to look for repeated sequences. That is slow, and finds nothing in trained weights.
-    repeats: bool = False
 
 
 class Chunk(NamedTuple):

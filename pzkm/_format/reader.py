@@ -29,6 +29,8 @@ def check_generation(head: header.Header, model: records.PModel) -> None:
     if lacking := [name for name in model.required_features if name not in header.FEATURES]:
         names = ", ".join(map(quoted, lacking[:5]))
         raise PzkmError(f"the file needs features that this pzkm lacks ({names}); upgrade pzkm")
+    if header.BUNDLE in model.required_features and head.minor < header.FEATURES[header.BUNDLE]:
+        raise PzkmError("the header is damaged: its format version is too old for a bundle")
 
 
 class Owners:
@@ -55,11 +57,12 @@ def _features_used(model: records.PModel, has_packed_lists: bool) -> set[str]:
     codecs = {segment.codec for segment in model.segments}
     used = {codec.feature for number, codec in CODECS.items() if number in codecs and codec.feature}
     used |= {header.PACKED_LISTS} if has_packed_lists else set()
+    used |= {header.BUNDLE} if model.members else set()
     return used | ({header.TRANSPOSED_SEGMENTS} if model.transposes else set())
 
 
-def decode(source: Source, head: header.Header) -> Contents:
-    """Decode the graph, checking its checksum but not what its ids and segments refer to."""
+def read_root(source: Source, head: header.Header) -> tuple[records.PModel, set[str]]:
+    """Return the root table and the features in use, checking the checksum but not what ids and segments refer to."""
     if not head.major:
         generation2021.check_start(source, head)
     flatbuffer = source.read(0, head.flatbuffer_length)
@@ -76,6 +79,15 @@ def decode(source: Source, head: header.Header) -> Contents:
     if not head.major:
         check_generation(head, model)
         generation2021.tidy(model)
+    features = _features_used(model, unpacker.met_packed)
+    for name in sorted(features.difference(model.required_features)):
+        raise PzkmError(f"the file is damaged: it uses the feature {quoted(name)} without listing it")
+    return model, features
+
+
+def decode(source: Source, head: header.Header) -> Contents:
+    """Return the contents, of which as much is checked as `read_root` does."""
+    model, features = read_root(source, head)
     contents = Contents(model, source.path)
     contents.files.append(source)
     contents.graph_length, contents.version = head.flatbuffer_length, head.version
@@ -85,10 +97,7 @@ def decode(source: Source, head: header.Header) -> Contents:
         segments.open_segment(source, segment, owners, transposes.get(index))
         for index, segment in enumerate(model.segments)
     ]
-    features = _features_used(model, unpacker.met_packed)
     contents.compressed = bool(features) or any(segment.codec != records.Codec.STORED for segment in model.segments)
-    for name in sorted(features.difference(model.required_features)):
-        raise PzkmError(f"the file is damaged: it uses the feature {quoted(name)} without listing it")
     # These describe the file, and do not pass to one that is written from it.
     model.required_features = model.transposes = ()
     return contents

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import copy
 from itertools import groupby
 from operator import itemgetter
@@ -19,8 +19,8 @@ from pzkm._core.copying import chunks_of, write_all
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file
 from pzkm._core.parallel import collector_paused, ordered_map
 from pzkm._format import header
-from pzkm._format.codecs import CODECS, codec_for
-from pzkm._format.contents import Contents, name_order
+from pzkm._format.codecs import CODECS, Method, codec_for
+from pzkm._format.contents import Contents, name_order, stored_tensors
 from pzkm._format.packer import GraphPacker, ListPacker
 from pzkm.schema import limits, records
 from pzkm.schema.packer import Packer
@@ -32,17 +32,22 @@ if TYPE_CHECKING:
 _SEGMENT = struct.Struct(records.SEGMENT_FORMAT)
 
 
-class _Head:
+class Head:
     """The header and the FlatBuffer, whose last bytes are the segment table."""
 
     def __init__(
-        self, model: records.PModel, segment_count: int, first: Packer | None = None, plan: Compression | None = None
+        self,
+        model: records.PModel,
+        segment_count: int,
+        first: Packer | None = None,
+        plan: Compression | None = None,
+        features: Sequence[str] = (),
     ) -> None:
         complete = copy(model)
         complete.format_version = header.MAJOR
         complete.name_index = name_order(model.tensor_buffer)
         complete.segments = [Segment(0, 0, 0, 0, 0)] * segment_count
-        complete.required_features = self._features = plan.features() if plan else []
+        complete.required_features = self._features = [*(plan.features() if plan else ()), *features]
         complete.transposes = plan.transposes if plan else ()
         if plan and plan.lists:
             first = ListPacker(plan.lists)
@@ -81,7 +86,7 @@ def _write_segment(file: BinaryIO, chunks: Iterator[bytes], raw_length: int, cod
     return Segment(offset, file.tell() - offset, raw_length, codec, crc)
 
 
-def _write_stored(file: BinaryIO, blobs: Sequence[Blob], advance: progress.Advance) -> list[Segment]:
+def write_stored(file: BinaryIO, blobs: Sequence[Blob], advance: progress.Advance) -> list[Segment]:
     offsets, crcs, end = [], [0] * len(blobs), file.tell()
     for blob in blobs:
         offsets.append(_aligned(end))
@@ -100,23 +105,27 @@ def _write_stored(file: BinaryIO, blobs: Sequence[Blob], advance: progress.Advan
     return [Segment(offset, blob.size, blob.size, Codec.STORED, crc) for offset, blob, crc in places]
 
 
-def _write_compressed(
-    file: BinaryIO, contents: Contents, plan: Compression, indices: Sequence[int], advance: progress.Advance
+def write_compressed(
+    file: BinaryIO, blobs: Sequence[Blob], methods: Mapping[int, Method], advance: progress.Advance
 ) -> dict[int, Segment]:
+    """Write the blobs whose indices have a method, apart from empty ones."""
+    indices = [index for index in methods if blobs[index].size]
+    if not indices:
+        return {}
     from pzkm._format import planes
 
     def jobs() -> Iterator[tuple[int, bytes]]:
-        for position, run in groupby(chunks_of([contents.blobs[i] for i in indices], advance), itemgetter(0)):
+        for position, run in groupby(chunks_of([blobs[i] for i in indices], advance), itemgetter(0)):
             for chunk in whole_units((bytes(chunk) for _, chunk in run), CHUNK):
                 for start in range(0, len(chunk), planes.MAX_CHUNK):
                     yield indices[position], chunk[start : start + planes.MAX_CHUNK]
 
     def encode(index: int, chunk: bytes) -> tuple[int, bytes]:
-        return index, planes.encode(chunk, plan.method(index))
+        return index, planes.encode(chunk, methods[index])
 
     written = {}
     for index, encoded in groupby(ordered_map(encode, jobs(), ahead=3), key=lambda result: result[0]):
-        blob, codec = contents.blobs[index], codec_for(plan.method(index).filter)
+        blob, codec = blobs[index], codec_for(methods[index].filter)
         segment = _write_segment(file, (chunk for _, chunk in encoded), blob.size, codec)
         if segment.stored_length >= blob.size and not CODECS[codec].feature:  # a feature is listed by now
             file.seek(segment.offset)
@@ -135,15 +144,16 @@ def write(contents: Contents, path: StrPath, *, compress: bool = False) -> None:
         if compress:
             from pzkm._format.compression import Compression
 
-            plan = Compression(contents, first)
+            plan = Compression(blobs, first, stored_tensors(contents.model), contents.model)
             first = plan.stored
-        head = _Head(contents.model, len(blobs), plan=plan)
+        head = Head(contents.model, len(blobs), plan=plan)
         distinct = list(dict.fromkeys(first))
         file.seek(head.length)
         with progress.task("Writing", sum(blobs[index].size for index in distinct)) as advance:
-            written = _write_compressed(file, contents, plan, distinct, advance) if plan else {}
+            methods = {index: plan.method(index) for index in distinct} if plan else {}
+            written = write_compressed(file, blobs, methods, advance)
             rest = [index for index in distinct if index not in written]
-            written |= zip(rest, _write_stored(file, [blobs[index] for index in rest], advance), strict=True)
+            written |= zip(rest, write_stored(file, [blobs[index] for index in rest], advance), strict=True)
         start = head.finish([written[index] for index in first], file.tell())
         file.seek(0)
         file.write(start)
@@ -154,7 +164,7 @@ class VirtualFile:
 
     def __init__(self, contents: Contents, packer: Packer | None = None) -> None:
         self._contents = contents
-        head = _Head(contents.model, len(contents.blobs), packer)
+        head = Head(contents.model, len(contents.blobs), packer)
         self.size = head.length
         self._offsets = []
         segments = []

@@ -5,13 +5,13 @@ from __future__ import annotations
 from datetime import datetime
 
 from pzkm._core.errors import quoted
-from pzkm._core.source import ModelLike, Source
+from pzkm._core.source import ModelLike, OpenModel, Source
 from pzkm._format import describe
 from pzkm._model.graph import Graph, entries
 from pzkm._model.storage import open_storage
 
 
-class Model(Graph):
+class Model(Graph, OpenModel):
     """The main graph, and what the file says of itself. `pzkm.open` makes one."""
 
     __module__ = "pzkm"

@@ -10,10 +10,11 @@ from typing import Any, TypeVar, cast
 
 from pzkm._core.arrays import Array
 from pzkm._core.errors import PzkmError, SourceChangedError, errors_in_file, file_error
-from pzkm._core.source import FileSource, ModelLike, Source, open_source
+from pzkm._core.source import FileSource, ModelLike, Source
 from pzkm._format import header, reader, segments, values
 from pzkm._format.contents import Contents
 from pzkm._format.unpacker import PlacingUnpacker
+from pzkm.converters.bundles.paths import model_in, open_file
 from pzkm.schema import records
 from pzkm.schema.lazy import LazyTable
 
@@ -161,7 +162,7 @@ def _check_all(contents: Contents) -> None:
 
 
 def open_storage(model: ModelLike, verify: bool) -> Storage:
-    source = open_source(model)
+    source = model_in(open_file(model))
     try:
         with errors_in_file(source):
             start = source.read(0, min(source.size, header.MAX_HEADER_LENGTH))

@@ -214,7 +214,7 @@ class PModel(object):
         return 0
 
     # Features without which the file would be misread. A reader refuses any that it does not know.
-    # 1.0 defines none, and 1.1 "packed_lists", "integers_codec" and "transposed_segments".
+    # 1.0 defines none, 1.1 "packed_lists", "integers_codec" and "transposed_segments", and 1.2 "bundle".
     # PModel
     def RequiredFeatures(self, j):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(30))
@@ -532,8 +532,34 @@ class PModel(object):
         o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(62))
         return o == 0
 
+    # The files of a bundle, whose own `graph` is empty. Needs the feature "bundle".
+    # PModel
+    def Members(self, j):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(64))
+        if o != 0:
+            x = self._tab.Vector(o)
+            x += flatbuffers.number_types.UOffsetTFlags.py_type(j) * 4
+            x = self._tab.Indirect(x)
+            from pzkm.schema.PzkModel.Member import Member
+            obj = Member()
+            obj.Init(self._tab.Bytes, x)
+            return obj
+        return None
+
+    # PModel
+    def MembersLength(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(64))
+        if o != 0:
+            return self._tab.VectorLen(o)
+        return 0
+
+    # PModel
+    def MembersIsNone(self):
+        o = flatbuffers.number_types.UOffsetTFlags.py_type(self._tab.Offset(64))
+        return o == 0
+
 def PModelStart(builder):
-    builder.StartObject(30)
+    builder.StartObject(31)
 
 def Start(builder):
     PModelStart(builder)
@@ -801,6 +827,18 @@ def PModelStartTransposesVector(builder, numElems):
 
 def StartTransposesVector(builder, numElems):
     return PModelStartTransposesVector(builder, numElems)
+
+def PModelAddMembers(builder, members):
+    builder.PrependUOffsetTRelativeSlot(30, flatbuffers.number_types.UOffsetTFlags.py_type(members), 0)
+
+def AddMembers(builder, members):
+    PModelAddMembers(builder, members)
+
+def PModelStartMembersVector(builder, numElems):
+    return builder.StartVector(4, numElems, 4)
+
+def StartMembersVector(builder, numElems):
+    return PModelStartMembersVector(builder, numElems)
 
 def PModelEnd(builder):
     return builder.EndObject()

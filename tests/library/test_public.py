@@ -14,6 +14,8 @@ PARAMETERS = {
     "Builder.quantization": "value scale zero_point axis",
     "Builder.save": "path compress external_data force",
     "Builder.weight": "name values",
+    "Bundle": "path",
+    "Bundle.read": "member",
     "compare": "a b inputs input_shapes tolerance",
     "convert": "src dst compress external_data author link force",
     "diff": "a b",
@@ -28,13 +30,15 @@ PARAMETERS = {
         "src dst passes custom_passes input_shapes opset check inputs tolerance compress external_data skip fold_all "
         "force"
     ),
+    "pack": "folder dst compress exclude force",
     "profile": "path inputs input_shapes run",
-    "quantize": "src dst weights activations inputs input_shapes max_error exclude measure record_only compress "
-    "external_data force",
+    "quantize": "src dst weights activations inputs input_shapes max_error exclude precision calibration symmetric "
+    "matmul_outputs all_layers measure record_only compress external_data force",
     "run": "path inputs output providers",
     "session": "path providers sess_options verify",
     "split": "src folder at parts force",
     "to_onnx": "path",
+    "unpack": "src folder link force",
     "verify": "path strict",
     "view": "path port browser edit block height diff report",
 }

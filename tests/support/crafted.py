@@ -26,7 +26,8 @@ def packed(model, weights=b"", start=0, packer=None):
     root = packer.PModel(model)
     graph = packer.finish()
     tail = weights.rjust(start - 64 - len(graph) + len(weights), b"\0")
-    return header.pack(64 + len(graph) - root, graph, 64 + len(graph) + len(tail)) + graph + tail
+    features = [header.BUNDLE] if model.members else []
+    return header.pack(64 + len(graph) - root, graph, 64 + len(graph) + len(tail), features) + graph + tail
 
 
 def stored_records(path):
@@ -64,7 +65,7 @@ def malformed_compact_files():
         return planes.encode(data, planes.Method())
 
     def file(**fields):
-        features = list(header.FEATURES)
+        features = [name for name, minor in header.FEATURES.items() if minor == 1]
         return packed(
             r.PModel(format_version=1, graph=r.Graph(), required_features=features, **fields), bytes(64), 2**17
         )
