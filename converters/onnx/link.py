@@ -172,7 +172,7 @@ def renewing(dst: StrPath, *, compress: bool) -> Iterator[StrPath]:
             for draft in drafts:
                 draft.publish()
     if drafts:
-        warn_of_file(dst, f"its links are made anew, for the new file: {listed(draft.path for draft in drafts)}")
+        warn_of_file(dst, f"its links now give the new model: {listed(draft.path for draft in drafts)}")
 
 
 def follow(fields: Values, files: DataFiles) -> bytes | None:

@@ -12,7 +12,7 @@ from typing import BinaryIO
 from pzkm._core import elements, progress
 from pzkm._core.atomic import Draft, mode_of, replacing, writing
 from pzkm._core.blobs import CHUNK, SMALL, Blob, expect, first_equal, in_memory
-from pzkm._core.copying import chunks_of, write_all
+from pzkm._core.copying import write_blobs
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, warn
 from pzkm._core.links import entry
 from pzkm._core.locks import publishing
@@ -48,7 +48,7 @@ def embed(tensor: Values, reference: Reference) -> None:
     if reference.encoding == Encoding.TYPED:
         element = elements.BY_ONNX.get(tensor.get("onnx_data_type", 0))
         field, packed = varints.typed_field(reference.blob, element)
-        if reference.blob.size:
+        if size_of([packed]):
             tensor[field] = packed
         return
     tensor["raw_data"] = reference.blob
@@ -101,7 +101,7 @@ def joined(parts: list[Part]) -> bytes:
 
 def _copy(parts: list[Part], file: BinaryIO, advance: progress.Advance) -> None:
     blobs = [in_memory(part) if isinstance(part, bytes) else part for part in _with_bytes_joined(parts)]
-    write_all(file, (chunk for _, chunk in chunks_of(blobs, advance)), size_of(parts))
+    write_blobs(file, blobs, advance)
 
 
 def _with_bytes_joined(parts: list[Part]) -> Iterator[Part]:

@@ -97,11 +97,11 @@ def test_a_bundle_below_its_links_stays_the_only_copy(bundle, tmp_path):
 def test_replacing_a_member_or_the_bundle_renews_its_links_or_refuses(bundle, folder, tmp_path):
     pzkm.unpack(bundle, out := tmp_path / "out", link=True)
     inner = out / "onnx/all.pzkm"
-    with pytest.warns(pzkm.PzkmWarning, match="made anew"):
+    with pytest.warns(pzkm.PzkmWarning, match="links now give"):
         pzkm.convert(products(8, 9, 7), inner / "onnx/decoder.onnx")
     for name, seeds in (LINKS | {"onnx/decoder.onnx": (8, 9, 7)}).items():
         assert_runs(out / name, seeds)
-    with pytest.warns(pzkm.PzkmWarning, match="made anew"):
+    with pytest.warns(pzkm.PzkmWarning, match="links now give"):
         pzkm.pack(folder, inner)
     before = files_in(out)
     with pytest.raises(pzkm.PzkmError, match="compressed"):

@@ -60,7 +60,7 @@ def test_what_cannot_be_linked_is_refused_with_the_remedy(cnn_pzkm, cnn_onnx, tm
     disguised = shutil.copy(cnn_pzkm, tmp_path / "disguised.onnx")
     before = set(tmp_path.rglob("*"))
     for source, target, cause in (
-        (tmp_path / "packed.pzkm", "out.onnx", "without --compress"),
+        (tmp_path / "packed.pzkm", "out.onnx", "again without .*compress"),
         (cnn_pzkm, "inner/out.onnx", "write the link beside"),
         (tmp_path / "inner" / "alias.pzkm", "inner/out.onnx", "write the link beside"),
         (cnn_onnx, "out.onnx", r"convert the model to \.pzkm"),
