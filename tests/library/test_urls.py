@@ -1,11 +1,14 @@
 """Models at URLs, on loopback servers."""
 
+import base64
+import shutil
 import sys
 import threading
 import time
 import traceback
 import urllib.request
 from contextlib import suppress
+from email.utils import formatdate
 
 import numpy as np
 import onnx
@@ -126,6 +129,8 @@ def third(request):
 BEARABLE = {
     "no ranges": lambda request: request.send_file(ranges=False),
     "short ranges": lambda request: request.send_file(most=100_000),
+    "no size": lambda request: request.send_file(size=False),
+    "stored compressed": lambda request: request.send_file(gzipped=True),
     "redirect": redirecting,
     "dropped once": lambda request: request.send_file(cut=third(request)),
     "busy once": lambda request: request.answer(503) if third(request) else request.send_file(),
@@ -220,6 +225,75 @@ def test_headers_come_from_the_settings_of_fsspec(web, monkeypatch):
     assert pzkm.info(url)["layers"] == 2
 
 
+@pytest.mark.parametrize("place", ["request", "session"])
+def test_credentials_stay_with_their_origin(web, monkeypatch, tmp_path, place):
+    url, seen = publish(web, layers=1), {}
+    private = {"headers": {"PRIVATE-TOKEN": "SECRET", "Authorization": "Bearer SECRET"}, "cookies": {"id": "SECRET"}}
+    monkeypatch.setitem(fsspec.config.conf, "http", private if place == "request" else {"client_kwargs": private})
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password other\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    hops = {"/first": f"{web.url}/second", "/second": url.replace("127.0.0.1", "localhost")}
+
+    def behave(request):
+        seen[request.path] = str(request.headers).count("SECRET")
+        return request.answer(302, {"Location": hops[request.path]}) if request.path in hops else request.send_file()
+
+    web.behave = behave
+    assert pzkm.info(f"{web.url}/first")["layers"] == 2
+    assert seen == {"/first": 3, "/second": 3, "/m.pzkm": 0}
+
+
+def test_a_password_comes_from_the_url_or_netrc(web, monkeypatch, tmp_path):
+    url, seen = publish(web, layers=1), []
+    (tmp_path / "netrc").write_text("machine 127.0.0.1 login me password netrc\n")
+    monkeypatch.setenv("NETRC", str(tmp_path / "netrc"))
+    web.behave = lambda request: (seen.append(request.headers["Authorization"]), request.send_file())
+    for address, expected in ((url, b"me:netrc"), (url.replace("://", "://me:a%40b@"), b"me:a@b")):
+        pzkm.info(address)
+        assert base64.b64decode(seen[-1].removeprefix("Basic ")) == expected
+
+
+def test_a_proxy_comes_from_the_environment(web, monkeypatch):
+    url = publish(web, layers=1)
+    for name, value in (("http_proxy", web.url), ("no_proxy", "")):
+        monkeypatch.setenv(name, value)
+    assert pzkm.info(url)["layers"] == 2 and set(web.requests) == {url}
+
+
+def test_retry_after_is_obeyed(web, monkeypatch):
+    url, pauses = publish(web, layers=1), []
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    waits = ["7", formatdate(time.time() + 30, usegmt=True)]
+    web.behave = lambda request: request.answer(429, {"Retry-After": waits.pop(0)}) if waits else request.send_file()
+    assert pzkm.info(url)["layers"] == 2 and pauses == [7, pytest.approx(25, abs=5)]
+    waits.append("3600")
+    with pytest.raises(pzkm.PzkmError, match="again in 3,600 seconds"):
+        pzkm.info(url)
+
+
+@pytest.mark.parametrize("kind", ["tar", "zip"])
+def test_a_store_that_is_not_thread_safe(web, tmp_path, monkeypatch, kind):
+    publish(web, "m.onnx")
+    archive = shutil.make_archive(tmp_path / "archive", kind, web.folder.parent, "web")
+    store, readers, overlaps = fsspec.get_filesystem_class(kind), [], []
+    read, info = store.cat_file, store.info
+
+    def watched(*arguments):
+        readers.append(None)
+        time.sleep(0.002)
+        overlaps.append(len(readers))
+        try:
+            return read(*arguments)
+        finally:
+            readers.pop()
+
+    monkeypatch.setattr(store, "cat_file", watched)
+    # SFTP gives the time of the last access under this key.
+    monkeypatch.setattr(store, "info", lambda *arguments: info(*arguments) | {"time": time.time()})
+    pzkm.convert(f"{kind}://web/m.onnx::{archive}", tmp_path / "out.onnx")
+    assert (tmp_path / "out.onnx").read_bytes() == (web.folder / "m.onnx").read_bytes() and set(overlaps) == {1}
+
+
 def test_other_file_systems(cnn_onnx, tmp_path):
     assert pzkm.to_onnx(cnn_onnx.as_uri()) == small_cnn()
     store = fsspec.filesystem("memory")
@@ -239,38 +313,25 @@ def test_the_missing_extra_is_named(monkeypatch):
         pzkm.info("memory://m.onnx")
 
 
-@pytest.fixture
-def bucket(monkeypatch, tmp_path):
+@pytest.mark.slow
+def test_s3(web, tmp_path, monkeypatch):
+    """To read an object, S3 is a web server whose first folder is the bucket."""
     pytest.importorskip("s3fs")
-    server = pytest.importorskip("moto.server").ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-    server.start()
-    settings = {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://127.0.0.1:{server.get_host_and_port()[1]}"}
+    settings = {"key": "dummy", "secret": "dummy", "endpoint_url": web.url}
     monkeypatch.setitem(fsspec.config.conf, "s3", settings | {"client_kwargs": {"region_name": "eu-west-1"}})
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
     for name in ("AWS_CONFIG_FILE", "AWS_SHARED_CREDENTIALS_FILE"):
         monkeypatch.setenv(name, str(tmp_path / "none"))
-    store = fsspec.filesystem("s3")
-    store.mkdir("models")
-    yield store
-    server.stop()
-
-
-@pytest.mark.slow
-def test_s3(bucket, web, tmp_path, caplog):
+    (bucket := web.folder / "models").mkdir()
+    for name, options in FORMS.items():
+        pzkm.convert(chain(10), bucket / name, **options)
+    assert pzkm.info("s3://models/m.pzkm") == pzkm.info(bucket / "m.pzkm") and 1 <= len(web.requests) <= 4
     for name in FORMS:
-        publish(web, name, layers=10)
-    for path in web.folder.iterdir():
-        bucket.pipe(f"models/v1/{path.name}", path.read_bytes())
-    with caplog.at_level("INFO", "werkzeug"):
-        caplog.clear()
-        assert pzkm.info("s3://models/v1/m.pzkm") == pzkm.info(web.folder / "m.pzkm")
-        assert 1 <= sum("/models" in message for message in caplog.messages) <= 4
-    for name in FORMS:
-        pzkm.convert(f"s3://models/v1/{name}", tmp_path / "out.pzkm")
-        assert pzkm.diff(tmp_path / "out.pzkm", web.folder / name) == []
+        pzkm.convert(f"s3://models/{name}", tmp_path / "out.pzkm")
+        assert pzkm.diff(tmp_path / "out.pzkm", bucket / name) == []
     with pytest.raises(pzkm.PzkmError, match=r"s3://models/none\.onnx: no such file"):
         pzkm.info("s3://models/none.onnx")
-    with pzkm.open("s3://models/v1/m.onnx") as model:
-        bucket.pipe("models/v1/m.onnx", chain(10, seed=1).SerializeToString())
+    with pzkm.open("s3://models/m.onnx") as model:
+        pzkm.convert(chain(10, seed=1), bucket / "m.onnx")
         with pytest.raises(SourceChangedError):
             model.weights["w5"]

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import posixpath
 import re
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 from pzkm._core.errors import PzkmError, SourceChangedError, file_error, name_of, printable
+
+# One lock for all stores, since those of chained URLs, such as an archive on an FTP server, share the inner one.
+_ONE_AT_A_TIME = threading.RLock()
+_ACCESS_TIME = re.compile("^a?time$|access", re.IGNORECASE)
 
 
 class RemoteFile(ABC):
@@ -19,6 +24,8 @@ class RemoteFile(ABC):
     size: int
     #: The first bytes, if opening the file has brought them.
     start = b""
+    #: Whether several ranges can be on their way at once.
+    is_concurrent = True
 
     @abstractmethod
     def fetch(self, offset: int, length: int) -> bytes:
@@ -55,8 +62,9 @@ class StoreFile(RemoteFile):
 
     def __init__(self, store: Any, path: str, name: str) -> None:
         self._store, self._path, self.name = store, path, name
-        with _library_errors(name):
-            store.invalidate_cache(path)
+        # fsspec's asynchronous stores are thread-safe. Others, such as tar and FTP, share a position or a socket.
+        self.is_concurrent = bool(store.async_impl) or isinstance(self, _VersionedFile)
+        with _library_errors(name), self._turn():
             details = self._open()
         if details["type"] == "directory":
             raise file_error(name, "this is a folder, not a file")
@@ -65,18 +73,26 @@ class StoreFile(RemoteFile):
         self.size = details["size"]
 
     def _open(self) -> Any:
-        self._version = self._store.ukey(self._path)
-        return self._store.info(self._path)
+        self._version = self._details()
+        return self._version
+
+    def _details(self) -> dict[str, Any]:
+        """Return what the store says of the file now, less the time of the last access, which our reads change."""
+        for path in (self._path, posixpath.dirname(self._path)):
+            self._store.invalidate_cache(path)
+        return {key: value for key, value in self._store.info(self._path).items() if not _ACCESS_TIME.search(key)}
+
+    def _turn(self) -> AbstractContextManager[object]:
+        return nullcontext() if self.is_concurrent else _ONE_AT_A_TIME
 
     def _fetch(self, start: int, end: int) -> Any:
         data = self._store.cat_file(self._path, start, end)
-        self._store.invalidate_cache(self._path)
-        if self._store.ukey(self._path) != self._version:
+        if self._details() != self._version:
             raise SourceChangedError(self.name)
         return data
 
     def fetch(self, offset: int, length: int) -> bytes:
-        with _library_errors(self.name):
+        with _library_errors(self.name), self._turn():
             data = bytes(self._fetch(offset, offset + length))
         if len(data) != length:
             raise file_error(self.name, f"the server sent {len(data):,} bytes for a range of {length:,}")
@@ -91,6 +107,7 @@ class _VersionedFile(StoreFile):
     """A file whose every request names its version: by ETag on S3, and by commit on the Hugging Face hub."""
 
     def _open(self) -> Any:
+        self._store.invalidate_cache(self._path)
         self._file = self._store.open(self._path, "rb", cache_type="none")
         return self._file.details
 

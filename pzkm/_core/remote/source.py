@@ -22,6 +22,8 @@ _CONNECTIONS = 6
 _WIDEST_GAP = 4096
 
 _pool = ThreadPoolExecutor(_CONNECTIONS, thread_name_prefix="pzkm-fetch")
+# A store that takes one request at a time gets them in order, as a compressed archive cannot step back.
+_queue = ThreadPoolExecutor(1, thread_name_prefix="pzkm-fetch")
 
 
 class _Pages:
@@ -70,7 +72,7 @@ class _Blocks:
     """Ranges that will be read in about this order. Each is fetched once, a few blocks ahead of the reader."""
 
     def __init__(self, file: RemoteFile, ranges: Iterable[tuple[int, int]]) -> None:
-        self._file = file
+        self._file, self._threads = file, _pool if file.is_concurrent else _queue
         runs: list[list[int]] = []
         for offset, length in dict.fromkeys(ranges):
             if runs and 0 <= offset - runs[-1][1] <= _WIDEST_GAP:
@@ -103,7 +105,7 @@ class _Blocks:
                 if ahead not in self._requested:
                     start, end = self._blocks[ahead]
                     self._requested.add(ahead)
-                    self._in_hand[ahead] = _pool.submit(self._file.fetch, start, end - start)
+                    self._in_hand[ahead] = self._threads.submit(self._file.fetch, start, end - start)
             (start, end), block = self._blocks[index], self._in_hand.pop(index)
             if offset + length < end:
                 self._in_hand[index] = block
