@@ -10,8 +10,12 @@ from typing import TYPE_CHECKING
 from pzkm._core.atomic import check_local, replacing, writing
 from pzkm._core.blobs import Span, digest
 from pzkm._core.errors import PzkmError, StrPath, file_error, warn
-from pzkm._core.source import FileSource, ModelLike, open_source
-from pzkm.converters.formats import read_source
+from pzkm._core.guard import guarded
+from pzkm._core.source import FileSource, ModelLike, Source
+from pzkm._format import bundle_writer
+from pzkm.converters.bundles.paths import MemberSource, as_bundle, holds_bundle, model_in, open_file
+from pzkm.converters.formats import is_read_from, read_source
+from pzkm.converters.sniff import source_format
 from pzkm.netron_plugin import assets
 
 if TYPE_CHECKING:
@@ -65,20 +69,29 @@ def _is_from_a_build(root: Path) -> bool:
 
 
 def _add_model(model: ModelLike, root: Path, *, lowered: bool) -> None:
-    path, source = root / assets.MODEL_URL, open_source(model)
-    with read_source(source) as opened:
-        opened.check_not_own_data(path)
-        if opened.format == "pzkm" and opened.is_read_from(path):
+    path = root / assets.MODEL_URL
+    with closing(open_file(model)) as source:
+        if is_read_from([source], path) and source_format(source) == "pzkm" and not isinstance(source, MemberSource):
             return
         if path.exists() and not _is_from_a_build(root):
             raise file_error(path, "this file would be overwritten; delete it, or choose another folder")
+        if not lowered and (bundle := as_bundle(source)):
+            bundle_writer.write(list(bundle.members()), path, compress=bundle.compressed)
+        else:
+            _save_model(model_in(source), path, lowered=lowered)
+    _write(root / _MODEL_RECORD, _fingerprint(path))
+
+
+def _save_model(source: Source, path: Path, *, lowered: bool) -> None:
+    # What is at `path` is an earlier build's, so it may go even if it is a bundle.
+    with read_source(source) as opened, guarded(path, force=holds_bundle(path)):
+        opened.check_not_own_data(path)
         # A 2021 file keeps its own layers, which saving would lower to ONNX's. It has no checksums to check.
         if opened.format == "pzkm" and opened.contents().is_2021 and not lowered:
             with replacing(path) as file:
                 file.writelines(source.chunks(0, source.size))
         else:
             opened.save(path, compress=opened.compressed)
-    _write(root / _MODEL_RECORD, _fingerprint(path))
 
 
 def _results(model: ModelLike | None, diff: ModelLike | None, report: Report | None) -> bytes | None:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 
 from pzkm._core.errors import errors_in_file, is_url
-from pzkm._core.source import ModelLike, open_source
+from pzkm._core.source import ModelLike, Source
 from pzkm._format.writer import VirtualFile
+from pzkm.converters.bundles.paths import as_bundle, model_in, open_file
 from pzkm.converters.formats import ModelFile, read_source
 
 
@@ -27,8 +28,11 @@ def _from_image(image: VirtualFile) -> Served:
     return Served(image.size, image.read, "graph")
 
 
-def _opened(model: ModelLike, lowered: bool) -> tuple[ModelFile, Served]:
-    source = open_source(model)
+def _opened(model: ModelLike, lowered: bool) -> tuple[ModelFile | Source, Served]:
+    source = open_file(model)
+    if not lowered and as_bundle(source):
+        return source, Served(source.size, source.chunks, "all")
+    source = model_in(source)
     opened = read_source(source)  # so that a damaged graph is reported where the command was typed
     if opened.format == "pzkm" and not (lowered and opened.contents().is_2021):
         return opened, Served(source.size, source.chunks, "all")
@@ -39,7 +43,8 @@ def _opened(model: ModelLike, lowered: bool) -> tuple[ModelFile, Served]:
 def follow_file(model: ModelLike, *, lowered: bool = False) -> Callable[[], Served]:
     """Return a function that gives the model, and opens it again whenever its file or a data file has changed.
 
-    With `lowered`, a 2021 file has the ONNX nodes that the other commands see, and not its own layers.
+    With `lowered`, a 2021 file has the ONNX nodes that the other commands see, and not its own layers;
+    and a bundle stands for its only model, as it does for those commands.
     """
     lock = threading.Lock()
     opened, served = _opened(model, lowered)

@@ -5,6 +5,8 @@ MAX_LENGTH = 2**31 - 1
 MAX_DEPTH = 140
 # The size that a table counts for in an expansion, beside its strings and vectors.
 TABLE_SIZE = 64
+# Of a bundle.
+MAX_MEMBERS = 100_000
 
 
 def max_expanded(length: int) -> int:

@@ -12,6 +12,7 @@ from pzkm._core.atomic import replacing, writing
 from pzkm._core.errors import PzkmError, is_url, name_of
 from pzkm._core.source import Stamp
 from pzkm._graph.document import Document
+from pzkm.converters.bundles.paths import split_path
 
 FORMATS = ("pzkm", "onnx")
 
@@ -25,6 +26,8 @@ def _free(path: Callable[[str], str]) -> str:
 class Saver:
     def __init__(self, source: object) -> None:
         path = name_of(source) or "model"
+        if named := split_path(path):  # beside the bundle, which has to stay as it is while it is edited
+            path = os.path.join(os.path.dirname(named[0]), os.path.basename(path))
         # A model from a URL or from memory has no folder, so it is saved in the working folder.
         self._folder, name = os.path.split(os.path.abspath(os.path.basename(path) if is_url(path) else path))
         self.stem = os.path.splitext(name)[0]

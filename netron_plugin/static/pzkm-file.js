@@ -188,6 +188,12 @@ export class PzkmFile {
         return segment.matrix ? transpose(bytes, segment.matrix) : bytes;
     }
 
+    /** A source that reads parts of a segment, unchecked; null if the segment is compressed. */
+    sourceOf({ offset: start, stored: size, codec, matrix }) {
+        const read = (at, length) => this._source.read(start + at, Math.max(0, Math.min(length, size - at)));
+        return codec === Codec.STORED && !matrix ? { size, read } : null;
+    }
+
     /** At least the first `length` raw bytes of a much longer segment. The checksum cannot cover them. */
     async readStart(segment, length) {
         if (segment.matrix) {

@@ -12,6 +12,8 @@ export const HEADER = Object.freeze({
 /** The names that `required_features` may hold. */
 export const FEATURES = Object.freeze(['packed_lists', 'integers_codec', 'transposed_segments', 'bundle']);
 
+export const BUNDLE = Object.freeze({ feature: 'bundle', maxMembers: 100000 });
+
 /** For each `Codec`: the highest filter that its chunks may name, or null if the bytes are stored as they are. */
 export const CODECS = new Map([
     [0, { lastFilter: null }],

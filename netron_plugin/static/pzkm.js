@@ -1,5 +1,6 @@
 // Generated from schema/pzkm.fbs by netron_plugin/templates/pzkm.js.j2. Do not edit.
 
+import { Bundle, openBundle } from './pzkm-bundle.js';
 import { PzkmError } from './pzkm-error.js';
 import { PzkmFile, StreamSource } from './pzkm-file.js';
 import { openModel } from './pzkm-model.js';
@@ -26,7 +27,8 @@ export class ModelFactory {
     async open(context) {
         const { identifier, stream } = context;
         try {
-            return await openModel(await PzkmFile.open(stream.source ?? new StreamSource(stream)), context);
+            const file = await PzkmFile.open(stream.source ?? new StreamSource(stream));
+            return await (Bundle.isIn(file) ? openBundle : openModel)(file, context);
         } catch (error) {
             throw new PzkmError(`${identifier}: ${error.message}`, { cause: error });
         }

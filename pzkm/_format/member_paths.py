@@ -7,8 +7,8 @@ import unicodedata
 from collections.abc import Collection
 
 from pzkm._core.errors import PzkmError, quoted
+from pzkm.schema.limits import MAX_MEMBERS
 
-MAX_MEMBERS = 100_000
 MAX_PATH_BYTES, MAX_NAME_BYTES = 1024, 255
 
 _FAULTS = (

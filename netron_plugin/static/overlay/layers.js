@@ -20,7 +20,7 @@ const inUnits = (smallest, units) => (amount) => {
     return `${digits.format(amount / smallest / 1000 ** unit)} ${units[unit]}`;
 };
 
-const FORMATS = {
+export const FORMATS = {
     seconds: inUnits(1e-6, ['\u00B5s', 'ms', 's']),
     bytes: inUnits(1, ['B', 'kB', 'MB', 'GB', 'TB']),
     count: (amount) => compact.format(amount).replace('B', 'G'),
