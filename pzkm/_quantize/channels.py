@@ -16,12 +16,16 @@ from pzkm._quantize.weights import Weight
 class Channels:
     """A weight as a matrix in which each row, or else each column, belongs to one channel."""
 
-    def __init__(self, doc: Document, weight: Weight) -> None:
+    def __init__(self, doc: Document, weight: Weight, factors: Array | None = None) -> None:
+        """`factors` multiply each input of a matrix."""
         dims, self.axis = list(weight.tensor.dims), weight.axis
         self.count, inner = dims[self.axis], math.prod(dims[self.axis + 1 :])
         self.by_column = inner == 1
         self.kernel = math.prod(dims[2:]) if self.axis == 0 else 1
         self.matrix = Matrix(doc, weight.tensor, self.count if self.by_column else inner)
+        self.factors = factors
+        if factors is not None:
+            self.matrix = self.matrix.scaled(factors[:, None] if self.by_column else factors)
         #: The largest magnitude in each channel, which is not finite if one of its values is not.
         self.peaks = self._largest(paired=False)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
 from onnx import TensorProto, helper
@@ -28,6 +28,8 @@ class Draft:
         self.values = dict(zip(index.values(), self.graph.values(), strict=True))
         #: Values that have lost a reader, and go at the end if it was their last.
         self.released: list[Value] = []
+        #: What has been added for one node, and serves others too.
+        self.shared: dict[Hashable, Value] = {}
 
     def first_reader(self, value: Value) -> Node:
         """Given a value of the source, return the first node in its scope that reads it, or holds one that does."""

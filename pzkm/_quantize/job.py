@@ -18,6 +18,7 @@ from pzkm._quantize.assess import Assessment, assess
 from pzkm._quantize.calibrate import StaticOptions, pinned_tensors
 from pzkm._quantize.encodings import Storage
 from pzkm._quantize.encodings.int4 import fits_blocks
+from pzkm._quantize.fitting.fit import fit_weights
 from pzkm._quantize.meter import Meter
 from pzkm._quantize.plan import Activations, Candidates, Weights
 from pzkm._quantize.rewrite import rewrite
@@ -52,6 +53,7 @@ class Job:
         self._candidates = stack.enter_context(closing(candidates))
         if activations == "static":
             candidates.prepare_static(static).calibrate(sets)
+        self._fit = fit_weights(candidates, sets)
 
     def _in_opset(self, weights: Weights, activations: Activations) -> Document:
         """Return the source, converted to a newer opset if the mode cannot do without."""
@@ -88,6 +90,8 @@ class Job:
 
     def run(self, shapes: InputShapes | None, limit: float | None, measure: bool) -> tuple[Document, dict[str, Any]]:
         candidates = self._candidates
+        if limit is None:  # a bound holds on every set
+            self._sets = self._fit.held_out or self._sets
         meter = self._meter(shapes, required=limit is not None) if measure else None
         plan, errors = candidates.smallest(), None
         if meter and limit is not None and plan:
@@ -105,7 +109,12 @@ class Job:
             warn("no layer computes in integers, so the model is smaller but no faster; the report says why")
         found.warn_if_ruined()
         unmeasured = [] if measure else ["The error was not measured, as asked."]
-        found.notes[:0] = [*unmeasured, *self._notes, *report.notes(candidates, result)]
+        found.notes[:0] = [
+            *unmeasured,
+            *self._notes,
+            *self._fit.notes(self._sets if meter else None),
+            *report.notes(candidates, result),
+        ]
         rows = {
             "nodes": report.node_rows(candidates, result, found.nodes),
             "weights": report.weight_rows(candidates, result),

@@ -17,7 +17,8 @@ from pzkm._quantize.bases import is_fixed_basis
 from pzkm._quantize.calibrate import Calibration, StaticOptions
 from pzkm._quantize.channels import Channels
 from pzkm._quantize.encodings import ENCODINGS, Encoding, Original, Storage
-from pzkm._quantize.weights import Use, Weight, find_weights, matching
+from pzkm._quantize.uses import Use
+from pzkm._quantize.weights import Weight, find_weights, matching
 
 Weights = Literal["int8", "int4"]
 Activations = Literal["none", "dynamic", "static"]
@@ -60,7 +61,7 @@ class Candidates:
         #: The weights that can be encoded.
         self.originals: dict[Weight, Original] = {}
         self._encodings: dict[tuple[Weight, Precision], Encoding] = {}
-        self.weights_type, self._spool = weights_type, Spool()
+        self.weights_type, self.spool = weights_type, Spool()
         wanted = [weight for weight in self.weights if weight.reason is None]
         with progress.task("Reading", sum(doc.nbytes(weight.tensor) for weight in wanted)) as advance:
             for weight in wanted:
@@ -68,6 +69,10 @@ class Candidates:
                 advance(doc.nbytes(weight.tensor))
         for glob, storage in (precisions or {}).items():
             self._choose(glob, named[glob], storage)
+        # A language model reads every weight for each token, so its speed too follows their size in memory.
+        if any(weight.is_output_layer for weight in self.weights):
+            for weight, original in self.originals.items():
+                original.stays_small = weight not in self.chosen
 
     def _examine(self, weight: Weight) -> None:
         needed = _FIRST_BFLOAT16_OPSET if weight.tensor.data_type == TensorProto.BFLOAT16 else _FIRST_OPSET
@@ -82,7 +87,7 @@ class Candidates:
         if not is_wanted and is_fixed_basis(self.doc, weight.tensor, [use.node for use in weight.uses]):
             weight.reason = "is a fixed basis, such as a Fourier transform or a filter bank"
             return
-        self.originals[weight] = Original(self.doc, weight, channels, self._spool)
+        self.originals[weight] = Original(self.doc, weight, channels, self.spool)
 
     def _choose(self, glob: str, named: Collection[Node | Value], storage: Storage) -> None:
         """Give the named weights a format, or the next larger that holds them. Raise if that does nothing as asked."""
@@ -102,7 +107,8 @@ class Candidates:
     def prepare_static(self, options: StaticOptions) -> Calibration:
         """Set up static activations, which are still to be calibrated."""
         if options.symmetric:
-            for weight in self.originals:
+            for weight, original in self.originals.items():
+                original.is_symmetric = True
                 if weight.given:
                     weight.given.require_symmetric(weight.value)
         in_floats = {*self.excluded, *self._named}
@@ -124,6 +130,8 @@ class Candidates:
     def can_be_integer(self, weight: Weight, use: Use) -> bool:
         """Whether a node can take quantized activations, once static ones are calibrated."""
         if self.activations == "none" or weight.tensor.data_type != TensorProto.FLOAT or use.is_cast:
+            return False
+        if not use.is_direct:
             return False
         is_per_tensor = weight.given is not None and weight.given.axis is None
         if use.axis != weight.axis and not is_per_tensor:
@@ -155,7 +163,9 @@ class Candidates:
         if weight.reason or weight in self.chosen:
             return [self.chosen.get(weight, UNTOUCHED)]
         steps = self._steps(weight, self.weights_type)
-        if any(self.can_be_integer(weight, use) for use in weight.uses):
+        # A few inputs of an output layer dwarf the rest, so even one scale for each row is too coarse.
+        is_coarse = weight.is_output_layer and steps[0].storage == "int8"
+        if not is_coarse and any(self.can_be_integer(weight, use) for use in weight.uses):
             steps.insert(0, steps[0]._replace(integer=True))
         return steps
 
@@ -170,4 +180,4 @@ class Candidates:
         return 0.0 if precision == UNTOUCHED else self.encoding(weight, precision).rounding_error()
 
     def close(self) -> None:
-        self._spool.close()
+        self.spool.close()

@@ -1,14 +1,14 @@
-"""Rewriting MatMul and Gemm as products of 8-bit integers."""
+"""The steps that every rewrite of a MatMul or Gemm shares."""
 
 from __future__ import annotations
 
 import numpy as np
-from onnx import TensorProto, helper
 
-from pzkm._graph.index import Node, Scope, Value
+from pzkm._core.arrays import Array
+from pzkm._graph.index import Node, Value
+from pzkm._graph.shapes import Shapes
 from pzkm._quantize.draft import Draft, Step
-from pzkm._quantize.storage import Stored
-from pzkm._quantize.weights import Use, Weight
+from pzkm._quantize.weights import Weight
 
 
 def as_matmul(draft: Draft, node: Node, weight: Weight) -> tuple[Value, list[Step]]:
@@ -21,7 +21,7 @@ def as_matmul(draft: Draft, node: Node, weight: Weight) -> tuple[Value, list[Ste
         return draft.constant(node, f"{stem}_{name}", np.array(node.attribute(name), weight.element.dtype()))
 
     if node.attribute("transA"):
-        left = draft.compute(node, "Transpose", [left], f"{left.name}_transposed", perm=(1, 0))
+        left = _transposed(draft, node, left)
     if node.attribute("alpha", 1) != 1:
         steps.append(("Mul", [factor("alpha")], {}))
     if bias is not None and node.attribute("beta") != 0:
@@ -32,28 +32,26 @@ def as_matmul(draft: Draft, node: Node, weight: Weight) -> tuple[Value, list[Ste
     return left, steps
 
 
-class DynamicProducts:
-    """Makes products of integers, in the pattern that ONNX Runtime fuses. Call it in the nodes' order."""
+def _transposed(draft: Draft, gemm: Node, left: Value) -> Value:
+    """Swap the last two axes. From opset 29 the left factor may have any rank, and a vector stays as it is."""
+    name, rank = f"{left.name}_transposed", 2
+    if gemm.scope.opsets[""] >= 29:
+        if (dims := Shapes(draft.doc, draft.graph)[left].dims) is None:
+            return draft.compute(gemm, "Einsum", [left], name, equation="...ij->...ji")
+        rank = len(dims)
+    return (
+        draft.compute(gemm, "Transpose", [left], name, perm=(*range(rank - 2), rank - 1, rank - 2))
+        if rank > 1
+        else left
+    )
 
-    def __init__(self, draft: Draft) -> None:
-        self._draft = draft
-        self._quantized: dict[tuple[Value, Scope], list[Value]] = {}
 
-    def _activation(self, value: Value, node: Node) -> list[Value]:
-        """Return an activation's codes, scale and zero point, which the products that read it share."""
-        graph = self._draft.graph
-        if (value, node.scope) not in self._quantized:
-            names = [graph.names.fresh(f"{value.name}_{part}") for part in ("quantized", "scale", "zero_point")]
-            added = graph.add_node(node.scope, helper.make_node("DynamicQuantizeLinear", [value.name], names), node)
-            self._quantized[value, node.scope] = added.writes
-        return self._quantized[value, node.scope]
-
-    def rewrite(self, weight: Weight, use: Use, stored: Stored) -> None:
-        draft, node = self._draft, self._draft.nodes[use.node]
-        left, steps = as_matmul(draft, node, weight)
-        codes, scale, zero_point = self._activation(left, node)
-        inputs = [codes, stored.codes((1 - use.axis, use.axis)), zero_point, stored.zero_point()]
-        scales = draft.compute(node, "Mul", [scale, stored.scale()], f"{node.writes[0].name}_scale")
-        draft.graph.set_operator(node, "MatMulInteger")
-        draft.released += draft.graph.set_inputs(node, inputs)
-        draft.finish_with(node, [("Cast", [], {"to": TensorProto.FLOAT}), ("Mul", [scales], {}), *steps])
+def balanced(draft: Draft, node: Node, left: Value, factors: Array | None) -> Value:
+    """Return a product's activation divided by the factors that its weight was multiplied by."""
+    if factors is None:
+        return left
+    key = "balanced", left, node.scope, factors.tobytes()
+    if key not in draft.shared:
+        inverse = draft.constant(node, f"{left.name}_balance", 1 / factors)
+        draft.shared[key] = draft.compute(node, "Mul", [left, inverse], f"{left.name}_balanced")
+    return draft.shared[key]

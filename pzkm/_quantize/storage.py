@@ -2,19 +2,31 @@
 
 from __future__ import annotations
 
+import numpy as np
+from onnx import TensorProto
+
 from pzkm._core import arrays
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob
 from pzkm._graph.index import Node, Value
 from pzkm._quantize.draft import Draft, Step
 from pzkm._quantize.parameters import Parameters
-from pzkm._quantize.weights import Use, Weight
+from pzkm._quantize.products import as_matmul
+from pzkm._quantize.uses import Use
+from pzkm._quantize.weights import Weight
+
+# The first opsets with DequantizeLinear, and with a scale for each channel in it.
+_DEQUANTIZE_OPSET, _AXIS_OPSET = 10, 13
 
 
 class Stored:
     """An 8-bit weight in a draft. What nodes need of it is added on first use, and shared."""
 
-    def __init__(self, draft: Draft, weight: Weight, parameters: Parameters, codes: Blob) -> None:
+    def __init__(
+        self, draft: Draft, weight: Weight, parameters: Parameters, codes: Blob, factors: Array | None
+    ) -> None:
+        #: What each input of a matrix was multiplied by before it was quantized.
+        self.factors = factors
         self._draft, self._weight, self.parameters = draft, weight, parameters
         self._value = draft.values[weight.value]
         self._name = self._value.name
@@ -48,11 +60,10 @@ class Stored:
             self._draft.released.append(self._added[kind, array.shape])
         return self._added[kind, array.shape]
 
-    def restore(self, uses: list[Use]) -> None:
+    def restore(self, uses: list[Use], stays_small: bool) -> None:
         """Compute the weight again, for these uses that stay in floats and for whatever reads its shape.
 
-        That takes Cast and Mul, which every opset has and runtimes fold as they load. DequantizeLinear has an
-        axis only from opset 13, and ONNX Runtime computes it in each run, or quantizes the activations too.
+        That takes Cast and Mul, which every opset has and runtimes fold as they load, unless it `stays_small`.
         """
         draft, before, name, data_type = self._draft, self.before, self._name, self._weight.tensor.data_type
         has_offset = self.parameters.zero_point.any()
@@ -61,12 +72,42 @@ class Stored:
         if has_offset:
             offset = draft.compute(before, "Cast", [self.zero_point(True)], f"{name}_offset", to=data_type)
             restored = draft.compute(before, "Sub", [restored, offset], f"{name}_centered")
-        draft.redefine(self._value, before, "Mul", [restored, self.scale(True)])
-        zero_point = self.zero_point(bool(uses)) if has_offset else None
-        draft.annotate(self._codes, self.scale(bool(uses)), zero_point)
+        if self._weight.stored_dims == list(self._weight.tensor.dims):
+            draft.redefine(self._value, before, "Mul", [restored, self.scale(True)])
+        else:
+            restored = draft.compute(before, "Mul", [restored, self.scale(True)], f"{name}_restored")
+            shape = draft.constant(before, f"{name}_shape", np.array(self._weight.stored_dims, np.int64))
+            draft.redefine(self._value, before, "Reshape", [restored, shape])
+        small = [use for use in uses if stays_small and self._can_dequantize(use)]
+        is_restored = len(small) < len(uses)
+        draft.annotate(self._codes, self.scale(is_restored), self.zero_point(is_restored) if has_offset else None)
         for use in uses:
-            if use.node.is_op("Gather") and not (use.is_cast or use.is_transposed):
+            if use in small:
+                self._dequantize(use)
+            elif use.node.is_op("Gather") and use.is_direct and not (use.is_cast or use.is_transposed):
                 self._gather_first(draft.nodes[use.node], offset)
+
+    def _can_dequantize(self, use: Use) -> bool:
+        weight = self._weight
+        # ONNX Runtime fails to load a subgraph that dequantizes a weight of the graph around it.
+        is_near = use.node.scope is weight.value.scope and use.node.scope.opsets[""] >= _DEQUANTIZE_OPSET
+        is_float32 = weight.tensor.data_type == TensorProto.FLOAT
+        return is_near and is_float32 and use.is_product and use.axis == weight.axis and not weight.given
+
+    def _dequantize(self, use: Use) -> None:
+        """Give a product its weight through DequantizeLinear, which runtimes do not fold into floats."""
+        draft, node, stem = self._draft, self._draft.nodes[use.node], f"{self._name}_dequantized"
+        left, steps = as_matmul(draft, node, self._weight)
+        codes = self.codes((1 - use.axis, use.axis))
+        if node.scope.opsets[""] >= _AXIS_OPSET:
+            restored = draft.compute(node, "DequantizeLinear", [codes, self.scale(), self.zero_point()], stem)
+        else:
+            one = draft.constant(node, f"{self._name}_unit_scale", np.ones((), np.float32))
+            restored = draft.compute(node, "DequantizeLinear", [codes, one], stem)
+            steps.insert(0, ("Mul", [self.scale()], {}))
+        draft.graph.set_operator(node, "MatMul")
+        draft.released += draft.graph.set_inputs(node, [left, restored])
+        draft.finish_with(node, steps)
 
     def _gather_first(self, node: Node, offset: Value | None) -> None:
         """Look rows up before they are restored, so that an embedding stays small while the model runs."""

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterator
+import copy
+import hashlib
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import closing
 from itertools import starmap
 from typing import TypeVar
@@ -12,7 +14,7 @@ from onnx import TensorProto
 
 from pzkm._core import arrays, elements
 from pzkm._core.arrays import Array
-from pzkm._core.blobs import Blob
+from pzkm._core.blobs import Blob, Span
 from pzkm._core.errors import quoted
 from pzkm._core.parallel import ordered_map
 from pzkm._core.spool import Spool
@@ -22,6 +24,7 @@ T = TypeVar("T")
 
 #: The most elements in a tile: few enough for the processor's cache, and enough to outweigh Python's overhead.
 TILE = 2**18
+_JOINED_BYTES = 2**22
 
 
 class _Stream:
@@ -49,17 +52,34 @@ class Matrix:
         what = f"tensor {quoted(tensor.name)}"
         element, count = arrays.check_size(elements.BY_ONNX[tensor.data_type], list(tensor.dims), self.blob.size, what)
         self.dtype, self.rows, self.columns = element.dtype(), count // columns, columns
+        #: All that decides the tiles, beside the blob.
+        self.recipe: Hashable = self.dtype, columns
+        self._factors: Array | None = None
 
     def map(self, function: Callable[[Array, int, int], T], row_unit: int = 1) -> Iterator[T]:
         """Call `function` on all cores with each tile and its first row and column, and yield the results in order."""
         each = ordered_map if self.rows * self.columns > TILE else starmap
         return each(function, self.tiles(row_unit))
 
-    def tiles(self, row_unit: int = 1) -> Iterator[tuple[Array, int, int]]:
+    def tiles(self, row_unit: int = 1, size: int | None = None) -> Iterator[tuple[Array, int, int]]:
         """Yield tiles that start at a multiple of `row_unit` rows. Wide rows are cut at a large power of two."""
+        for tile, row, column in self._tiles(row_unit, size or TILE):
+            if self._factors is None:
+                yield tile, row, column
+            else:
+                yield tile * self._factors[row : row + len(tile), column : column + tile.shape[1]], row, column
+
+    def scaled(self, factors: Array) -> Matrix:
+        """Return the matrix times a row or a column of factors."""
+        found = copy.copy(self)
+        found._factors = np.broadcast_to(factors, (self.rows, self.columns))
+        found.recipe = self.recipe, factors.shape, digest(factors)
+        return found
+
+    def _tiles(self, row_unit: int, size: int) -> Iterator[tuple[Array, int, int]]:
         stream, item = _Stream(self.blob), self.dtype.itemsize
-        width = min(self.columns, TILE // row_unit)
-        height = TILE // row_unit // width * row_unit
+        width = min(self.columns, size // row_unit)
+        height = size // row_unit // width * row_unit
         for row in range(0, self.rows, height):
             rows = min(height, self.rows - row)
             if rows > 1 and width < self.columns:
@@ -98,6 +118,19 @@ class ComputedBlob(Blob):
 
     def sample(self) -> Hashable:
         return self._source.sample(), self._recipe
+
+
+def side_by_side(spans: Sequence[Span], rows: int) -> Iterator[bytes]:
+    """Yield whole rows of a matrix, of which each span holds some columns of every row."""
+    step = max(1, _JOINED_BYTES * rows // sum(span.size for span in spans))
+    for first in range(0, rows, step):
+        count = min(step, rows - first)
+        parts = (span.read_range(first * span.size // rows, count * span.size // rows) for span in spans)
+        yield np.hstack([np.frombuffer(part, np.uint8).reshape(count, -1) for part in parts]).tobytes()
+
+
+def digest(*values: Array) -> bytes:
+    return hashlib.sha256(b"".join(array.tobytes() for array in values)).digest()
 
 
 def as_float(tile: Array) -> Array:

@@ -2,60 +2,47 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Collection, Container, Iterator
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
-from typing import NamedTuple
 
 from onnx import TensorProto
 
 from pzkm._core import elements
 from pzkm._core.errors import PzkmError, option, quoted, suggest
-from pzkm._core.traits import Trait, ops_with
+from pzkm._core.traits import LINEAR_OPS, Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
+from pzkm._graph.order import upstream
+from pzkm._graph.shapes import Shapes
 from pzkm._quantize.parameters import Parameters, given_parameters
+from pzkm._quantize.uses import FLOATS, Use, find_readers, reshaped_dims
 
 #: Below this many elements, the nodes that restore a weight take much of what it saves.
 LEAST_ELEMENTS = 1024
 # Each channel has a scale of its own to pay for.
 _LEAST_PER_CHANNEL = 4
-_FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
+# A last layer this wide scores tokens, even in a model that is given its embeddings.
+_LARGE_VOCABULARY = 30_000
+_SMALLEST_VOCABULARY = 32
 _QUANTIZED_READERS = ops_with(Trait.QUANTIZED)
-
-
-class Use(NamedTuple):
-    """A node that reads a weight, itself or through Identity, Transpose and Cast."""
-
-    node: Node
-    slot: int
-    #: The stored tensor's axis that holds this node's output channels, or for a Gather its rows.
-    axis: int
-    #: The stored axes, in the order in which the node sees them.
-    order: tuple[int, ...]
-    is_cast: bool
-
-    @property
-    def is_transposed(self) -> bool:
-        return self.order != tuple(sorted(self.order))
-
-    @property
-    def is_product(self) -> bool:
-        """Whether it multiplies an activation by the weight, as a matrix of its own type."""
-        is_matrix = self.slot == 1 and len(self.order) == 2 and not self.is_cast
-        return is_matrix and self.node.is_op("MatMul", "Gemm") and self.node.inputs[0] is not self.node.inputs[1]
 
 
 @dataclass(eq=False)
 class Weight:
     value: Value
+    #: Its values, in the shape in which they are quantized.
     tensor: TensorProto
+    stored_dims: list[int]
     uses: list[Use] = field(default_factory=list)
     #: Nodes that compute with it, but not as with a weight.
     other_readers: list[Node] = field(default_factory=list)
     #: Whether a graph returns it.
     is_returned: bool = False
+    #: Whether it gives a language model's scores for each token.
+    is_output_layer: bool = False
     given: Parameters | None = None
     #: Why it is left as it is, if it is.
     reason: str | None = None
@@ -78,53 +65,32 @@ class Weight:
         return self.value in named or any(use.node in named for use in self.uses)
 
 
-def _channel_axis(node: Node, slot: int, rank: int) -> int | None:
-    """Return the axis of output channels, if this input of the node is a weight that can be quantized."""
-    if node.domain or rank < 2 or any(entry.ref_attr_name for entry in node.proto.attribute):
-        return None
-    match node.proto.op_type, slot:
-        case "MatMul", 0:
-            return rank - 2
-        case "MatMul", 1:
-            return rank - 1
-        case "Gemm", 0:
-            return 1 if node.attribute("transA") else 0
-        case "Gemm", 1:
-            return 0 if node.attribute("transB") else 1
-        case "Conv", 1:
-            return 0
-        case ("ConvTranspose", 1) | ("LSTM" | "GRU" | "RNN", 1 | 2):
-            return 1
-        case "Gather", 0 if node.attribute("axis", 0) in (0, -rank):
-            return 0
-    return None
+def _weight(doc: Document, shapes: Shapes, value: Value, tensor: TensorProto) -> Weight:
+    """A weight that only a Reshape reads is seen in its new shape, so that the nodes behind that use it directly."""
+    start, stored_dims = value, list(tensor.dims)
+    if len(value.consumers) == 1 and not value.annotations and not value.output_of:
+        (reader,) = value.consumers
+        if len(dims := reshaped_dims(doc, reader, stored_dims) or ()) > 1 and math.prod(dims) >= LEAST_ELEMENTS:
+            start, tensor = reader.writes[0], copy.deepcopy(tensor)
+            tensor.dims[:] = dims
+    return Weight(value, tensor, stored_dims, *find_readers(start, list(tensor.dims), shapes))
 
 
-def _follow(weight: Weight) -> None:
-    """Sort the nodes that read a weight into its uses and the others."""
-    rank = len(weight.tensor.dims)
-    aliases = [(weight.value, tuple(range(rank)), False)]
-    for value, order, is_cast in aliases:
-        weight.is_returned |= bool(value.output_of)
-        for node in value.consumers:
-            output = node.writes[0] if len(node.writes) == 1 and node.writes[0].definitions == 1 else None
-            perm = node.attribute("perm", range(rank)[::-1]) if node.is_op("Transpose") else range(rank)
-            if output and node.is_op("Identity", "Transpose") and sorted(perm) == list(range(rank)):
-                aliases.append((output, tuple(order[axis] for axis in perm), is_cast))
-            elif output and node.is_op("Cast") and node.attribute("to") in _FLOATS:
-                aliases.append((output, order, True))
-            elif not node.is_op("Shape", "Size"):
-                for slot in (slot for slot, read in enumerate(node.inputs) if read is value):
-                    if (axis := _channel_axis(node, slot, rank)) is None or not node.writes:
-                        weight.other_readers.append(node)
-                    else:
-                        weight.uses.append(Use(node, slot, order[axis], order, is_cast))
+def _mark_output_layers(weights: list[Weight]) -> None:
+    """An output layer is a last product with an output for each row of the largest embedding, or for very many."""
+    uses = [use for weight in weights for use in weight.uses if use.node.proto.op_type in LINEAR_OPS]
+    inner, _ = upstream(value for use in uses for value in use.node.reads)
+    tables = (w.tensor.dims[use.axis] for w in weights for use in w.uses if use.node.is_op("Gather"))
+    vocabulary = max((rows for rows in tables if rows >= _SMALLEST_VOCABULARY), default=None)
+    for weight in weights:
+        sizes = [weight.tensor.dims[use.axis] for use in weight.uses if use.is_product and use.node not in inner]
+        weight.is_output_layer = any(size == vocabulary or size >= _LARGE_VOCABULARY for size in sizes)
 
 
 def _is_quantized(weight: Weight) -> bool:
     """Whether it is the integers or the parameters of a quantized tensor, or is rounded by the model itself."""
     readers = {node.proto.op_type for node in weight.other_readers}
-    if weight.tensor.data_type in _FLOATS:
+    if weight.tensor.data_type in FLOATS:
         is_parameter = weight.value in weight.value.scope.parameters
         return is_parameter or bool(readers & (_QUANTIZED_READERS | {"QuantizeLinear"}))
     return bool(readers & _QUANTIZED_READERS or weight.value.annotations or any(use.is_cast for use in weight.uses))
@@ -133,12 +99,12 @@ def _is_quantized(weight: Weight) -> bool:
 def _reason(index: Index, weight: Weight, excluded: Container[Node | Value], keep_small: bool) -> str | None:
     if _is_quantized(weight):
         return "already quantized"
-    if weight.tensor.data_type not in _FLOATS:
+    if weight.tensor.data_type not in FLOATS:
         return "holds no floating-point numbers"
     if weight.is_among(excluded):
         return "excluded"
     if weight.value.constant is None:
-        return "can be overridden, as it is also an input"
+        return "can be overridden, as it is also an input; make it a constant with the edit remove_input"
     if weight.is_returned:
         return "is an output"
     if any(map(index.callee, weight.other_readers)):
@@ -157,18 +123,22 @@ def _reason(index: Index, weight: Weight, excluded: Container[Node | Value], kee
 
 def find_weights(doc: Document, index: Index, excluded: Container[Node | Value], keep_small: bool) -> list[Weight]:
     """Return each constant that is a node's weight or is large. No large one is read."""
-    weights = []
+    weights, shapes = [], Shapes(doc, index)
     for value in index.values():
         if (tensor := value.constant or value.initializer) is None or value.definitions != 1:
             continue
         if tensor.data_type not in elements.BY_ONNX or elements.count(tensor.dims) is None:
             continue
-        weight = Weight(value, tensor)
-        _follow(weight)
-        if weight.uses or (len(tensor.dims) > 1 and weight.count >= LEAST_ELEMENTS):
+        if len(tensor.dims) < 2 and math.prod(tensor.dims) < LEAST_ELEMENTS:
+            continue
+        weight = _weight(doc, shapes, value, tensor)
+        if any(use.is_direct and not use.node.is_op("Add") for use in weight.uses) or (
+            len(weight.tensor.dims) > 1 and weight.count >= LEAST_ELEMENTS
+        ):
             weight.reason = _reason(index, weight, excluded, keep_small)
             weight.given = None if weight.reason else given_parameters(doc, value)
             weights.append(weight)
+    _mark_output_layers(weights)
     return weights
 
 

@@ -17,7 +17,7 @@ def with_outlier(layers, layer):
     model, feeds, weights = mlp(layers)
     for name, weight in weights.items():
         weight[:, 0] = 0
-        weight[0] = 8 * (name == f"w{layer}") * (np.arange(64) > 0)
+        weight[0] = 300 * (name == f"w{layer}") * (np.arange(64) > 0)
         replace_weight(model, name, weight)
     feeds["x0"][:, 0] = 0
     return model, feeds
@@ -143,7 +143,7 @@ def test_a_length_that_depends_on_values(tmp_path):
     (expected,), (found,), (row,) = outputs_of(model, feeds), outputs_of(result, feeds), report["outputs"]
     assert report["error"] is None and row["note"] == f"has shape [{len(found)}], but had [{len(expected)}]"
     assert row["aligned_error"] == pytest.approx(abs(found[1] / expected[1] - 1), rel=0.01)
-    assert "depends on values, through 'whole'" in report["notes"][0]
+    assert "depends on values, through 'whole'" in " ".join(report["notes"])
     result, report = quantized(model, tmp_path, inputs=feeds, measure=True, max_error=0.05)
     assert true_error(model, result, feeds) <= 0.05
     assert precisions(report)["voice"] == "int8" != precisions(report)["durations"]

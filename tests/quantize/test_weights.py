@@ -10,7 +10,6 @@ from tools import peak_mib
 
 import pzkm
 from pzkm._quantize import tiles
-from pzkm._quantize.encodings import int4
 
 MODES = [("int8", "none"), ("int4", "none"), ("int8", "dynamic"), ("int4", "dynamic"), ("int8", "static")]
 LIMITS = {("int8", "none"): 0.012, ("int8", "dynamic"): 0.03, ("int8", "static"): 0.03}
@@ -43,7 +42,7 @@ def test_each_kind_of_layer(tmp_path, layer, mode):
     op, inputs, attributes, x, w, axis = layer
     feeds, weights = {"x": normal(*x)}, {"w": uneven(w, axis), "b": normal(33) / 9, "r": normal(1, 64, 16) / 9}
     model = build([node(op, inputs, "y", **attributes)], feeds, {n: a for n, a in weights.items() if n in inputs})
-    result, report = quantized(model, tmp_path, *mode, inputs=feeds)
+    result, report = quantized(model, tmp_path, *mode, inputs=feeds if "static" in mode else None)
     assert 0 < true_error(model, result, feeds) < LIMITS.get(mode, 0.14)
     is_int4 = mode[0] == "int4" and op in ("MatMul", "Gemm") and inputs[0] == "x" and len(w) == 2
     assert [(row["name"], row["output"], row["precision"]) for row in report["nodes"]] == [
@@ -52,7 +51,7 @@ def test_each_kind_of_layer(tmp_path, layer, mode):
     assert "/y" in [item.name for item in result.graph.node]
     assert ("com.microsoft" in [entry.domain for entry in result.opset_import]) == is_int4
     assert "w" not in arrays(result)
-    if not is_int4:
+    if not is_int4 and "static" not in mode:
         with pzkm.open(tmp_path / "there.pzkm") as opened:
             shown = opened.tensors["w_quantized"].quantization
             scale = shown.scale.reshape(-1, *[1] * (len(w) - axis - 1))
@@ -65,7 +64,7 @@ def test_each_kind_of_layer(tmp_path, layer, mode):
 def test_the_errors_in_a_kernel_cancel_on_a_smooth_image(tmp_path):
     feeds, w = {"x": np.tile(normal(1, 16, 1, 1), (8, 8))}, normal(16, 16, 5, 5, seed=1)
     model = build([node("Conv", "x w", "y")], feeds, {"w": w})
-    result, _ = quantized(model, tmp_path, inputs=feeds)
+    result, _ = quantized(model, tmp_path)
     kept, scale = true_error(model, result, feeds), np.abs(w).max((1, 2, 3), keepdims=True) / 127
     nearest = build([node("Conv", "x w", "y")], feeds, {"w": np.rint(w / scale) * scale})
     assert kept < true_error(model, nearest, feeds) / 3
@@ -89,7 +88,7 @@ def test_int4_is_most_exact_for_the_inputs_that_a_normalisation_amplifies(tmp_pa
         model = build(
             [*front, *middle, node("Gemm", "a w" if middle else "n w", "y", transB=transposed)], feeds, weights
         )
-        return true_error(model, quantized(model, tmp_path, "int4", inputs=feeds)[0], feeds)
+        return true_error(model, quantized(model, tmp_path, "int4")[0], feeds)
 
     assert error() < 0.7 * error(node("Neg", "n", "a"))
 
@@ -198,7 +197,7 @@ def test_what_is_left_and_why(tmp_path):
         "plain": None,
         "nan": "holds NaN or infinity",
         "infinite": "holds NaN or infinity",
-        "default": "can be overridden, as it is also an input",
+        "default": "can be overridden, as it is also an input; make it a constant with the edit remove_input",
         "summed": "is also read by ReduceSum",
         "returned": "is an output",
         "skipped[0]": "excluded",
@@ -229,7 +228,7 @@ def test_the_size_of_tiles_changes_no_byte(tmp_path, monkeypatch, mode, shape, t
     )
     pzkm.quantize(model, tmp_path / "whole.onnx", *mode, measure=False)
     monkeypatch.setattr(tiles, "TILE", 1024)
-    monkeypatch.setattr(int4, "_STRIP_BYTES", 1000)
+    monkeypatch.setattr(tiles, "_JOINED_BYTES", 1000)
     pzkm.from_onnx(model, tmp_path / "packed.pzkm", compress=True)
     pzkm.quantize(tmp_path / "packed.pzkm", tmp_path / "tiled.onnx", *mode, measure=False)
     assert (tmp_path / "tiled.onnx").read_bytes() == (tmp_path / "whole.onnx").read_bytes()

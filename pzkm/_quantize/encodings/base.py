@@ -12,8 +12,11 @@ from pzkm._core.spool import Spool
 from pzkm._graph.document import Document
 from pzkm._quantize.channels import Channels
 from pzkm._quantize.draft import Draft
+from pzkm._quantize.fitting.balance import Balance, Exponents
+from pzkm._quantize.fitting.moments import Covariance
 from pzkm._quantize.storage import Stored
-from pzkm._quantize.weights import Use, Weight
+from pzkm._quantize.uses import Use
+from pzkm._quantize.weights import Weight
 from pzkm._running.error import error_of
 
 Storage = Literal["int4", "int8", "float16", "untouched"]
@@ -28,6 +31,17 @@ class Original:
     channels: Channels
     #: Where results that are costly to compute wait until they are written.
     spool: Spool
+    #: Whether to keep it small while the model runs, even if its products then take longer for many rows.
+    stays_small: bool = False
+    #: Whether every zero point must be the middle of its range.
+    is_symmetric: bool = False
+    #: What it was multiplied by on real inputs.
+    covariance: Covariance | None = None
+    balance: Balance | None = None
+
+    def balanced(self, exponents: Exponents) -> Channels:
+        """Return the weight times the factors that even out its inputs, or as it is if it has none."""
+        return Channels(self.doc, self.weight, self.balance.factors(exponents)) if self.balance else self.channels
 
 
 class IntegerUses(NamedTuple):
@@ -36,6 +50,8 @@ class IntegerUses(NamedTuple):
     uses: Sequence[Use] = ()
     #: The smallest scales at which their biases fit.
     least_scales: Array | float = 0.0
+    #: Whether their activations are quantized in each run, and so can be evened out first.
+    are_dynamic: bool = False
 
 
 class Encoding(ABC):

@@ -36,5 +36,5 @@ class Float16(Encoding):
 
         blob = ComputedBlob(matrix.blob, (self.name, matrix.dtype), self.size, compute)
         value, before = draft.values[weight.value], draft.first_reader(weight.value)
-        half = draft.lazy_constant(before, f"{value.name}_float16", TensorProto.FLOAT16, weight.tensor.dims, blob)
+        half = draft.lazy_constant(before, f"{value.name}_float16", TensorProto.FLOAT16, weight.stored_dims, blob)
         draft.redefine(value, before, "Cast", [half], to=weight.tensor.data_type)

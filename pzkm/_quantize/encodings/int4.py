@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
 from collections.abc import Iterator
-from itertools import groupby
+from functools import cached_property, partial
+from itertools import groupby, starmap
 
 import numpy as np
 from onnx import TensorProto, helper
@@ -13,66 +13,29 @@ from onnx import TensorProto, helper
 from pzkm._core import arrays
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob, Span, whole_units
-from pzkm._core.traits import Trait, ops_with
-from pzkm._graph.document import Document
-from pzkm._graph.index import Value
 from pzkm._quantize.draft import Draft
 from pzkm._quantize.encodings.base import Encoding, IntegerUses, Original
-from pzkm._quantize.products import as_matmul
-from pzkm._quantize.tiles import ComputedBlob, Matrix, as_float
+from pzkm._quantize.encodings.block_scales import BLOCK, shifted_grid, symmetric_grid, symmetric_search
+from pzkm._quantize.fitting.balance import Exponents
+from pzkm._quantize.fitting.gptq import Rounder
+from pzkm._quantize.fitting.moments import Covariance
+from pzkm._quantize.gains import estimated_power
+from pzkm._quantize.products import as_matmul, balanced
+from pzkm._quantize.tiles import ComputedBlob, as_float, digest, side_by_side
 from pzkm._quantize.weights import Weight
 
-BLOCK = 32
-# Each trial maps a block's largest value to minus this. Beyond 8 it is clipped, to give the rest finer steps.
-_TRIALS = (7.0, 7.4, 7.7, 8.0, 8.3, 8.6, 9.0)
-_STRIP_BYTES = 2**22
-# Beside the mean of 1, so that a block of unused inputs still gets a scale that fits it.
-_LEAST_POWER = 0.01
 # While a weight's largest value is in this range, its blocks' scales neither overflow float16 nor go coarse in it.
 _HALF_SCALE_PEAKS = (2.0**-6, 2.0**15)
 RUNTIME_DOMAIN = "com.microsoft"
 # The accuracy_level at which MatMulNBits rounds each block of its activations to int8 as it runs.
 _INT8_ACTIVATIONS = 4
 _LAYOUT = "Each byte holds two codes, each with a zero point of 8."
+_SHIFTED_LAYOUT = "Each byte holds two codes. Each block has a zero point of its own."
+# With so few bits, it matters more that the weights of a block are alike than that strong inputs get fine steps.
+_BALANCE = Exponents(0.2, 0.75)
 
 # A spool takes one writer at a time.
 _writing = threading.RLock()
-
-
-def _gain(weight: Weight, length: int) -> TensorProto | None:
-    """Return the factors by which a normalisation has multiplied each of a product's inputs, if there are any."""
-
-    def vector(value: Value | None) -> TensorProto | None:
-        tensor = value.constant if value else None
-        if tensor is None or list(tensor.dims) != [length] or tensor.data_type != weight.tensor.data_type:
-            return None
-        return tensor
-
-    product = weight.uses[0].node
-    left = product.input(0)
-    if len(weight.uses) > 1 or left is None or product.attribute("transA"):
-        return None
-    node = left.producer
-    if node and node.is_op("Add"):  # of the normalisation's bias
-        shifted = [value for value in node.reads if vector(value) is None]
-        node = shifted[0].producer if len(shifted) == 1 else None
-    if node and node.proto.op_type in ops_with(Trait.LAYER_NORM):
-        return vector(node.input(1))
-    if node and node.is_op("Mul"):
-        return next(filter(None, map(vector, node.reads)), None)
-    return None
-
-
-def _input_power(doc: Document, weight: Weight, length: int) -> Array | None:
-    """Estimate the mean square of each input, relative to the others. An error in its weights grows with that."""
-    if (tensor := _gain(weight, length)) is None:
-        return None
-    gain = doc.array(tensor)
-    if not 0 < (peak := np.abs(gain.astype(np.float64)).max()) < np.inf:
-        return None
-    power = np.square(gain / peak)
-    relative: Array = np.maximum(power / power.mean(), _LEAST_POWER).astype(np.float32)
-    return relative
 
 
 def _blocks(lines: Array) -> Array:
@@ -82,33 +45,12 @@ def _blocks(lines: Array) -> Array:
     return np.ascontiguousarray(lines.reshape(-1, BLOCK, lines.shape[1]).swapaxes(0, 1))
 
 
-def _search(blocks: Array, power: Array | None, scale_type: np.dtype[np.floating]) -> tuple[Array, Array]:
-    """Return the codes, from -8 to 7, and the scale of each block. Its values lie along the first axis.
-
-    Each trial's scale is refitted by least squares, in which large values and inputs of high `power` count for more.
-    """
-    high, low = blocks.max(0), blocks.min(0)
-    peak = np.where(high > -low, high, low)
-    peak[np.abs(peak) < np.finfo(np.float32).tiny] = np.inf  # which makes the block zeros
-    unit = blocks / -peak
-    importance = np.abs(unit)
-    importance += np.sqrt(np.einsum("kbc,kbc->bc", unit, unit) / BLOCK)
-    if power is not None:
-        importance *= power
-    codes, weighted = np.empty_like(unit), np.empty_like(unit)
-    best_gain, step = np.zeros_like(peak), np.ones_like(peak)
-    for trial in _TRIALS:
-        np.multiply(unit, trial, out=codes)
-        np.clip(np.rint(codes, out=codes), -8, 7, out=codes)
-        np.multiply(codes, importance, out=weighted)
-        along = np.einsum("kbc,kbc->bc", weighted, unit)
-        fitted = along / np.maximum(np.einsum("kbc,kbc->bc", weighted, codes), 1e-6)
-        gain = fitted * along  # what this scale takes off the squared error
-        step = np.where(gain > best_gain, fitted, step)
-        np.maximum(gain, best_gain, out=best_gain)
-    scales = np.where(np.isinf(peak), 0, -peak * step).astype(scale_type)
-    np.divide(blocks, np.where(scales == 0, np.inf, scales).astype(np.float32), out=codes)
-    return np.clip(np.rint(codes, out=codes), -8, 7, out=codes), scales
+def _packed(nibbles: Array) -> Array:
+    """Put each two numbers along the first axis in a byte, the first in its low half."""
+    whole = nibbles.astype(np.uint8)
+    pairs: Array = whole[0::2].copy()
+    pairs[: len(whole) // 2] |= whole[1::2] << 4
+    return pairs
 
 
 def fits_blocks(weight: Weight) -> bool:
@@ -123,11 +65,25 @@ def fits_blocks(weight: Weight) -> bool:
 class Int4(Encoding):
     """A matrix with `inputs` values for each of `outputs` channels, in whichever order it is stored.
 
-    Codes and scales come from one search. It runs when either is first read, and its result waits in `spool`.
+    Codes and scales come from one search, whose result waits in the spool. Without a covariance, it runs when
+    either is first read. With one, each block also gets a zero point.
     """
 
     name = "int4"
     quantizes_activations = True
+
+    def __init__(self, original: Original, integer: bool) -> None:
+        super().__init__(original, integer)
+        weight, channels = original.weight, original.balanced(_BALANCE)
+        self._matrix, self._by_column, self._factors = channels.matrix, channels.by_column, channels.factors
+        self._outputs, self._inputs = weight.tensor.dims[weight.axis], weight.tensor.dims[1 - weight.axis]
+        self._count = -(-self._inputs // BLOCK)
+        self._power = estimated_power(original.doc, weight, self._inputs)
+        # With int8 activations and its optimiser off, ONNX Runtime gives zeros for scales that a Cast computes.
+        is_half = not integer and _HALF_SCALE_PEAKS[0] <= float(channels.peaks.max()) <= _HALF_SCALE_PEAKS[1]
+        self._scale_type = np.dtype(np.float16 if is_half or self._matrix.dtype == np.float16 else np.float32)
+        self._is_shifted = original.covariance is not None and not original.is_symmetric
+        self._bands: list[Span] | None = None
 
     @staticmethod
     def accepts(original: Original) -> bool:
@@ -135,27 +91,12 @@ class Int4(Encoding):
 
     @property
     def size(self) -> int:
-        return self.outputs * self.count * self._record.itemsize
+        zero_points = -(-self._count // 2) if self._is_shifted else 0
+        return self._outputs * (self._count * self._record.itemsize + zero_points)
 
-    def __init__(self, original: Original, integer: bool) -> None:
-        super().__init__(original, integer)
-        doc, weight, spool = original.doc, original.weight, original.spool
-        # With int8 activations and its optimiser off, ONNX Runtime gives zeros for scales that a Cast computes.
-        half_scales = (
-            not integer and _HALF_SCALE_PEAKS[0] <= float(original.channels.peaks.max()) <= _HALF_SCALE_PEAKS[1]
-        )
-        dims = weight.tensor.dims
-        self._matrix, self._spool = Matrix(doc, weight.tensor, dims[1]), spool
-        self._by_column = weight.axis == 1
-        self.outputs, self.inputs = dims[weight.axis], dims[1 - weight.axis]
-        self.count = -(-self.inputs // BLOCK)
-        self._power = _input_power(doc, weight, self.inputs)
-        is_half = half_scales or self._matrix.dtype == np.float16
-        self.scale_type: np.dtype[np.floating] = np.dtype(np.float16 if is_half else np.float32)
-        self._record = np.dtype([("codes", np.uint8, BLOCK // 2), ("scale", self.scale_type)])
-        digest = None if self._power is None else hashlib.sha256(self._power.tobytes()).digest()
-        self._recipe = self._matrix.dtype, self._matrix.columns, self._by_column, self.scale_type, digest
-        self._bands: list[Span] | None = None
+    @property
+    def _record(self) -> np.dtype[np.void]:
+        return np.dtype([("codes", np.uint8, BLOCK // 2), ("scale", self._scale_type)])
 
     def _searched(self, tile: Array, row: int, column: int) -> tuple[Array, Array, Array]:
         """Return a tile's blocks and their codes, both as [BLOCK, block, channel], and the scales."""
@@ -163,16 +104,34 @@ class Int4(Encoding):
         blocks, power = _blocks(lines), self._power
         if power is not None:
             power = _blocks(power[first : first + len(lines), None])
-        return blocks, *_search(blocks, power, self.scale_type)
+        return blocks, *symmetric_search(blocks, power, self._scale_type)
+
+    def _as_records(self, nibbles: Array, scales: Array) -> bytes:
+        """Given [BLOCK, block, channel] and [block, channel], return the records channel by channel."""
+        records = np.empty(scales.T.shape, self._record)
+        records["codes"], records["scale"] = _packed(nibbles).T, scales.T
+        return records.tobytes()
 
     def _encode(self, tile: Array, row: int, column: int) -> tuple[int, bytes]:
-        """Return the number of a tile's band, and its records channel by channel."""
+        """Return the number of a tile's band, and its records."""
         _, codes, scales = self._searched(tile, row, column)
-        nibbles = (codes + 8).astype(np.uint8)
-        records = np.empty(scales.T.shape, self._record)
-        records["codes"] = (nibbles[0::2] | nibbles[1::2] << 4).T
-        records["scale"] = scales.T
-        return row if self._by_column else 0, records.tobytes()
+        return row if self._by_column else 0, self._as_records(codes + 8, scales)
+
+    def _fit(self, covariance: Covariance) -> Blob:
+        """Make the one band that best keeps the layer's output, and return its zero points."""
+        rounder, zero_points = Rounder(covariance.matrices(self._factors), BLOCK), []
+        choose = partial(shifted_grid if self._is_shifted else symmetric_grid, scale_type=self._scale_type)
+
+        def encode(strip: Array, first: int) -> bytes:
+            codes, grid = rounder.round_blocks(strip, choose)
+            scales, lows = (field.reshape(-1, strip.shape[2])[: self._count] for field in grid[:2])
+            zero_points.append(_packed(-lows).T.tobytes())
+            nibbles = codes.reshape(-1, BLOCK, strip.shape[2])[: self._count].swapaxes(0, 1) - lows.astype(np.int8)
+            return self._as_records(nibbles, scales)
+
+        spool = self.original.spool
+        self._bands = [spool.add(starmap(encode, covariance.layout.strips(self._matrix, self._by_column)))]
+        return spool.add(zero_points)
 
     def _records(self) -> Iterator[Array]:
         """Yield the blocks in MatMulNBits' order. A band holds some of the blocks of every channel."""
@@ -180,28 +139,27 @@ class Int4(Encoding):
             if self._bands is None:
                 tiles = self._matrix.map(self._encode, BLOCK if self._by_column else 1)
                 bands = groupby(tiles, key=lambda tile: tile[0])
-                self._bands = [self._spool.add(data for _, data in band) for _, band in bands]
-        if len(self._bands) == 1:
-            for chunk in whole_units(self._bands[0].chunks(), self._record.itemsize):
-                yield np.frombuffer(chunk, self._record)
-            return
-        step = max(1, _STRIP_BYTES // (self.count * self._record.itemsize))
-        for first in range(0, self.outputs, step):
-            channels, parts = min(step, self.outputs - first), []
-            for band in self._bands:
-                each = band.size // self.outputs
-                parts.append(np.frombuffer(band.read_range(first * each, channels * each), np.uint8))
-            strip = np.concatenate([part.reshape(channels, -1) for part in parts], axis=1)
-            yield strip.reshape(-1).view(self._record)
+                self._bands = [self.original.spool.add(data for _, data in band) for _, band in bands]
+        chunks = self._bands[0].chunks() if len(self._bands) == 1 else side_by_side(self._bands, self._outputs)
+        for chunk in whole_units(chunks, self._record.itemsize):
+            yield np.frombuffer(chunk, self._record)
 
-    def field(self, name: str) -> Blob:
+    def _field(self, name: str) -> Blob:
         """Return the "codes" or the "scale" of every block."""
 
         def compute() -> Iterator[bytes]:
             return (np.ascontiguousarray(records[name]).tobytes() for records in self._records())
 
-        size = self.outputs * self.count * self._record[name].itemsize
-        return ComputedBlob(self._matrix.blob, ("int4", name, *self._recipe), size, compute)
+        known = self.original.covariance or (None if self._power is None else digest(self._power))
+        recipe = self.name, name, self._matrix.recipe, self._by_column, self._scale_type, known
+        return ComputedBlob(
+            self._matrix.blob, recipe, self._outputs * self._count * self._record[name].itemsize, compute
+        )
+
+    @cached_property
+    def _zero_points(self) -> Blob | None:
+        found = self._fit(self.original.covariance) if self.original.covariance else None
+        return found if self._is_shifted else None
 
     def sample(self) -> tuple[Array, Array]:
         """Return the first tile's blocks as they are, and as they are restored."""
@@ -212,16 +170,21 @@ class Int4(Encoding):
         """Store a weight in 4 bits, and make each node that reads it a MatMulNBits."""
         weight, graph = self.weight, draft.graph
         value = draft.values[weight.value]
-        before, name, dims = draft.first_reader(weight.value), value.name, [self.outputs, self.count]
+        before, name, dims = draft.first_reader(weight.value), value.name, [self._outputs, self._count]
+        zero_points, layout = self._zero_points, _SHIFTED_LAYOUT if self._is_shifted else _LAYOUT
         codes = draft.lazy_constant(
-            before, f"{name}_quantized", TensorProto.UINT8, [*dims, BLOCK // 2], self.field("codes"), _LAYOUT
+            before, f"{name}_quantized", TensorProto.UINT8, [*dims, BLOCK // 2], self._field("codes"), layout
         )
-        scale_type = arrays.element_of(np.empty(0, self.scale_type)).onnx
-        scales = draft.lazy_constant(before, f"{name}_scale", scale_type, dims, self.field("scale"))
+        scale_type = arrays.element_of(np.empty(0, self._scale_type)).onnx
+        scales = draft.lazy_constant(before, f"{name}_scale", scale_type, dims, self._field("scale"))
         draft.annotate(codes, scales)
         if scale_type != weight.tensor.data_type:
             scales = draft.compute(before, "Cast", [scales], f"{name}_scale_float32", to=weight.tensor.data_type)
-        attributes = {"K": self.inputs, "N": self.outputs, "bits": 4, "block_size": BLOCK}
+        operands = [codes, scales]
+        if zero_points is not None:
+            dims = [self._outputs, zero_points.size // self._outputs]
+            operands.append(draft.lazy_constant(before, f"{name}_zero_point", TensorProto.UINT8, dims, zero_points))
+        attributes = {"K": self._inputs, "N": self._outputs, "bits": 4, "block_size": BLOCK}
         if self.integer:
             attributes["accuracy_level"] = _INT8_ACTIVATIONS
         for use in weight.uses:
@@ -230,5 +193,5 @@ class Int4(Encoding):
             graph.import_domain(node.scope, RUNTIME_DOMAIN, 1)
             graph.set_operator(node, "MatMulNBits", RUNTIME_DOMAIN)
             graph.set_attributes(node, [helper.make_attribute(*item) for item in attributes.items()])
-            draft.released += graph.set_inputs(node, [left, codes, scales])
+            draft.released += graph.set_inputs(node, [balanced(draft, node, left, self._factors), *operands])
             draft.finish_with(node, steps)

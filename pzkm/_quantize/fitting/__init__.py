@@ -1,0 +1,1 @@
+"""Rounding weights so that each layer keeps its output on real inputs."""
