@@ -66,12 +66,12 @@ def _sample_rows(doc: Document, tensor: TensorProto) -> Array:
 
     def read(first: int, last: int) -> Array:
         block = np.frombuffer(blob.read_range(first * size, (last - first + 1) * size), dtype).reshape(-1, length)
-        return block[np.unique(np.linspace(0, last - first, _ROWS).astype(int))].astype(np.float64)
+        return block[sorted({(last - first) * step // (_ROWS - 1) for step in range(_ROWS)})].astype(np.float64)
 
     # Early rows are cheap to reach in a compressed file. The very first are constant, and a window may be padded.
-    rows = read(min(count // 8, 16), min(count // 3, 48))
+    rows = read(min(count // 8, 16), min(count // 3, 28))
     if not rows.any(1).all():
-        rows = read(count * 2 // 5, min(count * 2 // 5 + 32, count // 2))
+        rows = read(count * 2 // 5, min(count * 2 // 5 + 12, count // 2))
     return rows if np.isfinite(rows).all() else rows[:0]
 
 
@@ -91,6 +91,11 @@ def _are_sinusoids(rows: Array) -> bool:
 def _are_tones(rows: Array) -> bool:
     length = rows.shape[1]
     if length < _SHORTEST_ROW - 1:
+        return False
+    # In a tone, each value is in proportion to the sum of its neighbours. That rules most weights out cheaply.
+    middle, sums = rows[-1, 1:-1], rows[-1, :-2] + rows[-1, 2:]
+    energy = (middle * middle).sum()
+    if not energy or (sums * sums).sum() - (sums * middle).sum() ** 2 / energy > energy / 2:
         return False
     power = np.abs(np.fft.rfft(rows * np.hanning(length), 4 * length)) ** 2
     peaks = power.argmax(1)
