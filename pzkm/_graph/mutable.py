@@ -30,6 +30,17 @@ def _name(port: Port) -> str:
     return port.name if isinstance(port, Value) else port or ""
 
 
+def attribute_protos(attributes: Mapping[str, Any]) -> list[AttributeProto]:
+    """Return those that are not `None`. An empty list is one of integers."""
+    return [
+        helper.make_attribute(
+            name, value, attr_type=AttributeProto.INTS if isinstance(value, list) and not value else None
+        )
+        for name, value in attributes.items()
+        if value is not None
+    ]
+
+
 class MutableGraph(Links):
     """An index that changes its model in place, and after every change equals one built afresh.
 
@@ -58,12 +69,30 @@ class MutableGraph(Links):
         self.on_add(node)
         return node
 
-    def compute(self, before: Node, op: str, inputs: Sequence[Port], stem: str, /, **attributes: Any) -> Value:
-        """Add a node with one output before another, and return that output, which has a fresh name."""
+    def emit(
+        self,
+        place: Node,
+        op: str,
+        inputs: Sequence[Port],
+        outputs: Sequence[Port],
+        /,
+        after: bool = False,
+        **attributes: Any,
+    ) -> Node:
+        """Add a node before another, or `after` it. An attribute that is `None` is left out.
+
+        `name` and `domain` are the node's own, as in `onnx.helper.make_node`.
+        """
         for value in inputs:
-            self._uncover(before.scope, value)
-        proto = helper.make_node(op, list(map(_name, inputs)), [self.names.fresh(stem)], **attributes)
-        return self.add_node(before.scope, proto, before).writes[0]
+            self._uncover(place.scope, value)
+        name, domain = attributes.pop("name", None), attributes.pop("domain", None)
+        proto = helper.make_node(op, list(map(_name, inputs)), list(map(_name, outputs)), name, domain=domain)
+        proto.attribute.extend(attribute_protos(dict(sorted(attributes.items()))))
+        return self.add_node(place.scope, proto, *((None, place) if after else (place, None)))
+
+    def compute(self, before: Node, op: str, inputs: Sequence[Port], stem: str, /, **attributes: Any) -> Value:
+        """`emit` a node with one output, and return that output, which has a fresh name."""
+        return self.emit(before, op, inputs, [self.names.fresh(stem)], **attributes).writes[0]
 
     def remove_nodes(self, nodes: Iterable[Node]) -> list[Value]:
         """Remove nodes, and what describes their outputs. An output that is still used becomes undefined."""
@@ -356,12 +385,16 @@ class MutableGraph(Links):
         if not self.is_kept(old):
             self.redirect(old, new)
             return []
-        assert new.producer is not None
         released = self.remove_annotations(old) if new.annotations else []
         for annotation in new.annotations:
             self._relink_annotation(annotation, new, old)
+        return released + self.take_over(old, new)
+
+    def take_over(self, old: Value, new: Value) -> list[Value]:
+        """Have the node of `new` write `old` in its place. The caller then removes the node that wrote `old`."""
+        assert new.producer is not None
         self.redirect(new, old)
-        return released + self.set_outputs(new.producer, [old if v is new else v for v in new.producer.outputs])
+        return self.set_outputs(new.producer, [old if v is new else v for v in new.producer.outputs])
 
     def is_kept(self, value: Value) -> bool:
         """Whether something other than a node needs the value under its name."""

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pzkm._core.errors import PzkmError, file_error, printable
-from pzkm.passes._rules.rule import Rule
+from pzkm.passes._rules.definition import RuleDefinition
 
 
 def definition(code: object) -> tuple[str, int] | None:
@@ -20,7 +20,7 @@ def definition(code: object) -> tuple[str, int] | None:
 
 
 def _is_rule(code: object) -> bool:
-    return issubclass(code if isinstance(code, type) else type(code), Rule)
+    return issubclass(code if isinstance(code, type) else type(code), RuleDefinition)
 
 
 def failure(place: str | None, cause: str) -> PzkmError:

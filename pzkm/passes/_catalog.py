@@ -22,6 +22,8 @@ from pzkm.passes._builtin import (
     tidy,
     unused,
 )
+from pzkm.passes._builtin.attention.fuse import FUSE_ATTENTION
+from pzkm.passes._builtin.attention.rotary import FUSE_ROTARY_EMBEDDING
 from pzkm.passes._builtin.float16 import to_float16
 from pzkm.passes._builtin.onnxscript import Onnxscript
 from pzkm.passes._custom import custom_step, summary
@@ -51,6 +53,8 @@ DEFAULT = {
 FUSE = {
     "fuse_layer_norm": normalizations.FUSE_LAYER_NORM,
     "fuse_rms_norm": normalizations.FUSE_RMS_NORM,
+    "fuse_rotary_embedding": FUSE_ROTARY_EMBEDDING,
+    "fuse_attention": FUSE_ATTENTION,
     "fuse_gelu": activations.FUSE_GELU,
     "fuse_activations": activations.FUSE_ACTIVATIONS,
     "fuse_scale_and_shift": linear.FUSE_SCALE_AND_SHIFT,

@@ -21,8 +21,8 @@ from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.order import running_order
 from pzkm.passes._blame import blamed, definition, failure
 from pzkm.passes._engine.sweep import run_rewrites
+from pzkm.passes._rules.definition import RuleDefinition
 from pzkm.passes._rules.rewriting import rewrite_of
-from pzkm.passes._rules.rule import Rule
 from pzkm.passes._step import Outcome, Step, simple_step
 
 #: By name. Tensors in attributes often have none, so those of one name are kept in order.
@@ -54,7 +54,7 @@ def custom_step(
     def run(doc: Document) -> Outcome:
         with context(), blamed(what, file, place):
             call: Any = code() if inspect.isclass(code) else code
-            if isinstance(call, Rule):
+            if isinstance(call, RuleDefinition):
                 return doc, run_rewrites(doc, {name: rewrite_of("", call, limited=False)})
         return simple_step(name, "", partial(change, call)).run(doc)
 

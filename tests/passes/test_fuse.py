@@ -55,7 +55,7 @@ def test_only_operators_of_the_models_opset_are_made(tmp_path):
     source = model(RMS + "y = Div(x, s)", opset=22)
     report = pzkm.optimize(source, tmp_path / "out.onnx", "fuse")
     assert operators(pzkm.to_onnx(tmp_path / "out.onnx")) == operators(source)
-    assert "--opset 23" in report.total.notes[0]
+    assert "opset=23" in report.total.notes[0]
 
 
 @pytest.mark.parametrize("arithmetic", ["Mul(c, k)", "Add(k, c)", "Div(c, k)", "Sub(c, k)"])

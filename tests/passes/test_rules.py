@@ -143,7 +143,7 @@ def test_a_file_of_rules_runs_and_says_what_the_opset_lacks(tmp_path):
         for opset in (20, 17)
     ]
     assert [report.total.nodes_after for report in done] == [1, 5]
-    assert not done[0].total.notes and "--opset 20" in done[1].total.notes[0]
+    assert not done[0].total.notes and "opset=20" in done[1].total.notes[0]
 
 
 @pytest.mark.parametrize(

@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from onnx import AttributeProto, NodeProto, helper
+from onnx import NodeProto, helper
 
 from pzkm._core import elements
 from pzkm._core.arrays import Array
 from pzkm._core.errors import quoted
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
-from pzkm._graph.mutable import MutableGraph
+from pzkm._graph.mutable import MutableGraph, attribute_protos
 from pzkm._graph.operators import operator_of
 from pzkm._graph.protos import inherit_notes
 from pzkm._graph.shapes import Shapes, TensorInfo, Trust, numbers
@@ -142,8 +142,8 @@ class Site:
 
     def set(self, **attributes: Any) -> None:
         """Set attributes, or with `None` remove them."""
-        given = [_attribute(name, value) for name, value in attributes.items() if value is not None]
-        self.graph.set_attributes(self.node, given, [name for name, value in attributes.items() if value is None])
+        removed = [name for name, value in attributes.items() if value is None]
+        self.graph.set_attributes(self.node, attribute_protos(attributes), removed)
 
     def set_inputs(self, *inputs: Value | None) -> None:
         listed = list(inputs)
@@ -169,20 +169,20 @@ class Site:
         self.released.append(value)
         return value
 
-    def add(self, proto: NodeProto) -> Node:
-        """Add a node before this one. It gets a name if this one has one."""
+    def adopt(self, node: Node) -> Node:
+        """Take note of a node that was added for this one. It gets a name if this one has one."""
         if name := self.node.proto.name:
-            proto.name = self.graph.node_names.fresh(f"{name}/{proto.name or proto.op_type}")
-        node = self.graph.add_node(self.node.scope, proto, before=self.node)
+            self.graph.rename_node(node, self.graph.node_names.fresh(f"{name}/{node.proto.name or node.proto.op_type}"))
         self.added.append(node)
         self.released += node.writes
         return node
 
+    def add(self, proto: NodeProto) -> Node:
+        return self.adopt(self.graph.add_node(self.node.scope, proto, before=self.node))
+
     def emit(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
-        """Add a node with one output, and return that."""
-        proto = helper.make_node(op_type, [value.name if value else "" for value in inputs], [self.fresh(op_type)])
-        proto.attribute.extend(_attribute(name, value) for name, value in attributes.items())
-        return self.add(proto).writes[0]
+        """Add a node with one output before this one, and return that output."""
+        return self.adopt(self.graph.emit(self.node, op_type, inputs, [self.fresh(op_type)], **attributes)).writes[0]
 
     def emit_with_axes(self, op_type: str, data: Value | None, axes: Sequence[int], **attributes: Any) -> Value:
         """Add a Squeeze, Unsqueeze or reduction, whose axes are an input in new opsets and an attribute in old."""
@@ -202,18 +202,10 @@ class Site:
                 continue
             if new.producer not in added or new in outputs or new in results[slot + 1 :]:
                 new = self.emit("Identity", new)
-            maker = new.producer
-            assert maker is not None
-            graph.redirect(new, old)
-            graph.set_outputs(maker, [old if value is new else value for value in maker.outputs])
-            heir = heir or maker
+            heir = heir or new.producer
+            graph.take_over(old, new)
         self.released += graph.remove_nodes([node])
         if heir is not None:
             inherit_notes(heir.proto, node.proto)
             if node.proto.name:
                 graph.rename_node(heir, node.proto.name)
-
-
-def _attribute(name: str, value: Any) -> AttributeProto:
-    is_empty = isinstance(value, list) and not value
-    return helper.make_attribute(name, value, attr_type=AttributeProto.INTS if is_empty else None)

@@ -5,15 +5,15 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from pzkm.passes._rules.definition import RuleDefinition
 from pzkm.passes._rules.expressions import Call, Operand, Operators
 from pzkm.passes._rules.rewriting import rewrite_of
-from pzkm.passes._rules.rule import Rule
 
 #: Runtimes have the fused operators for these alone.
 COMMON_FLOATS = ("float32", "float16")
 
 
-class _Activation(Rule):
+class _Activation(RuleDefinition):
     def condition(self, x: Operand) -> bool:
         return x.dtype in COMMON_FLOATS
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from onnx import helper
-
 from pzkm._graph.index import Node
 from pzkm._graph.shapes import numbers
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
@@ -29,7 +27,7 @@ def _inline(work: RewriteContext, node: Node) -> None:
     work.hoist(branch)
     outputs = node.writes
     links = [
-        work.add_node(node.scope, helper.make_node("Identity", [result.name], [output.name]), before=node)
+        work.emit(node, "Identity", [result.name], [output.name])
         for result, output in zip(branch.outputs, node.outputs, strict=True)
         if output is not None
     ]

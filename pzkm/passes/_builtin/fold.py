@@ -210,7 +210,7 @@ def replace_by_constants(work: RewriteContext, node: Node, tensors: list[TensorP
         inherit_notes(tensor, node.proto)
         if work.is_kept(value):
             # Not every runtime accepts an initializer as the output of a graph.
-            work.add_node(node.scope, onnx.helper.make_node("Constant", [], [value.name], value=tensor), before=node)
+            work.emit(node, "Constant", [], [value.name], value=tensor)
         else:
             weight = copy.copy(tensor)
             weight.name = value.name

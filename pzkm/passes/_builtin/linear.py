@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from pzkm._core.arrays import Array
+from pzkm.passes._rules.definition import RuleDefinition
 from pzkm.passes._rules.expressions import Call, Operand, Operators
 from pzkm.passes._rules.rewriting import rewrite_of
-from pzkm.passes._rules.rule import Rule
 
 # Runtimes have no Gemm for integers, though they have MatMul.
 _FLOATS = ("float32", "float64", "float16")
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 
-class _MatMulAdd(Rule):
+class _MatMulAdd(RuleDefinition):
     def pattern(self, a: Any, b: Any, bias: Any) -> Any:
         return a @ b + bias
 
@@ -46,7 +46,9 @@ class _Layer:
     def _count_channels(self) -> int:
         sizes = self._sizes
         if self._op_type == "Gemm":
-            return sizes[0 if self._attributes.get("transB") else 1] if len(sizes) == 2 else 0
+            # From opset 29 the left factor may have any rank, and its channels are then not the second axis.
+            is_plain = len(sizes) == 2 and (self._x.work.opset() < 29 or len(self._x.shape or ()) == 2)
+            return sizes[0 if self._attributes.get("transB") else 1] if is_plain else 0
         if len(sizes) < 3 or self._groups < 1 or sizes[0] % self._groups:
             return 0
         return sizes[0] if self._op_type == "Conv" else sizes[1] * self._groups
@@ -88,7 +90,7 @@ class _Layer:
         return getattr(op, self._op_type)(*inputs, **self._attributes | {"beta": None})
 
 
-class _AfterLayer(Rule):
+class _AfterLayer(RuleDefinition):
     def __init__(self, op_type: str) -> None:
         self._op_type = op_type
 

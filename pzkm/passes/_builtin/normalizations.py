@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from pzkm.passes._builtin.activations import COMMON_FLOATS
+from pzkm.passes._rules.definition import RuleDefinition
 from pzkm.passes._rules.expressions import Call, Operand, Operators
 from pzkm.passes._rules.rewriting import rewrite_of
-from pzkm.passes._rules.rule import Rule
 
 
 def _over_root_mean_square(op: Operators, value: Any, axes: Any, epsilon: Any) -> list[Any]:
@@ -33,7 +33,7 @@ def _spans(parameter: Operand, x: Operand, axis: int) -> bool:
     return x.shape is not None and parameter.shape == x.shape[axis:]
 
 
-class _Normalization(Rule):
+class _Normalization(RuleDefinition):
     def __init__(self, op_type: str) -> None:
         self._op_type = op_type
 
@@ -70,7 +70,7 @@ class _WithScale(_Normalization):
         return self._normalized(op, x, scale, axis=axis, **others)
 
 
-class _WithBias(Rule):
+class _WithBias(RuleDefinition):
     def pattern(self, op: Operators, x: Any, scale: Any, bias: Any, axis: Any, others: Any) -> Any:
         return op.LayerNormalization(x, scale, axis=axis, attributes=others) + bias
 

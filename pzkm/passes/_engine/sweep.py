@@ -8,9 +8,11 @@ from functools import cached_property
 from time import perf_counter
 from typing import Any
 
+from pzkm._core.errors import option
 from pzkm._core.parallel import collector_paused
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope
+from pzkm._graph.operators import operator
 from pzkm._graph.shapes import Shapes, Trust
 from pzkm._graph.size import count_nodes, model_bytes
 from pzkm.passes._engine.workspace import Workspace
@@ -33,6 +35,15 @@ class RewriteContext(Workspace):
         self.known: dict[Hashable, Any] = {}
         #: Nodes that the running rewrite leaves though it could change them, each with the reason for the report.
         self.left: dict[Node, str] = {}
+
+    def has_operator(self, node: Node, op_type: str) -> bool:
+        """Whether the model's opset has the standard operator that `node` would become. If not, a note says so."""
+        versions = range(self.opset(), self.opset() + 32)
+        needed = next((v for v in versions if (found := operator(op_type, "", v)) and found.standard), None)
+        if needed != self.opset():
+            remedy = f"needs opset {needed} ({option('opset', needed)})" if needed else "is not a standard operator"
+            self.left[node] = f"not made into {op_type}, which {remedy}"
+        return needed == self.opset()
 
     @cached_property
     def shapes(self) -> Shapes:
@@ -98,6 +109,8 @@ class _Run:
             changes = work.changes
             work.seen.clear()
             self._walk(work.main)
+            work.sort_nodes(work.unsorted)
+            work.unsorted.clear()
             if work.changes == changes:
                 break
         for account in reversed(accounts):

@@ -6,12 +6,12 @@ from collections.abc import Collection, Sequence
 from typing import Any
 
 from google.protobuf.message import Message
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from pzkm._core.arrays import Array
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
-from pzkm._graph.mutable import MutableGraph, Port
+from pzkm._graph.mutable import MutableGraph, Port, attribute_protos
 from pzkm._graph.protos import inherit_notes
 from pzkm._graph.size import count_nodes, model_bytes, node_bytes, tensor_bytes
 from pzkm.passes._engine.protection import Protection
@@ -42,6 +42,8 @@ class Workspace(MutableGraph):
         self.unshadow(value for scope in scopes[1:] for value in scope.values.values())
         self.sort_nodes(scopes)
         self.changes = 0
+        #: Graphs in which a rewrite may have put a node after one that reads it. Each round ends by sorting them.
+        self.unsorted: set[Scope] = set()
 
     def finish(self) -> None:
         if self.changes and not self.main.overridable:
@@ -120,8 +122,7 @@ class Workspace(MutableGraph):
 
     def update(self, node: Node, /, **attributes: Any) -> None:
         """Set attributes of the node; `None` removes one."""
-        made = [helper.make_attribute(name, value) for name, value in attributes.items() if value is not None]
-        self.set_attributes(node, made, remove=attributes)
+        self.set_attributes(node, attribute_protos(attributes), remove=attributes)
 
     def become(self, node: Node, op: str, inputs: Sequence[Port], /, **attributes: Any) -> None:
         """Make `node` another operator, with the same name, notes and outputs."""

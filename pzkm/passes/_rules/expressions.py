@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -12,7 +12,7 @@ import numpy as np
 from pzkm._core.arrays import Array
 from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm._graph.index import Value
-from pzkm._graph.operators import operator_names
+from pzkm._graph.operators import KNOWN_DOMAINS, operator_names
 from pzkm._graph.shapes import Terms
 from pzkm._graph.types import element_name
 from pzkm.passes._engine.sweep import RewriteContext
@@ -37,6 +37,12 @@ class Expression:
     def __neg__(self) -> Call:
         return Call("Neg", (self,), {})
 
+    def __or__(self, other: Any) -> Either:
+        return Either((self, other))
+
+    def __ror__(self, other: Any) -> Either:
+        return Either((other, self))
+
 
 @dataclass(frozen=True, eq=False)
 class Call(Expression):
@@ -46,6 +52,22 @@ class Call(Expression):
     inputs: tuple[Any, ...]
     keywords: dict[str, Any]
     domain: str = ""
+    outputs: int = 1
+
+
+@dataclass(frozen=True, eq=False)
+class Output(Expression):
+    """A later output of an operator."""
+
+    call: Call
+    slot: int
+
+
+@dataclass(frozen=True, eq=False)
+class Either(Expression):
+    """Alternatives in a pattern, which are tried in turn."""
+
+    options: tuple[Any, ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +90,7 @@ class Operand(Expression):
     """The tensor that a variable has matched."""
 
     def __init__(self, work: RewriteContext, value: Value, most_bytes: int | None) -> None:
-        self._work, self._most_bytes = work, most_bytes
+        self.work, self._most_bytes = work, most_bytes
         self.value = value
 
     @property
@@ -78,22 +100,22 @@ class Operand(Expression):
     @property
     def dtype(self) -> str | None:
         """Its element type, as numpy names it."""
-        element = self._work.shapes[self.value].element
+        element = self.work.shapes[self.value].element
         return element_name(element) if element else None
 
     @property
     def shape(self) -> Terms | None:
         """Its sizes, or `None` if even the rank is unknown. A string is a size that varies; equal ones are equal."""
-        return self._work.shapes[self.value].dims
+        return self.work.shapes[self.value].dims
 
     @property
     def is_constant(self) -> bool:
-        return self._work.constant(self.value) is not None
+        return self.work.constant(self.value) is not None
 
     @cached_property
     def array(self) -> Array | None:
         """The values of a constant, which are read now. `None` for any other tensor."""
-        return self._work.array(self.value, self._most_bytes)
+        return self.work.array(self.value, self._most_bytes)
 
     def with_values(self, array: Any) -> Derived:
         """Return a constant for the replacement that inherits this one's name, doc string and metadata."""
@@ -104,15 +126,35 @@ class Operand(Expression):
 
 
 class Operators:
-    """The `op` of a rule: `op.Conv(x, w, group=2)`, or `op.Gelu(x, domain="com.microsoft")`."""
+    """The `op` of a rule: `op.Conv(x, w, group=2)`, `op.Gelu(x, domain="com.microsoft")`, `op.Split(x, outputs=2)`."""
 
     def __getattr__(self, op_type: str) -> Callable[..., Call]:
         if op_type.startswith("_"):
             raise AttributeError(op_type)
 
-        def call(*inputs: Any, domain: str = "", **keywords: Any) -> Call:
-            if not domain and op_type not in (known := operator_names("")):
-                raise PzkmError(f"{quoted(op_type)} is not an ONNX operator{suggest(op_type, known)}")
-            return Call(op_type, inputs, keywords, domain)
+        def call(*inputs: Any, domain: str = "", outputs: int | None = None, **keywords: Any) -> Any:
+            domain = "" if domain == "ai.onnx" else domain
+            if domain in KNOWN_DOMAINS and op_type not in (known := operator_names(domain)):
+                kind = f"an operator of {domain}" if domain else "an ONNX operator"
+                raise PzkmError(f"{quoted(op_type)} is not {kind}{suggest(op_type, known)}")
+            if outputs is None:
+                return Call(op_type, inputs, keywords, domain)
+            if not isinstance(outputs, int) or outputs < 1:
+                raise PzkmError(f"`outputs` is how many outputs {op_type} has, not {outputs!r}")
+            first = Call(op_type, inputs, keywords, domain, outputs)
+            return (first, *(Output(first, slot) for slot in range(1, outputs)))
 
         return call
+
+
+def parts(expression: Any) -> Iterator[Any]:
+    """Yield an expression and all that it is made of."""
+    yield expression
+    if isinstance(expression, Call):
+        for operand in (*expression.inputs, *expression.keywords.values()):
+            yield from parts(operand)
+    elif isinstance(expression, Output):
+        yield from parts(expression.call)
+    elif isinstance(expression, Either):
+        for option in expression.options:
+            yield from parts(option)

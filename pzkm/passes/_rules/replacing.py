@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,31 +14,42 @@ from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import Operator, operator
 from pzkm._graph.protos import inherit_notes
 from pzkm.passes._engine.sweep import RewriteContext
-from pzkm.passes._rules.expressions import Call, Derived, Expression, Operand
-
-
-def parts(expression: Any) -> Iterator[Any]:
-    """Yield an expression and all that it is made of."""
-    yield expression
-    if isinstance(expression, Call):
-        for operand in (*expression.inputs, *expression.keywords.values()):
-            yield from parts(operand)
-
-
-def first_opset(op_type: str, since: int) -> int | None:
-    """Return the first opset from `since` on in which ONNX defines the operator."""
-    return next((v for v in range(since, since + 32) if (found := operator(op_type, "", v)) and found.standard), None)
+from pzkm.passes._rules.expressions import Call, Derived, Either, Operand, Output
 
 
 class Replacer:
-    """The last node of the match becomes the replacement's last, so its output keeps its name and readers."""
+    """The outputs of the match keep their names and their readers."""
 
     def __init__(self, work: RewriteContext, nodes: tuple[Node, ...]) -> None:
         self._work, self._nodes, self._last = work, nodes, nodes[0]
         self._stem = self._last.writes[0].name
-        self._made: dict[Expression, Value] = {}
+        self._made: dict[tuple[Call, int], Value] = {}
 
-    def replace(self, expression: Any) -> None:
+    def replace(self, outputs: Sequence[Value], expressions: Sequence[Any]) -> None:
+        (first, *others), last = expressions, self._last
+        if not others and outputs[0] is last.outputs[0] and not (isinstance(first, Call) and first.outputs > 1):
+            self._replace_last(first)
+            return
+        work, writers = self._work, [old.producer for old in outputs]
+        results = [self._value(each, work.shapes[old].element) for old, each in zip(outputs, expressions, strict=True)]
+        for slot, (old, new) in enumerate(zip(outputs, results, strict=True)):
+            if new is None:
+                raise PzkmError(f"the replacement has None for output {slot + 1} of the pattern")
+            if new not in self._made.values() or new in results[slot + 1 :]:
+                new = work.compute(last, "Identity", [new], new.name)
+            work.take_over(old, new)
+        work.remove_unused(work.remove_nodes(self._nodes))
+        for old, node in zip(outputs, writers, strict=True):
+            heir = old.producer
+            if heir is None or node is None:  # nothing read it
+                continue
+            inherit_notes(heir.proto, node.proto)
+            if node.proto.name and not heir.proto.name and not work.nodes_named(node.proto.name):
+                work.rename_node(heir, node.proto.name)
+        work.unsorted.add(last.scope)
+
+    def _replace_last(self, expression: Any) -> None:
+        """The last node of the match becomes the replacement's last."""
         work, last = self._work, self._last
         if not isinstance(expression, Call):
             value = self._value(expression, work.shapes[last.outputs[0]].element)
@@ -70,7 +81,7 @@ class Replacer:
                 attributes[name] = _attribute(call, known, name, value)
         while given and given[-1] is None:
             given.pop()
-        inputs = [self._value(item, 0) if isinstance(item, Call | Operand) else None for item in given]
+        inputs = [self._value(item, 0) if isinstance(item, Call | Output | Operand) else None for item in given]
         for slot, item in enumerate(given):
             inputs[slot] = inputs[slot] or self._value(item, self._element(known, slot, inputs))
         return inputs, attributes
@@ -87,12 +98,16 @@ class Replacer:
         work, last = self._work, self._last
         if item is None or isinstance(item, Operand):
             return None if item is None else item.value
-        if isinstance(item, Call):
-            if item not in self._made:
-                inputs, attributes = self._arguments(item)
-                stem, domain = f"{self._stem}_{item.op_type.lower()}", item.domain or None
-                self._made[item] = work.compute(last, item.op_type, inputs, stem, domain=domain, **attributes)
-            return self._made[item]
+        if isinstance(item, Call | Output):
+            call, slot = (item.call, item.slot) if isinstance(item, Output) else (item, 0)
+            if (call, 0) not in self._made:
+                inputs, attributes = self._arguments(call)
+                names = [work.names.fresh(f"{self._stem}_{call.op_type.lower()}") for _ in range(call.outputs)]
+                node = work.emit(last, call.op_type, inputs, names, domain=call.domain or None, **attributes)
+                self._made |= {(call, place): value for place, value in enumerate(node.writes)}
+            return self._made[call, slot]
+        if isinstance(item, Either):
+            raise PzkmError("alternatives belong in a pattern, not in a replacement")
         origin = item.origin if isinstance(item, Derived) else None
         array = np.asarray(item.array if isinstance(item, Derived) else item)
         if array.dtype == object:

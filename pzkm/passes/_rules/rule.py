@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING
 
+from pzkm._core.errors import PzkmError, quoted, suggest
 from pzkm.passes._registry import Pass
+from pzkm.passes._rules.definition import RuleDefinition
 
 if TYPE_CHECKING:
     import onnx
 
+    from pzkm._core.source import ModelLike
 
-class Rule(Pass):
+
+class Rule(RuleDefinition, Pass):
     """A pass that puts `replacement` wherever `pattern` matches and `condition` holds, in subgraphs too.
 
         @register("gelu")
@@ -29,18 +32,10 @@ class Rule(Pass):
     __module__ = "pzkm.passes"
 
     needs_weights = False
-    #: How far a constant may be from the pattern's number, as a share of that number.
-    tolerance: ClassVar[float] = 1e-4
-
-    #: Returns an expression, or a list of alternatives.
-    pattern: Callable[..., Any]
-    #: Returns an expression, or `None` to leave the match alone.
-    replacement: Callable[..., Any]
-    #: Optional. Returns whether to replace the match.
-    condition: Callable[..., Any]
 
     def __call__(self, model: onnx.ModelProto) -> onnx.ModelProto:
         """Return a rewritten copy of a model in memory."""
+        # Imported here, so that defining a rule does not load onnx.
         from pzkm._graph.document import Document, all_tensors
         from pzkm.passes._pipeline import plan, run_steps
 
@@ -49,3 +44,23 @@ class Rule(Pass):
             for tensor in all_tensors(result.proto):
                 result.materialize(tensor)
         return result.proto
+
+    def explain(self, model: onnx.ModelProto | ModelLike, node: str) -> str:
+        """Return why the rule does not apply at a node, or "the rule applies". The model stays as it is.
+
+        `node` names the node that should compute the pattern's first output, or one of that node's outputs.
+        """
+        import onnx
+
+        from pzkm._graph.document import Document, load
+        from pzkm.passes._engine.sweep import RewriteContext
+        from pzkm.passes._rules.rewriting import explain
+
+        with Document.from_proto(model) if isinstance(model, onnx.ModelProto) else load(model) as doc:
+            work = RewriteContext(doc.copy(), alone=True, spared=())
+            nodes = [each for scope in work.main.inward() for each in scope.nodes]
+            named = {value.name: each for each in nodes for value in each.writes}
+            named |= {each.proto.name: each for each in nodes if each.proto.name}
+            if node not in named:
+                raise PzkmError(f"there is no node or output {quoted(node)}{suggest(node, named)}")
+            return explain(self, work, named[node])
