@@ -14,6 +14,7 @@ PARTS = (
     "convert",
     "speed",
     "compress",
+    "bundles",
     "read",
     "scaling",
     "optimize",

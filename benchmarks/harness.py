@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import statistics
 import subprocess
 import sys
@@ -135,7 +136,7 @@ class Report:
         """Run twice: in a virtual machine, memory that the host has taken back is several times slower to touch."""
         for _ in range(1 if isinstance(work, Call) else 2):
             for path in self.folder.glob("out*"):
-                path.unlink()
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
             measure = work()
         return measure
 

@@ -4,11 +4,13 @@ import json
 
 import onnx
 import pytest
+from deployments import files_in
 from models import ROOT
 
 import pzkm
 
-GOLDEN = sorted((ROOT / "tests" / "golden").glob("*/*.pzkm"))
+GOLDEN = sorted((ROOT / "tests" / "golden").glob("1.[01]/*.pzkm"))
+BUNDLES = ROOT / "tests" / "golden" / "1.2"
 
 
 def test_they_are_all_there():
@@ -34,3 +36,15 @@ def test_a_golden_file_and_its_dump_open_whole(path, tmp_path):
         assert (model.author, model.created.year) == ("pzkm 测试", 2026)
         for tensor in original.graph.initializer:
             assert model.weights[tensor.name].tolist() == onnx.numpy_helper.to_array(tensor).tolist()
+
+
+@pytest.mark.parametrize("name", ["plain.pzkm", "compressed.pzkm"])
+def test_a_golden_bundle_opens_whole(name, tmp_path):
+    bundle, folder = BUNDLES / name, BUNDLES / "folder"
+    assert pzkm.verify(bundle) == []
+    pzkm.unpack(bundle, tmp_path / "back")
+    assert files_in(tmp_path / "back") == files_in(folder) and len(files_in(folder)) == 7
+    for model in ("onnx/encoder.onnx", "onnx/decoder.onnx", "plain.pzkm", "compressed.pzkm"):
+        assert pzkm.to_onnx(bundle / model) == pzkm.to_onnx(folder / model)
+    pzkm.dump(bundle, tmp_path / "now.json", weights=True)
+    assert json.loads((tmp_path / "now.json").read_bytes()) == json.loads((BUNDLES / "bundle.json").read_bytes())

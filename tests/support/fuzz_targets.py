@@ -7,12 +7,14 @@ import io
 import json
 import math
 import random
+import shutil
 import warnings
 from contextlib import suppress
 
 import generated
 import numpy as np
 from crafted import resealed
+from deployments import files_in
 from legacy import conv_and_pool
 from models import ROOT, every_type, saved, through, weights_only, with_subgraphs
 
@@ -55,6 +57,22 @@ def pzkm_reader(data, folder):
 def compact_reader(data, folder):
     """The same, from seeds that have packed lists, the INTEGERS codec and transposes."""
     pzkm_reader(data, folder)
+
+
+def bundle_reader(data, folder):
+    """Whatever unpacks stays inside its folder, and has the bytes that reading the members gives."""
+    (path := folder / "input").write_bytes(resealed(data))
+    shutil.rmtree(top := folder / "unpacked", ignore_errors=True)
+    with suppress(pzkm.PzkmError), warnings.catch_warnings(action="ignore"), pzkm.Bundle(path) as bundle:
+        pzkm.info(path)
+        with suppress(pzkm.PzkmError):
+            pzkm.dump(path, io.StringIO(), weights=True)
+        for name in bundle.models:
+            with suppress(pzkm.PzkmError):
+                _read_all(f"{path}/{name}")
+        pzkm.unpack(path, top / "a" / "b")
+        assert files_in(top) == {f"a/b/{name}": bundle.read(name) for name in bundle.members}
+        pzkm.unpack(path, top / "links", link=True)
 
 
 def protobuf_scanner(data, folder):
@@ -101,8 +119,8 @@ def seeds(target, folder):
         data = np.arange(300, dtype=np.float32).tobytes()
         methods = [planes.Method(width, filter) for width in (1, 2, 4, 8) for filter in range(Filter.DELTA + 1)]
         return [(2400).to_bytes(2, "little") + planes.encode(data, method) * 2 for method in methods]
-    if target is compact_reader:
-        return [path.read_bytes() for path in sorted((ROOT / "tests" / "golden" / "1.1").glob("*.pzkm"))]
+    if version := {compact_reader: "1.1", bundle_reader: "1.2"}.get(target):
+        return [path.read_bytes() for path in sorted((ROOT / "tests" / "golden" / version).glob("*.pzkm"))]
     arbitrary = sorted((generated.random_model(random.Random(seed)) for seed in range(20)), key=lambda m: m.ByteSize())
     suffix = {pzkm_reader: ".pzkm", protobuf_scanner: ".onnx", json_import: ".json"}[target]
     found = [
@@ -115,5 +133,13 @@ def seeds(target, folder):
 
 TARGETS = {
     target.__name__: target
-    for target in (pzkm_reader, compact_reader, protobuf_scanner, json_import, decompressor, checkpoint_reader)
+    for target in (
+        pzkm_reader,
+        compact_reader,
+        bundle_reader,
+        protobuf_scanner,
+        json_import,
+        decompressor,
+        checkpoint_reader,
+    )
 }
