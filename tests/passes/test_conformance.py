@@ -10,6 +10,7 @@ from onnx.reference import ReferenceEvaluator
 from random_graphs import random_model, session
 from rewriting import assert_same_outputs, assert_true_shapes, rewritten
 
+from pzkm._core.guard import guarded
 from pzkm.passes._catalog import DEFAULT
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -45,4 +46,5 @@ def test_random_graphs(seed):
     assert_same_outputs(model, result, feeds, 1e-4)
     assert rewritten(result) == result
     assert_same_outputs(model, rewritten(model, *random.Random(seed).sample(list(DEFAULT), 4)), feeds, 1e-4)
-    session(rewritten(model, "to_float16"))
+    with guarded(None, force=True):
+        session(rewritten(model, "to_float16"))

@@ -9,12 +9,19 @@ from measured import in_onnx_runtime
 from models import saved, small_cnn
 from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
-from rewriting import assert_same_outputs, operators, parse, rewritten
+from rewriting import assert_same_outputs, operators, parse
+from rewriting import rewritten as unforced
 
 import pzkm
+from pzkm._core.guard import guarded
 from pzkm._running.error import error_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:to_float16")
+
+
+def rewritten(model, *names):
+    with guarded(None, force=True):
+        return unforced(model, *names)
 
 
 def between_layers(body, **options):
@@ -107,6 +114,18 @@ def test_measured_ranges_keep_what_would_overflow_or_vanish(scale, value, tmp_pa
         assert not pzkm.compare(model, rewritten(model, "to_float16"), feeds)["agree"]
     result = converted(model, tmp_path, [{"source": np.full(4, 1 / scale**2, np.float32)}, feeds])
     np.testing.assert_allclose(ReferenceEvaluator(result).run(None, feeds)[0], value, rtol=5e-3)
+
+
+def test_without_inputs_only_the_weights_are_halved(tmp_path):
+    weights = {"u": np.eye(16, dtype="f4") * 200, "v": np.eye(16, dtype="f4") / 256}
+    body = "a = MatMul(x, u) b = MatMul(a, u) t = Transpose(v) y = MatMul(b, t)"
+    model, feeds = parse(f"(float[16] x) => (float[16] y) {{{body}}}", **weights), {"x": np.full(16, 100, "f4")}
+    with pytest.warns(pzkm.PzkmWarning, match="still computes in float32.*`inputs`.*`force=True`"):
+        result = converted(model, tmp_path, None)
+    assert weight_types(result) == {"u": "f2", "v": "f2"}
+    assert ReferenceEvaluator(result).run(None, feeds)[0].tolist() == [100 * 200 * 200 / 256] * 16
+    pzkm.optimize(model, tmp_path / "forced.onnx", "to_float16", force=True)
+    assert operators(onnx.load(tmp_path / "forced.onnx")) == "Cast MatMul MatMul Transpose MatMul Cast"
 
 
 def test_with_inputs_a_subgraph_only_stores_its_weights_in_float16(tmp_path):

@@ -10,7 +10,8 @@ from onnx import TensorProto, ValueInfoProto, helper
 from pzkm._core import elements
 from pzkm._core.blobs import SMALL
 from pzkm._core.casts import Converted
-from pzkm._core.errors import warn
+from pzkm._core.errors import option, warn
+from pzkm._core.guard import forced
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.protos import inherit_notes
@@ -111,20 +112,25 @@ def _convert(work: RewriteContext, inputs: Inputs | None) -> None:
     if inputs is not None:
         (seeded,) = with_equal_seeds(work.doc)
         measured = measure_ranges(seeded, given_sets(work.doc, inputs))
-    plan = Plan(work, measured)
+    plan = Plan(work, measured, arithmetic=measured is not None or forced())
     sizing = (value.constant for value in plan.size_deciders)
     kept = sum(work.doc.nbytes(tensor) for tensor in sizing if tensor is not None and tensor.data_type == FLOAT)
     if kept >= max(work.bytes // 20, SMALL):
         warn(f"to_float16 leaves {kept / work.bytes:.0%} of the model in float32, since shapes are computed from it")
     if not (plan.nodes or plan.stored):
         warn("to_float16 changed nothing: no layer or weight would gain by it")
+    elif measured is None and plan.nodes:
+        warn(f"to_float16 did not measure the ranges of tensors, so some may overflow; give real {option('inputs')}")
     elif measured is None:
-        warn("to_float16 did not measure the ranges of tensors, so some may overflow; give real --inputs")
+        warn(
+            "to_float16 stored the weights in float16, and the model still computes in float32; for 16-bit arithmetic "
+            f"give real {option('inputs')}, which show what would overflow, or {option('force', True)}"
+        )
     _Conversion(work).apply(plan)
 
 
 def to_float16(inputs: Inputs | None) -> Rewrite:
     return Rewrite(
-        "Use float16 for weights and operators. Inputs, outputs and what would not fit stay float32.",
+        "Store weights in float16. With real inputs, also compute in it wherever the values fit.",
         after=partial(_convert, inputs=inputs),
     )

@@ -37,9 +37,12 @@ class Slots(NamedTuple):
 
 
 class Plan:
-    """`measured` has the ranges of the main graph's tensors on real inputs, if there are any."""
+    """`measured` has the ranges of the main graph's tensors on real inputs, if there are any.
 
-    def __init__(self, work: RewriteContext, measured: Mapping[str, TensorRange] | None) -> None:
+    Without `arithmetic`, every node computes in float32.
+    """
+
+    def __init__(self, work: RewriteContext, measured: Mapping[str, TensorRange] | None, arithmetic: bool) -> None:
         self._work, self._measured = work, measured
         self._ranges = Ranges(work)
         self.size_deciders = size_deciders(work)
@@ -53,6 +56,8 @@ class Plan:
                     del self.nodes[node]
         #: Weights that are stored as float16, and cast back for the float32 operators that read them.
         self.stored = [v for scope in work.main.inward() for v in scope.values.values() if self._is_stored_halved(v)]
+        if not arithmetic:
+            self.nodes = {}
 
     def _choose(self, scope: Scope) -> None:
         for node in scope.nodes:

@@ -30,10 +30,10 @@ class Range(IntEnum):
     """Whether a value fits float16, and if not, what brings it back."""
 
     FITS = 0
-    #: One over a delicate value: back in range once it has multiplied something.
+    #: One over a value that needs float32: back in range once it has multiplied something.
     INVERSE = 1
     #: An epsilon, a count or a sum of squares: back in range as a divisor, or after a product of matrices.
-    DELICATE = 2
+    NEEDS_FLOAT32 = 2
     #: Back in range only after an operator whose output is bounded.
     HUGE = 3
 
@@ -96,13 +96,13 @@ class Ranges:
         if op == "Constant" and (constant := node.writes[0].constant) is not None:
             return self._tensor_range(constant)
         if op in _GROWING or (op == "Mul" and node.inputs[0] is node.inputs[-1]):
-            return Range.DELICATE
+            return Range.NEEDS_FLOAT32
         if op in ("Mul", "Div") and self._magnifies(node):
             return Range.HUGE
         if op in ("Cast", "CastLike"):
             source = self._work.shapes[node.inputs[0]].element
             narrow = (TensorProto.BOOL, TensorProto.INT8, TensorProto.UINT8, FLOAT16, FLOAT)
-            return Range.FITS if source in narrow else Range.DELICATE
+            return Range.FITS if source in narrow else Range.NEEDS_FLOAT32
         found = Range.FITS
         for entry in node.proto.attribute:
             if entry.type == AttributeProto.TENSOR:
@@ -159,4 +159,4 @@ def fits_as_measured(node: Node, measured: Mapping[str, TensorRange]) -> bool:
 def _magnitude(least: float, most: float) -> Range:
     if most > _LARGEST:
         return Range.HUGE
-    return Range.DELICATE if 0 < least < _SMALLEST else Range.FITS
+    return Range.NEEDS_FLOAT32 if 0 < least < _SMALLEST else Range.FITS
