@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import re
 import zipfile
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -13,8 +14,8 @@ import numpy as np
 from pzkm._core import arrays, elements
 from pzkm._core.blobs import CHUNK, Blob, Span, whole_units
 from pzkm._core.elements import Element
-from pzkm._core.errors import PzkmError, errors_in_file, file_error, quoted
-from pzkm._core.guard import protect
+from pzkm._core.errors import PzkmError, errors_in_file, file_error, name_of, option, quoted
+from pzkm._core.guard import forced, protect
 from pzkm._core.source import Source, open_source
 from pzkm._format.transposed import Matrix, Transposed
 from pzkm.converters.json.text import parse_bytes
@@ -27,7 +28,10 @@ if TYPE_CHECKING:
 _ELEMENTS = {code: elements.BY_NAME[name] for name, code in SAFETENSORS.items()}
 # The limit that the format sets for its header, which serves for an index too.
 _MOST_JSON = 100_000_000
-_IN_A_FOLDER = ("model.safetensors.index.json", "model.safetensors")
+# Saving again as one file may leave an earlier index and its shards behind, so that file comes first.
+_IN_A_FOLDER = ("model.safetensors", "model.safetensors.index.json")
+_SHARD = re.compile(r"-[0-9]+-of-([0-9]{1,9})\.safetensors$", re.IGNORECASE)
+MERGE_ADAPTER = "merge it into its base model first, as with PEFT's merge_and_unload(), and load that checkpoint"
 
 
 class StoredTensor(NamedTuple):
@@ -40,13 +44,27 @@ class StoredTensor(NamedTuple):
 Checkpoint = dict[str, StoredTensor]
 
 
+def checkpoint_file(path: str) -> str:
+    """Return `path`, or if it is a folder as `save_pretrained` writes it, the file that transformers would load."""
+    if not os.path.isdir(path):
+        return path
+    if os.path.exists(os.path.join(path, "adapter_config.json")):
+        raise file_error(path, f"this folder holds an adapter, such as LoRA's; {MERGE_ADAPTER}")
+    files = [file for name in _IN_A_FOLDER if os.path.exists(file := os.path.join(path, name))]
+    if not files:
+        raise file_error(path, f"this folder has no {' and no '.join(_IN_A_FOLDER)}; name the checkpoint's file")
+    return files[0]
+
+
 def open_checkpoint(path: str) -> Checkpoint:
-    """Return the tensors by name. `path` may be a URL, or a folder as `save_pretrained` writes it."""
-    if os.path.isdir(path):
-        files = [file for name in _IN_A_FOLDER if os.path.exists(file := os.path.join(path, name))]
-        if not files:
-            raise file_error(path, f"this folder has no {' and no '.join(_IN_A_FOLDER)}; name the checkpoint's file")
-        path = files[0]
+    """Return the tensors by name. `path` may be a URL or a folder."""
+    path = checkpoint_file(path)
+    if (shard := _SHARD.search(name_of(path) or "")) and int(shard[1]) > 1 and not forced():
+        raise file_error(
+            path,
+            f"this is one of {int(shard[1])} shards; name their folder or .index.json, "
+            f"or give {option('force', True)} to load this one alone",
+        )
     source = _open(path)
     with errors_in_file(source.path):
         # A safetensors file starts with a length, whose high bytes are zero, as no text's are.
@@ -89,19 +107,34 @@ def _sharded(source: Source) -> Checkpoint:
 def _safetensors(source: Source, length: int) -> Checkpoint:
     if length > min(source.size - 8, _MOST_JSON):
         raise PzkmError("the safetensors header is truncated or damaged")
-    tensors, start = {}, 8 + length
-    for name, entry in parse_bytes(source.read(8, length)).items():
-        if name == "__metadata__":
-            continue
+    tensors, places, start = {}, [], 8 + length
+    header = parse_bytes(source.read(8, length))
+    notes = header.pop("__metadata__", None)
+    if notes is not None and not (isinstance(notes, dict) and all(isinstance(note, str) for note in notes.values())):
+        raise PzkmError("the header is damaged: its metadata is not text by name")
+    for name, entry in header.items():
         what = f"tensor {quoted(name)}"
         match entry:
-            case {"dtype": str(code), "shape": list(shape), "data_offsets": [int(begin), int(end)]} if begin >= 0:
+            case {"dtype": str(code), "shape": list(shape), "data_offsets": [begin, end]} if all(
+                type(number) is int and number >= 0 for number in (begin, end, *shape)
+            ):
                 element, _ = arrays.check_size(_ELEMENTS.get(code), shape, end - begin, what)
             case _:
                 raise PzkmError(f"the header's entry for {what} is damaged")
         if start + end > source.size:
             raise PzkmError(f"the file is truncated: it ends before {what} does")
         tensors[name] = StoredTensor(element, tuple(shape), Span(source, start + begin, end - begin))
+        places.append((begin, end, what))
+    # The format has no checksum. That the tensors fill the file exactly is all that shows a wrong offset.
+    position = 0
+    for begin, end, what in sorted(places):
+        if begin != position:
+            raise PzkmError(
+                f"the header is damaged: {what} {'overlaps another' if begin < position else 'follows a gap'}"
+            )
+        position = end
+    if start + position != source.size:
+        raise PzkmError(f"the file is damaged: it has {source.size - start - position:,} bytes after its last tensor")
     return tensors
 
 

@@ -51,6 +51,8 @@ class EditSession:
         self.warnings: list[str] = []
         #: The weights that `load_weights` has replaced, as `pzkm.edit` reports them.
         self.replaced: list[dict[str, str | bool]] = []
+        #: The file that each `load_weights` has read.
+        self.checkpoints: list[str] = []
         #: Every renaming of a tensor so far, as (old, new).
         self.renames: list[tuple[str, str]] = []
         self.pending = _Pending()

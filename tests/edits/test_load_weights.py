@@ -181,6 +181,72 @@ def test_by_name(loaded):
         np.testing.assert_equal(loaded(model, old | {"a.bias": new["a.bias"]}), [weights["m"], new["a.bias"]])
 
 
+def trained(array, amount=0.2):
+    return array + amount * floats(*array.shape)
+
+
+@pytest.mark.filterwarnings("ignore:.*unproved")
+@pytest.mark.parametrize("shape", [(3, 3), (40, 40), (30, 40)])
+@pytest.mark.parametrize("amount", [0, 0.02])
+def test_by_name_resemblance_shows_the_orientation(loaded, shape, amount):
+    old = floats(*shape)
+    new = trained(old, amount)
+    np.testing.assert_equal(loaded(network(("", "MatMul", "w"), w=old), {"w": new}), [new])
+    np.testing.assert_equal(loaded(network(("", "MatMul", "w"), w=old.T), {"w": new}), [new.T])
+
+
+@pytest.mark.filterwarnings("ignore:.*unproved")
+@pytest.mark.parametrize(
+    ("exported", "cause"),
+    [
+        (lambda w: w * RANDOM.lognormal(0, 0.5, (40, 1)), "another scale in each channel"),
+        (lambda w: w * RANDOM.lognormal(0, 0.5, (1, 40)), "another scale in each channel"),
+        (lambda w: w.T * RANDOM.lognormal(0, 0.5, (40, 1)), "another scale in each channel"),
+        (lambda w: w / 8, "divided by 0.12"),
+        (lambda w: w[::-1], "does not resemble"),
+    ],
+)
+def test_by_name_a_folded_weight_is_refused_with_its_bias(loaded, exported, cause):
+    old = floats(40, 40)
+    weights = {"w": exported(old).astype(np.float32), "b": floats(40)}
+    model = parse("(float[1,40] x) => (float[1,40] y) { y = Gemm(x, w, b) }", **weights)
+    new = {"w": trained(old, 0.1), "b": floats(40)}
+    with pytest.raises(pzkm.PzkmError, match=f"(?s)'w' .*{cause}.*'b' belongs to the layer of 'w'"):
+        loaded(model, new)
+    with pytest.warns(pzkm.PzkmWarning):
+        np.testing.assert_equal(loaded(model, new, allow_unplaced=True), [weights["w"]])
+    assert loaded.report["replaced"] == []
+    loaded(model, new, force=True)
+    assert len(loaded.report["replaced"]) == 2
+
+
+def test_diverged_weights_and_adapters_are_refused(loaded, tmp_path):
+    old = {"w": floats(4)}
+    model, diverged = network(("", "Add", "w"), **old), {"w": np.full(4, np.nan, np.float32)}
+    for origin in (old, None):
+        with pytest.raises(pzkm.PzkmError, match="'w' holds NaN"):
+            loaded(model, diverged, origin)
+        with pytest.raises(pzkm.PzkmError, match=r"LoRA adapter.*merge it"):
+            loaded(model, {"base_model.model.q.lora_A.weight": floats(2, 4)}, origin, allow_unplaced=True)
+    np.testing.assert_equal(loaded(model, diverged, old, force=True), [diverged["w"]])
+    (tmp_path / "adapter_config.json").write_text("{}")
+    with pytest.raises(pzkm.PzkmError, match="holds an adapter"):
+        read(tmp_path)
+
+
+@pytest.mark.filterwarnings("ignore:.*unproved")
+def test_a_folder_gives_the_file_that_transformers_loads(tmp_path):
+    stale, fresh = floats(4), floats(4)
+    shard = safetensors(tmp_path / "model-00001-of-00002.safetensors", {"w": stale})
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": shard.name}}))
+    whole, model = safetensors(tmp_path / "model.safetensors", {"w": fresh}), network(("", "Add", "w"), w=floats(4))
+    pzkm.edit(model, tmp_path / "out.onnx", load_weights=tmp_path)
+    assert whole.exists()
+    np.testing.assert_equal(read_weights(onnx.load(tmp_path / "out.onnx")), [fresh])
+    with pytest.raises(pzkm.PzkmError, match="one of 2 shards"):
+        read(shard)
+
+
 def test_the_operation_reaches_subgraphs_and_finds_files_beside_its_list(tmp_path):
     model = parse(
         """(float[3] x, bool c) => (float[3] y) { y = If(c) <
@@ -240,6 +306,12 @@ def test_an_archive_that_does_not_unpack(method, tmp_path):
         read(path)
 
 
+def with_header(data, **entries):
+    end = 8 + int.from_bytes(data[:8], "little")
+    header = json.dumps(json.loads(data[8:end]) | entries).encode()
+    return len(header).to_bytes(8, "little") + header + data[end:]
+
+
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
@@ -247,6 +319,10 @@ def test_an_archive_that_does_not_unpack(method, tmp_path):
         (lambda data: data[:20], "header is truncated"),
         (lambda data: data.replace(b"[3]", b"[4]"), "its shape and type call for 16"),
         (lambda data: data.replace(b"shape", b"shapo"), "entry for tensor 'w' is damaged"),
+        (lambda data: data + b"more", "4 bytes after its last tensor"),
+        (lambda data: data.replace(b"[0,12]", b"[4,16]") + b"more", "'w' follows a gap"),
+        (lambda data: with_header(data, v={"dtype": "F32", "shape": [1], "data_offsets": [0, 4]}), "overlaps"),
+        (lambda data: with_header(data, __metadata__={"epoch": 3}), "metadata is not text"),
         (lambda data: b"PK\3\4" + data, "not a readable .npz"),
         (lambda data: b"{}", "no 'weight_map'"),
         (lambda data: b"", "not a checkpoint"),

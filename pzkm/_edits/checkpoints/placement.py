@@ -7,8 +7,11 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from pzkm._core import elements
+from pzkm._core.errors import quoted
+from pzkm._core.guard import forced
 from pzkm._edits.checkpoints.names import same_names
-from pzkm._edits.checkpoints.tensors import Comparer, can_cast, layouts, squeezed
+from pzkm._edits.checkpoints.resemblance import Resemblance
+from pzkm._edits.checkpoints.tensors import Comparer, layouts, squeezed
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.types import shape_text
@@ -77,21 +80,41 @@ def described(tensor: StoredTensor) -> str:
     return f"{tensor.element.name}{shape_text(tensor.shape)}"
 
 
+def _as_weight(name: str, tensor: StoredTensor, weight: StoredTensor) -> Origin | str:
+    """Return how the tensor becomes the weight that has its name, or why it cannot."""
+    shapes = {False: squeezed(tensor), True: squeezed(tensor)[::-1]}
+    ways = {
+        transposed: Resemblance(tensor, weight, transposed)
+        for transposed in layouts(tensor, weight)
+        if shapes[transposed] == squeezed(weight)
+    }
+    transposed = True in ways and (ways[True].beats(ways.get(False)) or (False not in ways and forced()))
+    if transposed not in ways:
+        return f"is {described(tensor)}, but the weight is {described(weight)}"
+    return (not forced() and ways[transposed].objection()) or Origin(name, transposed)
+
+
 def by_names(weights: Weights, new: Checkpoint) -> Placement:
-    """Go by name and shape. A tensor that finds no place counts as unchanged if the model has its values."""
+    """Go by name and resemblance. A tensor that finds no place counts as unchanged if the model has its values."""
     placement, named = Placement(), same_names(weights.names, new)
+    refused: dict[Node | None, str] = {}
     for use in weights.uses:
         if name := named.get(use.alias or "") or named.get(use.weight.name):
-            tensor, weight = new[name], weights.tensors[use.weight]
-            if squeezed(tensor) == squeezed(weight) and can_cast(tensor.element, weight.element):
-                placement.uses[use] = Origin(name)
-            elif not any(found is use.weight for found, _ in weights.made_from(tensor)):
-                placement.unplaced[name] = f"is {described(tensor)}, but the weight is {described(weight)}"
+            if ways := [way for weight, way in weights.made_from(new[name]) if weight is use.weight]:
+                placement.uses[use] = Origin(name, ways[0])
+            elif isinstance(found := _as_weight(name, new[name], weights.tensors[use.weight]), Origin):
+                placement.uses[use] = found
+            else:
+                placement.unplaced[name], refused[use.reader] = found, name
+    # What is folded into a layer's kernel is folded into its bias too.
+    for use in [use for use in placement.uses if use.reader and use.reader in refused]:
+        if not weights.compare.gives(new[name := placement.uses.pop(use).name], weights.tensors[use.weight]):
+            placement.unplaced[name] = f"belongs to the layer of {quoted(refused[use.reader])}"
     placed = {origin.name for origin in placement.uses.values()}
     changing = {
         use.weight
         for use, origin in placement.uses.items()
-        if not weights.compare.gives(new[origin.name], weights.tensors[use.weight])
+        if not weights.compare.gives(new[origin.name], weights.tensors[use.weight], origin.transposed)
     }
     for name in new:
         if name not in placed and not any(weight not in changing for weight, _ in weights.made_from(new[name])):

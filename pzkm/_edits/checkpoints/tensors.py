@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from pzkm._core import elements
+from pzkm._core import arrays, elements
 from pzkm._core.blobs import Blob, digest, whole_units
 from pzkm._core.casts import Converted, ValueDoesNotFit
 from pzkm._core.elements import Element
@@ -39,6 +39,11 @@ def layouts(tensor: StoredTensor, weight: StoredTensor) -> Iterator[bool]:
             yield False
         if is_reversed and tensor.element.bits >= 8:
             yield True
+
+
+def is_finite(tensor: StoredTensor) -> bool:
+    pieces = arrays.pieces(tensor.blob, tensor.element, tensor.shape, "a tensor") if tensor.element.is_float else ()
+    return all(np.isfinite(piece).all() for piece in pieces)
 
 
 def blob_as(tensor: StoredTensor, element: Element, transposed: bool = False) -> Blob:
