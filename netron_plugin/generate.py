@@ -9,6 +9,7 @@ import jinja2
 
 from pzkm._core import elements, traits
 from pzkm._format import attributes2021, codecs, header
+from pzkm._graph import modules
 from pzkm.netron_plugin.assets import EXTENSIONS, STATIC, TEMPLATES
 from pzkm.schema import limits
 from pzkm.schema.reflect import load_schema
@@ -31,6 +32,7 @@ def generate(folder: Path = STATIC) -> None:
         "extensions": EXTENSIONS,
         "header": header,
         "limits": limits,
+        "modules": modules,
         "traits": traits,
     }
     folder.mkdir(parents=True, exist_ok=True)

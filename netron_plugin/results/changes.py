@@ -9,11 +9,11 @@ from typing import Any
 from pzkm._diff.diff import Comparison, Located
 from pzkm._diff.difference import Difference, gap_text, plain, shown
 from pzkm._graph.index import Node, Scope, Value
+from pzkm._graph.modules import TORCH_SCOPES
 from pzkm.netron_plugin.editor.places import path_of, position_of
 from pzkm.netron_plugin.results.layers import Layer, Place, Row, drawn_with
 
 _ORDER = ("added", "removed", "changed", "other")
-_SCOPES_KEY = "pkg.torch.onnx.name_scopes"
 
 
 def _detail(difference: Difference, subject: str = "") -> dict[str, str]:
@@ -115,7 +115,7 @@ class Changes:
                 "inputNames": [self._drawn_name(v) if v and not _is_constant(v) else "" for v in node.inputs],
                 "outputNames": [self._drawn_name(value) if value else "" for value in node.outputs],
                 "attributes": [{"name": entry.name, "value": shown(plain(entry))} for entry in proto.attribute],
-                "metadata": [{"name": e.key, "value": e.value} for e in proto.metadata_props if e.key == _SCOPES_KEY],
+                "metadata": [{"name": e.key, "value": e.value} for e in proto.metadata_props if e.key == TORCH_SCOPES],
             }
         )
         return {"path": path_of(self._index, scope), "index": index}

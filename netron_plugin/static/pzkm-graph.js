@@ -93,6 +93,7 @@ export class Graph {
         for (const id of [...record.initializer, ...record.sparse_initializer]) {
             const tensor = createTensor(this._context, this._tensor(id), 'Initializer');
             this._constants.set(tensor.name, tensor);
+            this.value(tensor.name); // so that one which no node reads can be found
         }
         const declare = ({ tensor_id, type, untyped, doc_string, metadata_props }) => {
             const tensor = this._tensor(tensor_id);

@@ -3,7 +3,7 @@ import random
 
 import numpy as np
 import pytest
-from browser import block, by_id, drawn, node, open_model, sidebar_item, tap_twice, with_viewer
+from browser import block, by_id, drawn, find, node, open_model, sidebar_item, tap_twice, with_viewer
 from models import model_of
 from onnx import helper, numpy_helper
 
@@ -35,12 +35,6 @@ def closed(page):
 def press(page, target):
     target.click()
     drawn(page)
-
-
-def find(page, query):
-    page.keyboard.press("ControlOrMeta+f")
-    page.locator("#search").fill(query)
-    return page.locator(".sidebar-find-content li")
 
 
 def test_blocks_follow_name_scopes_and_open_and_close(page, scoped):

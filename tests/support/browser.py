@@ -139,3 +139,10 @@ def tap_twice(page, target, between):
             session.send("Input.dispatchMouseEvent", {"type": kind, "timestamp": timestamp, **click})
         between()
     session.detach()
+
+
+def find(page, query):
+    """Search with Find, and return the rows of its list."""
+    page.keyboard.press("ControlOrMeta+f")
+    page.locator("#search").fill(query)
+    return page.locator(".sidebar-find-content li")

@@ -96,8 +96,9 @@ const dressClosed = (node, block, press) => {
 /** The frame of an open block. Netron draws it as a cluster; its heading sits on the top border. */
 class Frame {
 
-    constructor(block, press) {
+    constructor(outline, block, press) {
         this.name = `block:${block.id}`;
+        this.outline = outline;
         this.block = block;
         this.blockId = block.id;
         this.press = press;
@@ -135,7 +136,7 @@ const addGrouped = (drawing, add, outline, signature, viewer) => {
     add({ name: graph.name, inputs, outputs, nodes });
     drawing.target = graph;
     for (const block of frames) {
-        drawing.frames.set(block, new Frame(block, press(block)));
+        drawing.frames.set(block, new Frame(outline, block, press(block)));
     }
     drawing.frames.forEach((frame) => drawing.setNode(frame));
     for (const [item, parent] of parents) {

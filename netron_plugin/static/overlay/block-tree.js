@@ -3,7 +3,7 @@
 import { Block, dominantIn } from './block.js';
 import { foldRepeats } from './repeats.js';
 import { bounded, closeLooseRuns } from './runs.js';
-import { commonStart, findScopes } from './scopes.js';
+import { commonStart } from './scopes.js';
 
 // A scope this small takes less room drawn than closed.
 const MIN_NODES = 3;
@@ -39,14 +39,11 @@ const leaderOf = (nodes, active) => {
 /** The children of the scope `id`, whose `nodes` share their first `depth` names. */
 const group = (id, nodes, depth, graph) => {
     const { scopes, wiring, active } = graph;
-    const members = new Map();
-    for (const node of nodes) {
-        const key = scopes.get(node)[depth] ?? node;
-        (members.get(key) ?? members.set(key, []).get(key)).push(node);
-    }
+    const keyOf = (node) => scopes.get(node)[depth] ?? node;
+    const members = Map.groupBy(nodes, keyOf);
     const leaders = new Set(Array.from(members.values(), (inside) => leaderOf(inside, active)));
     const items = nodes.flatMap((node) => {
-        const key = scopes.get(node)[depth] ?? node;
+        const key = keyOf(node);
         const inside = members.get(key);
         if (inside.length < MIN_NODES) {
             return node;
@@ -66,9 +63,9 @@ const group = (id, nodes, depth, graph) => {
 };
 
 /** The block that holds all the nodes of a graph. It may have any number of children. */
-export const buildTree = (wiring) => {
-    const order = wiring.sorted();
-    const graph = { wiring, scopes: findScopes(order, wiring), active: findActive(order, wiring) };
+export const buildTree = (wiring, scopes) => {
+    const order = [...scopes.keys()];
+    const graph = { wiring, scopes, active: findActive(order, wiring) };
     const children = group('', order, 0, graph);
     const root = new Block({ id: '', kind: 'scope', label: '', children });
     // A frame around nearly the whole graph would tell nothing.

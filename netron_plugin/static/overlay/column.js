@@ -7,6 +7,8 @@ const GAPS = { layers: 34, ports: 8 };
 const LANE = 14;
 // The drawn curve is a B-spline, so a corner is rounded between the points on either side of it.
 const CORNER = 12;
+// Edges that meet one side of a box are this far apart, if there is room.
+const BRANCH = 12;
 
 const turned = ({ x, y, width, height }) => ({ x: y, y: x, width: height, height: width });
 
@@ -42,54 +44,75 @@ class Column {
 
     _route(links) {
         const position = new Map(this._boxes.map((box, i) => [box, i]));
-        const byOwner = new Map();
-        for (const link of links) {
-            // Whatever goes to a gate shares its lane, and otherwise whatever comes from one source.
-            const owner = position.has(link.to) ? link.from : link.to;
-            const isNext = position.get(link.to) === position.get(link.from) + 1;
-            if (isNext) {
-                this._straight(link);
-            } else {
-                (byOwner.get(owner) ?? byOwner.set(owner, []).get(owner)).push(link);
-            }
-        }
-        this._reach = { left: this._halfWidth + LANE, right: this._halfWidth + LANE };
+        const isNext = ({ from, to }) => position.get(to) === position.get(from) + 1;
+        const [straight, lanes] = [links.filter(isNext), { left: [], right: [] }];
+        // Whatever goes to a gate shares its lane, and otherwise whatever comes from one source.
+        const ownerOf = ({ from, to }) => position.has(to) ? from : to;
+        const byOwner = Map.groupBy(links.filter((link) => !isNext(link)), ownerOf);
         for (const shared of byOwner.values()) {
             const [{ from, to }] = shared;
             const [first, last] = [this._boxes[0], this._boxes.at(-1)];
             const isAtEnd = position.has(to) ? !position.has(from) && to === first : from === last;
             if (shared.length === 1 && isAtEnd) {
-                this._straight(shared[0]);
+                straight.push(shared[0]);
             } else {
-                this._lane(shared, position.has(to) ? 'left' : 'right');
+                lanes[position.has(to) ? 'left' : 'right'].push(shared);
             }
+        }
+        Map.groupBy(straight, (link) => this._gapOf(link)).forEach((inGap, y) => this._sideBySide(inGap, y));
+        this._reach = {};
+        for (const [side, onSide] of Object.entries(lanes)) {
+            this._reach[side] = this._halfWidth + LANE;
+            const boxesOf = (lane) => [...new Set(lane.flatMap(({ from, to }) => [from, to]))];
+            const ends = onSide.flatMap((lane) => boxesOf(lane).map((box) => ({ lane, box })));
+            const meeting = Map.groupBy(ends, ({ box }) => box);
+            onSide.forEach((shared) => this._lane(shared, side, meeting));
         }
     }
 
-    _straight(link) {
+    /** The middle of the gap that a link between neighbours crosses. */
+    _gapOf(link) {
         const [from, to] = [this._places.get(link.from), this._places.get(link.to)];
-        const y = from ? Math.min(from.bottom + this._gap / 2, this._bottom) : to.top - this._gap / 2;
-        this._draw(link, [{ x: 0, y }], { x: 8 + this._sizeOf(link).width / 2, y });
+        return from ? Math.min(from.bottom + this._gap / 2, this._bottom) : to.top - this._gap / 2;
     }
 
-    _lane(links, side) {
+    /** Draw the links that cross one gap, each with its label beside it. */
+    _sideBySide(links, y) {
+        const widths = links.map((link) => this._sizeOf(link).width);
+        let x = -widths.slice(0, -1).reduce((sum, width) => sum + width + 2 * LANE, 0) / 2;
+        links.forEach((link, i) => {
+            this._draw(link, [{ x, y }], { x: x + 8 + widths[i] / 2, y });
+            x += widths[i] + 2 * LANE;
+        });
+    }
+
+    /**
+     * `meeting` has the lanes that each box is joined to on this side, the innermost first. Each meets the box lower
+     * than the one before, so that no edge runs through the label above another.
+     */
+    _lane(links, side, meeting) {
         const labelWidth = links.reduce((most, link) => Math.max(most, this._sizeOf(link).width), 0);
         const sign = side === 'left' ? -1 : 1;
         const x = sign * (this._reach[side] += LANE + labelWidth);
         const at = (y, inward = 0) => ({ x: x - sign * inward, y });
         const beside = ({ width }, y) => ({ x: sign * (width / 2 + CORNER / 2), y });
+        const offset = (box) => {
+            const ends = meeting.get(box);
+            const step = Math.min(BRANCH, this._sizeOf(box).height / ends.length);
+            return step * (ends.findIndex(({ lane }) => lane === links) - (ends.length - 1) / 2);
+        };
         for (const link of links) {
             const [from, to] = [this._places.get(link.from), this._places.get(link.to)];
-            // An edge meets a closed block at its middle, and an open one where its contents begin or end.
-            const start = from ? Math.max(from.y, from.bottom - 2 * CORNER) : 0;
-            const end = to ? Math.min(to.y, to.top + 2 * CORNER) : this._bottom;
+            // Edges meet a closed block around its middle, and an open one where its contents begin or end.
+            const start = from ? Math.max(from.y, from.bottom - 2 * CORNER) + offset(link.from) : 0;
+            const end = to ? Math.min(to.y, to.top + 2 * CORNER) + offset(link.to) : this._bottom;
             // Three points at each end keep a curve the same there, however far it goes.
             const step = Math.sign(end - start) * Math.min(CORNER, Math.abs(end - start) / 4);
             const along = [start, start + step, start + 2 * step, end - 2 * step, end - step, end].map((y) => at(y));
             const leaving = from ? [beside(from, start), at(start, CORNER)] : [];
             const points = [...leaving, ...along, ...to ? [at(end, CORNER), beside(to, end)] : []];
             const { width, height } = this._sizeOf(link);
-            this._draw(link, points, at((to ? end : start) - height / 2 - 4, 6 + width / 2));
+            this._draw(link, points, at((to ? end : start) - height / 2 - 2, 6 + width / 2));
         }
     }
 

@@ -2,8 +2,11 @@
 
 import { ModelFactoryService, View } from '../view.js';
 import { installBlocks } from './block-drawing.js';
+import { installBreadcrumbs } from './breadcrumbs.js';
+import { installBundlePanel } from './bundle-panel.js';
+import { installEdges } from './edges.js';
 import { installFind } from './find.js';
-import { installFirstScreen } from './first-screen.js';
+import { installHidden } from './hidden.js';
 import { installHistogram } from './histogram.js';
 import { need, wrap } from './hooks.js';
 import { installLoading } from './loading.js';
@@ -11,7 +14,9 @@ import { installPictures } from './picture.js';
 import { installResults } from './results.js';
 import { installSaving } from './saving.js';
 import { installSidebars } from './sidebars.js';
+import { installTunnels } from './tunnels.js';
 import { viewer } from './viewer.js';
+import { installZoom } from './zoom.js';
 
 /** Netron's own start-up looks up the location, asks for consent, sends telemetry, and locks after 180 days. */
 const stayOffline = (host) => {
@@ -26,13 +31,18 @@ const install = async (view) => {
     stayOffline(view.host);
     await viewer.attach(view);
     installBlocks(viewer);
-    installFirstScreen(viewer);
+    installEdges();
+    installTunnels(viewer);
+    installZoom(viewer);
+    installHidden(viewer);
+    installBreadcrumbs(viewer);
     installFind(viewer);
     installSidebars(view);
     installSaving(view);
     installHistogram(view);
     installResults(viewer);
     installPictures(view);
+    installBundlePanel(view);
     installLoading(viewer);
 };
 

@@ -5,6 +5,7 @@ import { buildTree } from './block-tree.js';
 import { Overview } from './overview.js';
 import { groupPorts } from './ports.js';
 import { intoRuns } from './runs.js';
+import { findScopes } from './scopes.js';
 import { Wiring, valuesIn } from './wiring.js';
 
 const outlines = new WeakMap();
@@ -89,6 +90,10 @@ export class Outline {
         this.state = { ...this.state, open, borrowed: [] };
     }
 
+    closeAll() {
+        this.state = { ...this.state, open: new Set(), borrowed: [] };
+    }
+
     /** Open the blocks around `members`, which are nodes or ports, until the next call. */
     borrow(members) {
         const kept = new Set(this.state.open);
@@ -101,6 +106,19 @@ export class Outline {
         return this._wiring ??= new Wiring(this.graph);
     }
 
+    get _scopes() {
+        return this._scopesOf ??= findScopes(this.wiring);
+    }
+
+    /** The whole scope of a node, such as `model/layers.0/mlp`; '' if it has none. */
+    scopeOf(node) {
+        return this._scopes.get(node)?.join('/') ?? '';
+    }
+
+    get hasScopes() {
+        return this._hasScopes ??= [...this._scopes.values()].some(({ length }) => length > 0);
+    }
+
     get _overview() {
         return new Overview(this.wiring, this.inputs.length + this.outputs.length);
     }
@@ -108,7 +126,7 @@ export class Outline {
     /** The block that holds all the nodes. */
     get root() {
         if (!this._root) {
-            const root = this._root = buildTree(this.wiring);
+            const root = this._root = buildTree(this.wiring, this._scopes);
             const portCount = totalSize([...this.inputs, ...this.outputs]);
             this._startsFlat = new Overview(this.wiring, portCount).suitsFlat(root);
             this._overview.shorten(root);
@@ -125,20 +143,15 @@ export class Outline {
         return [...this.inputs, ...this.root.children, ...this.outputs];
     }
 
+    /** All the blocks, each before those inside it. */
+    get blocks() {
+        const blocksIn = (items) =>
+            items.flatMap((item) => item instanceof Block ? [item, ...blocksIn(item.children)] : []);
+        return this._blocks ??= blocksIn(this.items);
+    }
+
     get _parents() {
-        if (!this._parentOf) {
-            this._parentOf = new Map();
-            const blocks = this.items.filter((item) => item instanceof Block);
-            for (const block of blocks) {
-                for (const child of block.children) {
-                    this._parentOf.set(child, block);
-                    if (child instanceof Block) {
-                        blocks.push(child);
-                    }
-                }
-            }
-        }
-        return this._parentOf;
+        return this._parentOf ??= new Map(this.blocks.flatMap((block) => block.children.map((item) => [item, block])));
     }
 
     /** The blocks around a node or port, outermost first. */
@@ -166,9 +179,9 @@ export class Outline {
         };
     }
 
-    /** The nodes and ports that must be drawn for a node, a port, a value or a weight's argument to be. */
+    /** The nodes and ports that must be drawn for a node, block, port, value or weight's argument to be. */
     holdersOf(item) {
-        if (this.wiring.reads.has(item) || this._parents.has(item)) {
+        if (this.wiring.reads.has(item) || this._parents.has(item) || item instanceof Block) {
             return [item];
         }
         if (Array.isArray(item.value)) {
@@ -176,6 +189,8 @@ export class Outline {
             return [...readers].filter((node) => node.inputs.includes(item));
         }
         const { from, to } = this.endsOf(item);
-        return [from, to[0]].filter((member) => member);
+        // An input or output is best shown by itself: its first reader, or its writer, may be far away.
+        const port = [from, to.at(-1)].find((end) => end && !this.wiring.reads.has(end));
+        return port ? [port] : [from, to[0]].filter(Boolean);
     }
 }

@@ -1,28 +1,36 @@
 // Keeping the user's place across a new layout: whatever was in the middle of the screen stays there.
 
+import { expandable, nestedDrawings } from './subgraphs.js';
+import { forgetScroll } from './zoom.js';
+
 const container = () => document.getElementById('target');
 
 /**
- * The elements of a drawing's nodes, blocks, inputs and outputs. Blocks go by their id, which a new
- * grouping keeps, and the rest by the model's own objects.
+ * The elements of a drawing's nodes, blocks, subgraphs, inputs and outputs, at any depth. Blocks go by their id,
+ * which a new grouping keeps, and the rest by the model's own objects.
  */
 export const landmarks = (drawing) => {
     const found = new Map();
-    for (const { label: drawn } of drawing.nodes.values()) {
-        const item = drawn.block ?? drawn.value;
-        if (item) {
-            found.set(drawn.blockId ?? item, (drawn.heading ?? drawn).element);
+    for (const inner of nestedDrawings(drawing).reverse()) { // of blocks with one id, the outermost counts
+        for (const { label: drawn } of inner.nodes.values()) {
+            const item = drawn.block ?? drawn.value;
+            if (item) {
+                found.set(drawn.blockId ?? item, (drawn.heading ?? drawn).element);
+                expandable(item).filter((graph) => inner._table.has(graph))
+                    .forEach((graph) => found.set(graph, inner._table.get(graph).element));
+            }
         }
     }
     return found;
 };
 
-/** Where the landmarks are on the screen: that of `block` first, then the others from the middle outwards. */
-export const notePlace = (drawing, block) => {
-    const { clientWidth, clientHeight, scrollLeft, scrollTop } = container();
+/** Where the landmarks are on the screen: `anchor` first, then the others from the middle outwards. */
+export const notePlace = (drawing, anchor) => {
+    const { scrollLeft, scrollTop } = container();
+    const { x, y, width, height } = container().getBoundingClientRect();
     const spots = Array.from(landmarks(drawing), ([item, element]) => {
         const { left, top } = element.getBoundingClientRect();
-        const distance = item === block?.id ? -1 : Math.hypot(left - clientWidth / 2, top - clientHeight / 2);
+        const distance = item === anchor ? -1 : Math.hypot(left - x - width / 2, top - y - height / 2);
         return { item, left, top, distance };
     });
     return { scrollLeft, scrollTop, spots: spots.sort((a, b) => a.distance - b.distance) };
@@ -38,6 +46,5 @@ export const returnTo = (drawing, { scrollLeft, scrollTop, spots }, successor) =
         const { left, top } = elementOf(spot).getBoundingClientRect();
         container().scrollBy({ left: left - spot.left, top: top - spot.top, behavior: 'instant' });
     }
-    // Netron would otherwise zoom around the position that it last set itself.
-    drawing._scrollLeft = drawing._scrollTop = undefined;
+    forgetScroll(drawing);
 };

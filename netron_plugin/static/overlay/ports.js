@@ -19,11 +19,7 @@ export const groupPorts = (ports, kind) => {
         const id = `${kind}s:${label}`;
         return new Block({ id, kind, label, times, children: bounded(id, items, kind) });
     };
-    const families = new Map();
-    for (const port of ports) {
-        const pattern = JSON.stringify(String(port.name).split(/\d+/));
-        (families.get(pattern) ?? families.set(pattern, []).get(pattern)).push(port);
-    }
+    const families = Map.groupBy(ports, ({ name }) => JSON.stringify(String(name).split(/\d+/)));
     const items = [...families.values()].flatMap((members) =>
         members.length < MIN_FAMILY ? members : blockOf(familyName(members), members, members.length));
     return items.length > MAX_ITEMS ? [blockOf(`${kind}s`, items, ports.length)] : items;

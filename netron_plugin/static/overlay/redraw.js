@@ -58,19 +58,18 @@ const handOver = (view, next, selected, focused) => {
  * the old drawing stays.
  *
  *   graph      what to draw; by default the current graph
- *   block      a block to keep in its place on the screen
+ *   anchor     the landmark (see place.js) to keep in its place on the screen
  *   successor  gives the object of `graph` that stands for one of the current graph, or null
  *   commit     is called just before the change shows
  *   anew       lays the graph out even if it is wired as before
  */
 export const redraw = async (view, options = {}) => {
-    const { graph = view.activeTarget, block, successor = (item) => item, commit, anew } = options;
+    const { graph = view.activeTarget, anchor, successor = (item) => item, commit, anew } = options;
     const previous = view.target;
     const next = new previous.constructor(view, graph.groups || false);
     // These are Netron's: the subgraphs that are drawn inside their nodes.
     next.blocks = new Set([...previous.blocks].flatMap((subgraph) => successor(subgraph) ?? []));
     next.add(graph, view.activeSignature);
-    next.addTunnels();
     next.values.forEach((value) => value.build());
     const alike = !anew && isWiredAlike(previous, next);
     const taken = alike && next.blocks.size === 0 ? reuseElements(previous, next) : null;
@@ -88,7 +87,7 @@ export const redraw = async (view, options = {}) => {
         return null;
     }
 
-    const place = layout && notePlace(previous, block);
+    const place = layout && notePlace(previous, anchor);
     const selected = [...previous.selection].map(({ value }) => successor(value) ?? value);
     const focused = document.activeElement;
     commit?.();
@@ -99,7 +98,6 @@ export const redraw = async (view, options = {}) => {
         stale.forEach((layer) => layer.remove());
     }
     next.update();
-    next.updateTunnels();
     if (layout) {
         fitCanvas(next, previous.zoom);
         returnTo(next, place, successor);

@@ -9,10 +9,8 @@ const PAGE = 200;
 
 /** The scope of a row's node, where its name does not tell that. */
 const scopeOf = ({ item, label }) => {
-    const around = item && !label.includes('/') && Outline.of(item.graph).grouped
-        ? Outline.of(item.graph).around(item)
-        : [];
-    return around.findLast(({ kind }) => kind === 'scope')?.name.slice(1) ?? '';
+    const scope = item ? Outline.of(item.graph).scopeOf(item) : '';
+    return label.includes(scope) ? '' : scope;
 };
 
 const matches = (row, terms) => {

@@ -2,7 +2,7 @@
 
 import { PzkmError } from '../pzkm-error.js';
 import { Block } from './block.js';
-import { need, wrap } from './hooks.js';
+import { wrap } from './hooks.js';
 import { graphAt } from './identity.js';
 import { createLayer } from './layers.js';
 import { ResultsPanel } from './results-panel.js';
@@ -81,7 +81,6 @@ const paint = (drawing, layer) => {
 export const installResults = (viewer) => {
     const { view } = viewer;
     const panel = new ResultsPanel(viewer);
-    need(viewer.Drawing.prototype, '_updateZoom');
     wrap(viewer.Drawing.prototype, 'build', function (build, ...args) {
         const { results } = view.model;
         if (results) {
@@ -91,11 +90,6 @@ export const installResults = (viewer) => {
         panel.show(results);
         build(...args);
         document.getElementById('canvas').classList.toggle('has-results', Boolean(results));
-    });
-    // Netron takes the drawing to begin at the page's left edge.
-    wrap(viewer.Drawing.prototype, '_updateZoom', (update, zoom, pointer) => {
-        const { left } = document.getElementById('target').getBoundingClientRect();
-        update(zoom, pointer && { pageX: pointer.pageX - left, pageY: pointer.pageY });
     });
     installResultsSidebar(view);
 };

@@ -1,32 +1,22 @@
 // The module of the original program that each node came from.
 
-const MAX_DEPTH = 12;
-const TORCH_SCOPES = 'pkg.torch.onnx.name_scopes';
-// What torch records for the nodes that it adds outside any module.
-const TORCH_NO_MODULE = '_empty_nn_module_stack_from_metadata_hook';
+import { LIST_ITEM, MAX_DEPTH, TORCH_NO_MODULE, TORCH_SCOPES } from '../pzkm-scopes.js';
 
 export const commonStart = (one, other) => {
     const length = one.findIndex((part, i) => part !== other[i]);
     return length < 0 ? one : one.slice(0, length);
 };
 
-/** torch's default exporter writes a Python list: each module around the node by its whole path, then the node. */
-const parseTorchScopes = (text) => {
-    const paths = Array.from(text.matchAll(/'([^']*)'|"([^"]*)"/g), (match) => match[1] ?? match[2])
-        .slice(0, -1)
-        .filter((path) => path && path !== TORCH_NO_MODULE);
-    const relative = (path, i) =>
-        i > 0 && path.startsWith(`${paths[i - 1]}.`) ? path.slice(paths[i - 1].length + 1) : path;
-    return paths.slice(0, MAX_DEPTH).map(relative);
-};
-
-const statedScope = (node, wiring) => {
+/** The scope that a node's metadata or name states, as `module_path` of pzkm/_graph/modules.py gives it. */
+export const statedScope = (node, wiring) => {
     const recorded = node.metadata?.find?.(({ name }) => name === TORCH_SCOPES);
-    if (recorded) {
-        return parseTorchScopes(String(recorded.value));
+    if (!recorded) {
+        const name = String(node.name || wiring.writes.get(node)[0]?.name || '');
+        return name.split('/').slice(0, -1).filter(Boolean).slice(0, MAX_DEPTH);
     }
-    const name = String(node.name || wiring.writes.get(node)[0]?.name || '');
-    return name.split('/', MAX_DEPTH + 2).slice(0, -1).filter((part) => part);
+    const listed = (String(recorded.value).match(LIST_ITEM) ?? []).slice(0, -1).map((item) => item.slice(1, -1));
+    const paths = listed.filter((path) => path && path !== TORCH_NO_MODULE).slice(0, MAX_DEPTH);
+    return paths.map((path, i) => path.startsWith(`${paths[i - 1]}.`) ? path.slice(paths[i - 1].length + 1) : path);
 };
 
 /** The scope that a weight's name tells, up to its layer's number: `encoder`, `layer.0`. Empty if it tells none. */
@@ -42,7 +32,7 @@ const scopeOfWeight = ({ name }) => {
 const scopesFromWeights = (order, wiring) => {
     const weightsOf = (node) => wiring.reads.get(node).filter(({ initializer }) => initializer);
     const isMatrix = ({ initializer }) => initializer.type?.shape?.dimensions?.length > 1;
-    const scopes = new Map();
+    const scopes = new Map(order.map((node) => [node, []]));
     let [current, between] = [[], []];
     for (const node of order) {
         between.push(node);
@@ -53,12 +43,12 @@ const scopesFromWeights = (order, wiring) => {
             [current, between] = [next, []];
         }
     }
-    between.forEach((node) => scopes.set(node, []));
     return scopes;
 };
 
-/** Each node's scope as a list of names. `order` has the nodes in running order. */
-export const findScopes = (order, wiring) => {
+/** Each node's scope as a list of names, in running order. */
+export const findScopes = (wiring) => {
+    const order = wiring.sorted();
     const scopes = new Map(order.map((node) => [node, statedScope(node, wiring)]));
     if (order.every((node) => scopes.get(node).length === 0)) {
         return scopesFromWeights(order, wiring);

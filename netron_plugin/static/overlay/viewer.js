@@ -4,9 +4,10 @@ import { need, wrap } from './hooks.js';
 import { counterpart } from './identity.js';
 import { Outline } from './outline.js';
 import { findDrawingClass, redraw } from './redraw.js';
-import { targetsFor, trailTo } from './subgraphs.js';
+import { nestedDrawings, targetsFor, trailTo } from './subgraphs.js';
+import { fit, forgetScroll } from './zoom.js';
 
-/** Sends a 'draw' event after every drawing. */
+/** Sends 'draw' after every drawing, and 'jump' with the element that `reveal` has gone to. */
 class Viewer extends EventTarget {
 
     constructor() {
@@ -25,7 +26,7 @@ class Viewer extends EventTarget {
         this.view = view;
         /** Netron's class of drawn graphs. */
         this.Drawing = await findDrawingClass(view);
-        need(this.Drawing?.prototype, 'addTunnels', 'updateTunnels', 'restore', 'scrollTo', 'find');
+        need(this.Drawing?.prototype, 'restore', 'scrollTo', 'find');
         need(new this.Drawing(view, false), '_table', '_focusable', '_focused', 'blocks', 'values');
         // Netron's worker leaves the page in its notification state, even if it has shown none.
         wrap(view._worker, 'request', (request, ...args) => {
@@ -34,14 +35,15 @@ class Viewer extends EventTarget {
                 document.body.className = className;
             });
         });
-        for (const name of ['_updatePath', 'refresh']) {
-            wrap(view, name, (original, ...args) => {
-                const drawing = original(...args).then(() => this._drawn());
-                // Netron's own drawing waits for nothing, but what follows waits for it.
-                this._inTurn(() => drawing).catch(() => {});
-                return drawing;
-            });
-        }
+        wrap(view, '_updatePath', (original, ...args) => {
+            const drawing = original(...args).then(() => this._drawn());
+            // Netron's own drawing waits for nothing, but what follows waits for it.
+            this._inTurn(() => drawing).catch(() => {});
+            return drawing;
+        });
+        // Netron draws again when a subgraph is opened or an option is changed, and then loses the user's place.
+        wrap(view, 'refresh', (original, anchor) => this.repaint(() => {}, anchor?.value));
+        wrap(view, '_reload', () => view.target && this.repaint(() => {}));
     }
 
     /** Note that a PzkM model is on show, and how to read it again. */
@@ -90,7 +92,7 @@ class Viewer extends EventTarget {
     }
 
     /**
-     * Open the blocks and subgraphs around a node, port, value or weight's argument, select it and scroll to it.
+     * Open the blocks and subgraphs around a node, block, port, value or weight's argument, select it and scroll to it.
      * `graph` is the one that it is in, if that is neither its own `graph` nor the current one.
      */
     reveal(item, { activate = false, centre = false, graph } = {}) {
@@ -101,7 +103,8 @@ class Viewer extends EventTarget {
             if (this._request !== request) {
                 return;
             }
-            if (await this._uncover(item, graph ?? (item.graph?.nodes ? item.graph : this.view.activeTarget))) {
+            request.graph = graph ?? (item.graph?.nodes ? item.graph : this.view.activeTarget);
+            if (await this._uncover(item, request.graph)) {
                 request.centre = true;
             }
             if (this._request === request) {
@@ -136,18 +139,34 @@ class Viewer extends EventTarget {
         return true;
     }
 
-    _point({ item, activate, centre }) {
+    _point({ item, graph, activate, centre }) {
         const { target } = this.view;
         // A subgraph that is drawn inside its node has a drawing of its own.
-        const drawing = target?.find(item)?.context;
-        if (drawing) {
-            const elements = activate ? drawing.activate(item, 'sidebar') : drawing.select([item], 'sidebar');
-            if (centre) {
-                elements[0]?.scrollIntoView({ block: 'center', inline: 'center' });
-            } else {
-                target.scrollTo(elements, 'instant');
-            }
+        const drawing = target && nestedDrawings(target).find((inner) => inner.target === graph);
+        if (!drawing) {
+            return;
         }
+        const frame = drawing.frames.get(item);
+        const selected = activate ? drawing.activate(item, 'sidebar') : drawing.select([item], 'sidebar');
+        // An edge may be longer than the screen, so its start is shown.
+        const start = drawing._table.get(item)?.to && drawing._table.get(Outline.of(graph).holdersOf(item)[0]);
+        const element = (frame?.heading ?? start)?.element ?? selected[0];
+        if (element && centre) {
+            this.scrollTo(element);
+        } else if (element) {
+            target.scrollTo([element], 'instant');
+        }
+        this.dispatchEvent(new CustomEvent('jump', { detail: frame?.element ?? element }));
+    }
+
+    /** Bring an element of the drawing to the middle of the screen. `scrollIntoView` could move the page too. */
+    scrollTo(element) {
+        const container = document.getElementById('target');
+        const [box, screen] = [element, container].map((part) => part.getBoundingClientRect());
+        const offset = (start, length) =>
+            box[start] - screen[start] - Math.max(screen[length] - box[length], screen[length] / 5) / 2;
+        container.scrollBy({ left: offset('x', 'width'), top: offset('y', 'height'), behavior: 'instant' });
+        forgetScroll(this.view.target);
     }
 
     /** The SVG element of a node, or of the closed block that hides it; null if neither is drawn. */
@@ -160,7 +179,16 @@ class Viewer extends EventTarget {
     /** Open a closed block, or close an open one. */
     toggleBlock(outline, block) {
         const opening = !outline.isOpen(block);
-        return this._inTurn(() => this._change([outline], () => outline.setOpen(block, opening), block));
+        return this._inTurn(() => this._change([outline], () => outline.setOpen(block, opening), block.id));
+    }
+
+    /** Close every block of the graphs that these frames are in, and show the whole. */
+    closeBlocks(frames) {
+        const outlines = [...new Set(frames.map(({ outline }) => outline))];
+        return this._inTurn(async () => {
+            await this._change(outlines, () => outlines.forEach((outline) => outline.closeAll()));
+            fit(this.view.target);
+        });
     }
 
     /** Switch the current graph between blocks and all of its nodes. */
@@ -171,16 +199,16 @@ class Viewer extends EventTarget {
         });
     }
 
-    /** Make a `change` to how nodes look, and draw them again. */
-    repaint(change) {
-        return this._inTurn(() => this._change([], change));
+    /** Make a `change` to how nodes look, and draw them again. `anchor` is that of `redraw`. */
+    repaint(change, anchor) {
+        return this._inTurn(() => this._change([], change, anchor));
     }
 
     /** Change outlines and draw them. If the user cancels the layout, or it fails, they are put back. */
-    async _change(outlines, change, block) {
+    async _change(outlines, change, anchor) {
         const states = outlines.map(({ state }) => state);
         change();
-        const drawn = await this._redraw({ block, anew: true })
+        const drawn = await this._redraw({ anchor, anew: true })
             .catch((error) => this.view.error(error).then(() => null));
         if (!drawn) {
             outlines.forEach((outline, i) => {

@@ -25,15 +25,23 @@ export const subgraphsOf = ({ attributes, blocks }) => attributes?.some(holdsGra
 const writesOf = (node) =>
     valuesIn(node.chain?.at(-1)?.outputs?.length ? node.chain.at(-1).outputs : node.outputs);
 
-/** The values that a node reads, weights included. Its subgraphs may read values of the node's own graph too. */
+const captures = new WeakMap();
+
+/** The values that a subgraph reads and does not write: its weights, and tensors of the graphs around it. */
+export const capturesOf = (graph) => {
+    if (!captures.has(graph)) {
+        const own = new Set([...valuesIn(graph.inputs), ...graph.nodes.flatMap(writesOf)].map(({ name }) => name));
+        const used = [...graph.nodes.flatMap(readsOf), ...valuesIn(graph.outputs)];
+        captures.set(graph, [...new Set(used)].filter(({ name }) => !own.has(name)));
+    }
+    return captures.get(graph);
+};
+
+/** The values that a node reads, with its weights and what its subgraphs capture. */
 const readsOf = (node) => {
     const reads = valuesIn(node.inputs);
     node.controlDependencies?.forEach((value) => reads.push(value));
-    for (const graph of subgraphsOf(node)) {
-        const own = new Set([...valuesIn(graph.inputs), ...graph.nodes.flatMap(writesOf)].map(({ name }) => name));
-        const used = [...graph.nodes.flatMap(readsOf), ...valuesIn(graph.outputs)];
-        used.forEach((value) => own.has(value.name) || reads.push(value));
-    }
+    subgraphsOf(node).forEach((graph) => capturesOf(graph).forEach((value) => reads.push(value)));
     return reads;
 };
 
