@@ -42,6 +42,7 @@ DEFAULT = {
     "inline_constant_ifs": branches.INLINE_CONSTANT_IFS,
     "remove_no_ops": no_ops.REMOVE_NO_OPS,
     "merge_equal_weights": duplicates.MERGE_EQUAL_WEIGHTS,
+    "merge_tied_weights": duplicates.MERGE_TIED_WEIGHTS,
     "merge_common_subexpressions": duplicates.MERGE_COMMON_SUBEXPRESSIONS,
     "merge_transposes": chains.MERGE_TRANSPOSES,
     "merge_reshapes": chains.MERGE_RESHAPES,

@@ -58,6 +58,7 @@ def adjusted(steps: Sequence[Step], skip: Iterable[str], fold_all: bool) -> list
         rewrites = {name: rewrite for name, rewrite in (step.rewrites or {}).items() if name not in skipped}
         if fold_all and "fold_constants" in rewrites:
             rewrites["fold_constants"] = FOLD_ALL_CONSTANTS
+            rewrites.pop("merge_tied_weights", None)  # which would bring a constant Transpose back
         if rewrites or not step.rewrites:
             kept.append(rewriting_step(step.name, step.description, rewrites) if rewrites else step)
     if fold_all and not any(FOLD_ALL_CONSTANTS in step.rewrites.values() for step in kept if step.rewrites):

@@ -14,6 +14,7 @@ from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import operator_of
 from pzkm._graph.protos import inherit_notes
 from pzkm._graph.randomness import all_that_runs, is_random
+from pzkm._graph.tied import tie_weights
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 # Runtimes fuse each of these with its one neighbour into an integer kernel, so copies are deliberate.
@@ -134,5 +135,12 @@ def _digest(doc: Document, tensor: TensorProto) -> bytes:
     return digest.digest()
 
 
+def _merge_tied_weights(work: RewriteContext) -> None:
+    tie_weights(work.doc, work, spared=work.protection.values)
+
+
 MERGE_COMMON_SUBEXPRESSIONS = Rewrite("Compute equal nodes once. Random and custom ones stay.", _merge_nodes)
 MERGE_EQUAL_WEIGHTS = Rewrite("Store equal initializers once.", _merge_weights, needs_shapes=False)
+MERGE_TIED_WEIGHTS = Rewrite(
+    "Store an embedding and its transposed copy once.", after=_merge_tied_weights, needs_shapes=False
+)

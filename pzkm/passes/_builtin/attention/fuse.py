@@ -148,15 +148,15 @@ def _absorb(work: RewriteContext, node: Node, is_per_head: bool = False) -> Node
 def _scale_rows(axes: Axes, fused: Node, mask: Mask) -> None:
     work, build, q = axes.work, Builder(axes, fused), fused.reads[0]
 
-    def times(value: Value, rows: Value) -> list[Value]:
-        return [value, rows if len(axes.dims(q)) == 4 else build.op("Squeeze", rows, build.constant([1]))]
+    def factor(rows: Value) -> Value:
+        return rows if len(axes.dims(q)) == 4 else build.op("Squeeze", rows, build.constant([1]))
 
     if mask.query_rows:
-        work.set_input(fused, 0, build.op("Mul", *times(q, mask.query_rows)))
+        work.set_input(fused, 0, build.op("Mul", q, factor(mask.query_rows)))
     if mask.output_rows:
-        output = fused.writes[0]
-        work.set_outputs(fused, [work.names.fresh(f"{output.name}_unmasked"), *fused.outputs[1:]])
-        work.emit(fused, "Mul", times(fused.writes[0], mask.output_rows), [output])
+        unmasked = work.names.fresh(f"{fused.writes[0].name}_unmasked")
+        work.emit(fused, "Mul", [unmasked, factor(mask.output_rows)], fused.outputs[:1], after=True)
+        work.set_outputs(fused, [unmasked, *fused.outputs[1:]])
 
 
 FUSE_ATTENTION = Rewrite(
