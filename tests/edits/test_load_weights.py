@@ -98,6 +98,14 @@ def test_tied_tensors(old_names, new_names, loaded):
     np.testing.assert_equal(found, [after, after.T])
 
 
+def test_a_tensor_that_is_kept_for_one_reader_and_folded_for_another(loaded):
+    old = {"embed": floats(30, 20)}
+    layers = ("", "MatMul", "embed"), ("", "MatMul", "head")
+    with pytest.raises(pzkm.PzkmError, match="'embed' changed, but weight 'head' is a scaled copy"):
+        loaded(network(*layers, **old, head=old["embed"].T * floats(20, 1)), tuned(old), old)
+    loaded(network(*layers, **old, head=floats(20, 30)), tuned(old), old)
+
+
 def test_tensors_that_are_no_longer_tied(loaded):
     before, new = floats(5, 3), {"embed": floats(5, 3), "head": floats(5, 3)}
     model = network(("", "MatMul", "embed"), ("", "MatMul", "m"), embed=before, m=before.T)

@@ -9,7 +9,8 @@ from functools import cached_property
 from pzkm._core.errors import listed, quoted
 from pzkm._edits.checkpoints.names import of_module, same_names
 from pzkm._edits.checkpoints.placement import Origin, Placement, Use, Weights, described, uses_of
-from pzkm._edits.checkpoints.tensors import can_cast
+from pzkm._edits.checkpoints.resemblance import orientations
+from pzkm._edits.checkpoints.tensors import can_cast, squeezed
 from pzkm._graph.index import Value
 from pzkm.converters.weights.checkpoint import Checkpoint, StoredTensor
 
@@ -43,6 +44,7 @@ class ByValues:
         for use in uses:
             self._place(use, told[use] or self._by_elimination(use, claimed, rivals))
         self._list_the_rest()
+        self._list_folded_copies()
         return self._placement
 
     def _successor(self, name: str) -> StoredTensor | None:
@@ -145,6 +147,17 @@ class ByValues:
                 compare.is_uniform(tensor) or not any(compare.equal(tensor, self._new[other]) for other in known)
             ):
                 unplaced[name] = "is not in the old checkpoint"
+
+    def _list_folded_copies(self) -> None:
+        """An exporter may keep a tensor for one reader, and fold a scale into it for another, as into a tied head."""
+        by_shape: dict[tuple[int, ...], list[str]] = defaultdict(list)
+        for name in self._old:
+            if name in self._placed and len(shape := squeezed(self._old[name])) > 1:
+                by_shape[tuple(sorted(shape))].append(name)
+        for weight, tensor in self._weights.tensors.items():
+            for name in () if self.origins.get(weight) else by_shape[tuple(sorted(squeezed(tensor)))]:
+                if any(way.is_scaled_copy() for way in orientations(self._old[name], tensor).values()):
+                    self._refuse([Origin(name)], f"changed, but weight {quoted(weight.name)} is a scaled copy of it")
 
     def _is_tied_to_placed(self, name: str) -> bool:
         """Whether it was and is equal to a tensor that has a place, and so shares that place."""

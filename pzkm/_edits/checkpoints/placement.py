@@ -10,8 +10,8 @@ from pzkm._core import elements
 from pzkm._core.errors import quoted
 from pzkm._core.guard import forced
 from pzkm._edits.checkpoints.names import same_names
-from pzkm._edits.checkpoints.resemblance import Resemblance
-from pzkm._edits.checkpoints.tensors import Comparer, layouts, squeezed
+from pzkm._edits.checkpoints.resemblance import orientations
+from pzkm._edits.checkpoints.tensors import Comparer, layouts
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.types import shape_text
@@ -82,12 +82,7 @@ def described(tensor: StoredTensor) -> str:
 
 def _as_weight(name: str, tensor: StoredTensor, weight: StoredTensor) -> Origin | str:
     """Return how the tensor becomes the weight that has its name, or why it cannot."""
-    shapes = {False: squeezed(tensor), True: squeezed(tensor)[::-1]}
-    ways = {
-        transposed: Resemblance(tensor, weight, transposed)
-        for transposed in layouts(tensor, weight)
-        if shapes[transposed] == squeezed(weight)
-    }
+    ways = orientations(tensor, weight)
     transposed = True in ways and (ways[True].beats(ways.get(False)) or (False not in ways and forced()))
     if transposed not in ways:
         return f"is {described(tensor)}, but the weight is {described(weight)}"

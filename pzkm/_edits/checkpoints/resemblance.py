@@ -11,7 +11,7 @@ import math
 import numpy as np
 
 from pzkm._core.arrays import Array
-from pzkm._edits.checkpoints.tensors import blob_as, squeezed
+from pzkm._edits.checkpoints.tensors import blob_as, layouts, squeezed
 from pzkm.converters.weights.checkpoint import StoredTensor
 
 #: Of a larger weight, only the first rows are compared.
@@ -50,6 +50,12 @@ class Resemblance:
         is_near_copy = self.correlation > 0.99 and 1 - self.correlation < (1 - rival) / 4
         return is_near_copy or self.correlation - rival > 4 * self._chance
 
+    def is_scaled_copy(self) -> bool:
+        """Whether the weight is exactly the tensor times a factor, or one for each channel."""
+        if self.correlation is None or min(self._old.shape[0], self._old[0].size) < _SHORTEST_CHANNEL:
+            return False
+        return any(_channels(self._old, self._new, axis)[0] < 0.01 for axis in (0, 1))
+
     def objection(self) -> str | None:
         """Return why the weight cannot be an earlier state of the tensor, if the evidence says so."""
         if self.correlation is None:
@@ -70,16 +76,30 @@ def _first_rows(tensor: StoredTensor, transposed: bool, shape: tuple[int, ...]) 
     return np.where(np.abs(values) < 1e30, values, 0)  # a mask's infinities, and NaN
 
 
-def _is_scaled_by_channel(old: Array, new: Array, axis: int) -> bool:
-    """Training turns a channel more than it stretches it. Folding stretches each by its own factor, and turns none."""
+def _channels(old: Array, new: Array, axis: int) -> tuple[float, float]:
+    """Return how far a typical channel is turned, as a sine, and how unevenly the channels are stretched."""
     old, new = (np.moveaxis(array, axis, 0).reshape(array.shape[axis], -1) for array in (old, new))
     old_norms, new_norms = np.linalg.norm(old, axis=1), np.linalg.norm(new, axis=1)
     # The direction of a channel that training has let die is noise.
     live = (old_norms > old_norms.max() / 1e3) & (new_norms > new_norms.max() / 1e2)
     if old.shape[1] < _SHORTEST_CHANNEL or live.sum() < 2:
-        return False
+        return 1, 0
     cosines = (old * new).sum(axis=1)[live] / (old_norms * new_norms)[live]
-    turn = math.sqrt(max(0, 1 - np.median(cosines**2)))
     stretches = np.log(old_norms[live] / new_norms[live])
-    spread = np.median(np.abs(stretches - np.median(stretches)))
-    return turn < 0.7 and bool(spread > 0.02 + turn**2 + 2 * turn / math.sqrt(old.shape[1]))
+    return math.sqrt(max(0, 1 - np.median(cosines**2))), float(np.median(np.abs(stretches - np.median(stretches))))
+
+
+def _is_scaled_by_channel(old: Array, new: Array, axis: int) -> bool:
+    """Training turns a channel more than it stretches it. Folding stretches each by its own factor, and turns none."""
+    turn, spread = _channels(old, new, axis)
+    return turn < 0.7 and spread > 0.02 + turn**2 + 2 * turn / math.sqrt(old.size / old.shape[axis])
+
+
+def orientations(tensor: StoredTensor, weight: StoredTensor) -> dict[bool, Resemblance]:
+    """Return the comparisons that the shapes allow, by whether the tensor is transposed."""
+    shapes = {False: squeezed(tensor), True: squeezed(tensor)[::-1]}
+    return {
+        transposed: Resemblance(tensor, weight, transposed)
+        for transposed in layouts(tensor, weight)
+        if shapes[transposed] == squeezed(weight)
+    }
