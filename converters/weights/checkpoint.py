@@ -16,8 +16,9 @@ from pzkm._core.blobs import CHUNK, Blob, Span, whole_units
 from pzkm._core.elements import Element
 from pzkm._core.errors import PzkmError, errors_in_file, file_error, name_of, option, quoted
 from pzkm._core.guard import forced, protect
-from pzkm._core.source import Source, open_source
+from pzkm._core.source import Source
 from pzkm._format.transposed import Matrix, Transposed
+from pzkm.converters.bundles.paths import open_file
 from pzkm.converters.json.text import parse_bytes
 from pzkm.converters.weights import npz
 from pzkm.converters.weights.files import SAFETENSORS
@@ -75,7 +76,7 @@ def open_checkpoint(path: str) -> Checkpoint:
 
 def _open(path: str) -> Source:
     protect(path, "a checkpoint")
-    return open_source(path)
+    return open_file(path)
 
 
 def _single(source: Source) -> Checkpoint:

@@ -154,6 +154,23 @@ def test_a_failed_or_refused_write_changes_nothing(bundle, folder, tmp_path):
     assert files_in(tmp_path) == before
 
 
+def test_a_merge_whose_destination_was_forgotten_replaces_no_member(bundle):
+    pzkm.split(products(0, 1, 2), parts := bundle.with_name("parts"), parts=3)
+    pzkm.pack(parts, bundle)
+    *stages, last = (bundle / name for name in pzkm.Bundle(bundle).models)
+    with pytest.raises(pzkm.PzkmError, match="next stage"):
+        pzkm.merge(stages, last)
+
+
+def test_a_checkpoint_is_loaded_from_a_bundle(bundle, tmp_path):
+    tuned = products(0, 1)
+    tuned.graph.initializer[1].raw_data = (matrix(1) + 0.01).tobytes()
+    pzkm.convert(tuned, checkpoint := bundle / "model.safetensors")
+    with pytest.warns(pzkm.PzkmWarning, match="matched by name"):
+        pzkm.edit(bundle / ENCODER, bundle / ENCODER, load_weights=checkpoint)
+    assert pzkm.diff(bundle / ENCODER, tuned) == []
+
+
 def test_members_that_are_added_at_once_all_arrive(bundle):
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda seed: pzkm.convert(products(seed), bundle / f"{seed}.onnx"), range(4)))

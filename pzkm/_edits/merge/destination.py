@@ -14,13 +14,14 @@ from pzkm._core.guard import refuse
 from pzkm._edits.split import MANIFEST, listed_parts
 from pzkm._graph.document import Document, load
 from pzkm._graph.types import elements_differ, shapes_differ
+from pzkm.converters.bundles.paths import split_path
 
 _REMEDY = "name the file to write after the models"
 
 
 def check_not_a_stage(dst: StrPath, merged: Document, connect: Sequence[tuple[str, str]]) -> None:
     """Refuse a `dst` that is a part of a split, or that would connect to `merged`. An earlier result is neither."""
-    if not os.path.exists(dst):
+    if not os.path.exists(dst) and not split_path(dst):
         return
     folder, name = os.path.split(dst)
     if name in (listed_parts(folder) or ()):
