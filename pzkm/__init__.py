@@ -1,5 +1,6 @@
 """PzkM: a compact model file, and the tools to convert, read, run, view and edit it."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
@@ -29,6 +30,9 @@ if TYPE_CHECKING:
     from pzkm.passes._optimize import optimize
 
 __version__ = "1.1.0"
+
+# ONNX Runtime reports its use to Microsoft unless this is set when it is imported. Child processes inherit it.
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 # Each name is imported on first use: onnx alone takes longer to import than most commands to run.
 _HOMES = {

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import math
 import zipfile
 from collections.abc import Iterable, Iterator, Mapping
@@ -15,6 +16,8 @@ from pzkm._core.atomic import replacing
 from pzkm._core.blobs import CHUNK
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, printable, quoted
 from pzkm._core.source import open_regular
+
+UNNAMED = "arr_0"
 
 
 class Member(NamedTuple):
@@ -76,7 +79,15 @@ def _read_array(entry: IO[bytes], name: str) -> Array:
     """Read an .npy stream, taking memory as the bytes arrive rather than on the header's word."""
     shape, fortran_order, dtype = read_header(entry)
     if dtype.hasobject:
-        raise PzkmError(f"array {quoted(name)} holds pickled objects; save strings with dtype=str")
+        if not shape:
+            raise PzkmError(
+                f"array {quoted(name)} is a pickled object, such as a dict; save the arrays of one by name, "
+                "with numpy.savez(file, **arrays)"
+            )
+        raise PzkmError(
+            f"array {quoted(name)} holds pickled objects; pad ragged rows to one length or save each in its own file, "
+            "and save strings with dtype=str"
+        )
     data = bytearray()
     while len(data) < math.prod(shape) * dtype.itemsize and (chunk := entry.read(CHUNK)):
         data += chunk
@@ -96,11 +107,17 @@ def archive_errors(path: StrPath | None) -> Iterator[None]:
             raise PzkmError(f"this is not a readable .npz archive ({cause}); write it with numpy.savez") from None
 
 
-def read(path: StrPath) -> dict[str, Array]:
+def read(path: StrPath, data: bytes | None = None) -> dict[str, Array]:
+    """Read the file, or its `data`. The array of an .npy file gets the name that `savez` would give it."""
     arrays = {}
-    with archive_errors(path), open(open_regular(str(path))[0], "rb") as file, zipfile.ZipFile(file) as archive:
-        for info in archive.infolist():
-            name = info.filename.removesuffix(".npy")
-            with archive.open(info) as entry:
-                arrays[name] = _read_array(entry, name)
+    with archive_errors(path), open(open_regular(str(path))[0], "rb") if data is None else io.BytesIO(data) as file:
+        is_single = file.read(len(np.lib.format.MAGIC_PREFIX)) == np.lib.format.MAGIC_PREFIX
+        file.seek(0)
+        if is_single:
+            return {UNNAMED: _read_array(file, UNNAMED)}
+        with zipfile.ZipFile(file) as archive:
+            for info in archive.infolist():
+                name = info.filename.removesuffix(".npy")
+                with archive.open(info) as entry:
+                    arrays[name] = _read_array(entry, name)
     return arrays

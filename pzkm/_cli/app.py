@@ -33,7 +33,7 @@ from pzkm._cli import (
     verify,
     viewer,
 )
-from pzkm._core.errors import Caller
+from pzkm._core.errors import Caller, Terminated
 
 # The panels of `pzkm --help`, and the commands in each.
 COMMANDS: dict[str, list[Callable[..., None] | typer.Typer]] = {
@@ -86,6 +86,8 @@ def _without_command(
 
     Example: pzkm convert model.onnx model.pzkm
     """
+    Caller.is_command_line = True
+    context.call_on_close(lambda: setattr(Caller, "is_command_line", False))
     if version:
         print(f"pzkm {pzkm.__version__}")
         raise typer.Exit
@@ -98,7 +100,7 @@ def _without_command(
 
 
 def _terminate(number: int, frame: FrameType | None) -> None:
-    sys.exit(128 + number)
+    raise Terminated(128 + number)
 
 
 def main() -> None:
@@ -109,7 +111,6 @@ def main() -> None:
     # numpy's idle BLAS threads would spin for a while after its import, on the cores that the work needs.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
     atexit.register(gc.freeze)  # spares the exit a scan of every object
-    Caller.is_command_line = True
     console.set_up()
     completion_init()
     with console.failures(status=1):

@@ -7,6 +7,7 @@ import typer
 
 import pzkm
 from pzkm._cli import console, options
+from pzkm._core import units
 from pzkm._core.errors import printable
 
 _MOST_ROWS = 50
@@ -32,8 +33,8 @@ def _contents(found: dict[str, Any]) -> str:
 
 def _size(found: dict[str, Any]) -> str:
     packed, unpacked = found["file_bytes"], found["unpacked_bytes"]
-    share = f", {packed / unpacked:.0%} of the files' {console.size(unpacked)}" if unpacked else ""
-    return console.size(packed) + share
+    share = f", {packed / unpacked:.0%} of the files' {units.size(unpacked)}" if unpacked else ""
+    return units.size(packed) + share
 
 
 def _holders(paths: list[str]) -> str:
@@ -46,14 +47,14 @@ def print_bundle(found: dict[str, Any]) -> None:
     rows = [
         (
             member["path"],
-            console.size(member["bytes"]),
+            units.size(member["bytes"]),
             _KINDS[member["kind"]],
-            f"{console.size(member['shared_bytes'])} shared" if member["shared_bytes"] else "",
+            f"{units.size(member['shared_bytes'])} shared" if member["shared_bytes"] else "",
         )
         for member in sorted(found["members"], key=lambda member: member["kind"] == "file")
     ]
     _section("members", rows)
-    _section("stored once", [(console.size(group["bytes"]), _holders(group["members"])) for group in found["shared"]])
+    _section("stored once", [(units.size(group["bytes"]), _holders(group["members"])) for group in found["shared"]])
 
 
 def pack(

@@ -7,7 +7,7 @@ import os
 import sys
 import time
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
@@ -15,6 +15,8 @@ import typer
 
 from pzkm._core import progress
 from pzkm._core.errors import PzkmError, PzkmWarning, file_error, printable
+from pzkm._core.reports import CheckReport
+from pzkm._core.summary import check_summary
 
 _SECONDS_BEFORE_BAR = 0.25
 
@@ -60,21 +62,21 @@ def failures(status: int) -> Iterator[None]:
         sys.exit(status)
 
 
-def size(count: float) -> str:
-    """Return a number of bytes for people to read."""
-    for unit in ("B", "kB", "MB", "GB"):
-        if abs(count) < 1000:
-            return f"{count:.0f} B" if unit == "B" else f"{count:.1f} {unit}"
-        count /= 1000
-    return f"{count:.1f} TB"
-
-
 def print_rows(rows: Sequence[Sequence[object]], indent: str = "") -> None:
     """Print rows in aligned columns, with control characters escaped."""
     cells = [[printable(str(cell)) for cell in row] for row in rows]
     widths = [min(max(map(len, column)), 60) for column in zip(*cells, strict=True)]
     for row in cells:
         print((indent + "  ".join(map(str.ljust, row, widths))).rstrip())
+
+
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        print(line)
+
+
+def print_check(report: CheckReport | None) -> None:
+    print_lines(check_summary(report) if report else ())
 
 
 def print_json(value: Any) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 import pzkm
 from pzkm._cli import console, options
 from pzkm._cli.bundle import print_bundle
+from pzkm._core import units
 
 _SMALLEST_FAMILY = 4
 _NUMBERED = re.compile(r"([^0-9]*)(0|[1-9][0-9]{0,8})(?![0-9])(.*)", re.DOTALL)
@@ -26,8 +27,8 @@ def _folded(ports: list[tuple[str, str]]) -> list[tuple[str, str]]:
 
 
 def _size(file_bytes: int, data_bytes: int) -> str:
-    total = console.size(file_bytes + data_bytes)
-    return f"{total}, of which {console.size(data_bytes)} is external data" if data_bytes else total
+    total = units.size(file_bytes + data_bytes)
+    return f"{total}, of which {units.size(data_bytes)} is external data" if data_bytes else total
 
 
 def _print_summary(found: dict[str, Any]) -> None:
@@ -43,7 +44,7 @@ def _print_summary(found: dict[str, Any]) -> None:
         "opsets": ", ".join(f"{domain} {version}" for domain, version in found["opsets"].items()),
         "layers": f"{found['layers']:,}",
         "functions": found["functions"],
-        "parameters": f"{found['parameters']:,} ({console.size(found['weight_bytes'])})",
+        "parameters": f"{found['parameters']:,} ({units.size(found['weight_bytes'])})",
     }
     console.print_rows([row for row in facts.items() if row[1]])
     sections: dict[str, list[Any]] = {
@@ -56,7 +57,7 @@ def _print_summary(found: dict[str, Any]) -> None:
             name,
             f"{total['tensors']:,} tensor{'s' * (total['tensors'] != 1)}",
             f"{total['parameters']:,} parameter{'s' * (total['parameters'] != 1)}",
-            console.size(total["bytes"]),
+            units.size(total["bytes"]),
         )
         for name, total in found["weights"].items()
     ]

@@ -5,7 +5,7 @@ from typing import Annotated
 import typer
 
 import pzkm
-from pzkm._cli import console, measured, options
+from pzkm._cli import console, options
 from pzkm._core.errors import quoted
 
 
@@ -26,9 +26,12 @@ def merge(
     ] = False,
     inputs: options.CheckInputs = None,
     tolerance: options.Tolerance = None,
+    timeout: options.Timeout = None,
+    tokenizer: options.Tokenizer = None,
     compress: options.Compress = False,
     external_data: options.ExternalData = False,
     force: options.Force = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Join models into one. An output feeds the inputs of its name.
 
@@ -45,21 +48,26 @@ def merge(
         check=check,
         inputs=inputs or None,
         tolerance=tolerance,
+        timeout=timeout,
+        tokenizer=tokenizer,
         compress=compress or None,
         external_data=external_data,
         force=force,
     )
+    if as_json:
+        console.print_json(report)
+        return
     rows = [
         ("connected", link["output"], f"of {link['from']} -> {link['input']} of {link['to']}")
         for link in report["connections"]
     ]
     rows += [("shared", each["input"], "by " + ", ".join(each["models"])) for each in report["shared"]]
-    for side in ("input", "output"):
-        for port in report[f"{side}s"]:
+    for side, ports in (("input", report["inputs"]), ("output", report["outputs"])):
+        for port in ports:
             sizes = ",".join("?" if size is None else str(size) for size in port["shape"] or ())
             rows.append((side, port["name"], port["dtype"] + ("" if port["shape"] is None else f"[{sizes}]")))
     console.print_rows(rows)
-    measured.print_check(report["differences"], made_up=not inputs)
+    console.print_check(report["check"])
 
 
 def _connection(text: str) -> tuple[str, str]:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import pzkm
-from pzkm._cli import console, measured, options
+from pzkm._cli import console, options
 from pzkm._core.errors import printable
 
 if TYPE_CHECKING:
@@ -36,9 +36,12 @@ def optimize(
     ] = False,
     inputs: options.CheckInputs = None,
     tolerance: options.Tolerance = None,
+    timeout: options.Timeout = None,
+    tokenizer: options.Tokenizer = None,
     compress: options.Compress = False,
     external_data: options.ExternalData = False,
     force: options.Force = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Simplify a model, or run chosen or custom passes on it.
 
@@ -57,12 +60,17 @@ def optimize(
         check=check,
         inputs=inputs or None,
         tolerance=tolerance,
+        timeout=timeout,
+        tokenizer=tokenizer,
         compress=compress or None,
         external_data=external_data,
         force=force,
     )
-    _print_report(report, names or [])
-    measured.print_check(report.differences, made_up=not inputs)
+    if as_json:
+        console.print_json(report.as_json())
+    else:
+        _print_report(report, names or [])
+        console.print_check(report.check)
 
 
 def _pass_files(text: str) -> list[str]:

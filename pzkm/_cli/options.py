@@ -21,11 +21,23 @@ AsJson = Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")
 Force = Annotated[bool, typer.Option("--force", help="Go ahead where pzkm would refuse, to keep data or results safe.")]
 Inputs = Annotated[
     list[str] | None,
-    typer.Option(metavar="IN", help="An .npz file of arrays by input name, or a folder of them. Default: made up."),
+    typer.Option(metavar="IN", help="An .npz, .npy or .txt file, its URL, or a folder of such. Default: made up."),
 ]
 CheckInputs = Annotated[
-    list[str] | None,
-    typer.Option(metavar="IN", help="Check on this .npz file, or folder of them, rather than made-up inputs."),
+    list[str] | None, typer.Option(metavar="IN", help="Check on this file, or folder, rather than made-up inputs.")
+]
+Tokenizer = Annotated[
+    str | None, typer.Option(metavar="FILE", help="For text inputs. Default: the tokenizer.json near the model.")
+]
+Timeout = Annotated[float | None, typer.Option(metavar="SECONDS", help="Give up if one load or run takes longer.")]
+Runtime = Annotated[
+    str, typer.Option(metavar="NAME", help="cpu, another provider of ONNX Runtime (cuda, ...), openvino or reference.")
+]
+Metric = Annotated[
+    str | None, typer.Option(metavar="FILE.py", help="Also score both models with this file's metric(session).")
+]
+CountedOutputs = Annotated[
+    list[str] | None, typer.Option("--output", metavar="GLOB", help="Judge only these outputs; repeat it.")
 ]
 Tolerance = Annotated[
     float | None,

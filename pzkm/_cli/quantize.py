@@ -1,19 +1,18 @@
 """The command quantize."""
 
-import math
 from collections import defaultdict
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 import typer
 
 import pzkm
-from pzkm._cli import console, measured, options, viewer
-from pzkm._core.errors import printable, quoted
+from pzkm._cli import console, options, viewer
+from pzkm._core import units
+from pzkm._core.reports import QuantizedNode, QuantizedWeight
+from pzkm._core.summary import quantize_summary
 
 _MOST_ROWS = 5
 _STATIC = "For --activations static"
-
-Row = dict[str, Any]
 
 
 def quantize(
@@ -55,6 +54,10 @@ def quantize(
         bool,
         typer.Option("--all-layers", help="Keep no layer in floats for its accuracy.", rich_help_panel=_STATIC),
     ] = False,
+    outputs: options.CountedOutputs = None,
+    metric: options.Metric = None,
+    timeout: options.Timeout = None,
+    tokenizer: options.Tokenizer = None,
     no_measure: Annotated[bool, typer.Option("--no-measure", help="Do not measure the error.")] = False,
     record_only: Annotated[
         bool, typer.Option("--record-only", help="Only annotate each node's output with calibrated parameters.")
@@ -83,6 +86,10 @@ def quantize(
         symmetric=symmetric,
         matmul_outputs=matmul_outputs,
         all_layers=all_layers,
+        outputs=outputs,
+        metric=metric,
+        timeout=timeout,
+        tokenizer=tokenizer,
         measure=not no_measure,
         record_only=record_only,
         compress=compress or None,
@@ -92,56 +99,31 @@ def quantize(
     if as_json:
         console.print_json(found)
     else:
-        _print_report(found)
+        console.print_lines(quantize_summary(found))
+        _print_weights(found["weights"])
+        _print_nodes(found["nodes"])
     if view:
         viewer.view_result(src, report=found)
 
 
-def _print_report(found: Row) -> None:
-    before, after = found["bytes_before"], found["bytes_after"]
-    print(f"{console.size(before)} became {console.size(after)}, {after / before:.3f} of the size.")
-    _print_error(found)
-    for note in found["notes"]:
-        print(printable(note))
-    _print_weights(found["weights"])
-    _print_nodes(found["nodes"])
-
-
-def _error_text(row: Row) -> str:
-    if row["error"] is not None:
-        return f"has an error of {row['error']:.3g}"
-    aligned = "" if row["aligned_error"] is None else f"; aligned, its error is {row['aligned_error']:.3g}"
-    return f"{row['note'] or 'is no longer zero'}{aligned}"
-
-
-def _print_error(found: Row) -> None:
-    outputs = sorted(found["outputs"], key=lambda row: -math.inf if row["error"] is None else -row["error"])
-    for row in outputs[:_MOST_ROWS]:
-        print(f"Output {quoted(row['name'])} {_error_text(row)}.")
-    if rest := outputs[_MOST_ROWS:]:
-        print(f"{len(rest):,} more outputs have no larger error; --json lists them.")
-    if found["inputs"] and found["inputs"]["made_up"]:
-        measured.print_made_up(found["inputs"]["shapes"])
-
-
-def _print_weights(rows: list[Row]) -> None:
-    groups: dict[tuple[str, str | None], list[Row]] = defaultdict(list)
+def _print_weights(rows: list[QuantizedWeight]) -> None:
+    groups: dict[tuple[str, str | None], list[QuantizedWeight]] = defaultdict(list)
     for row in sorted(rows, key=lambda row: (row["reason"] is not None, -row["bytes_before"])):
         groups[row["precision"], row["reason"]].append(row)
     table = []
     for (precision, reason), group in groups.items():
-        sizes = (console.size(sum(row[key] for row in group)) for key in ("bytes_before", "bytes_after"))
-        why = f"left: {reason} ({group[0]['name']}{', ...' * (len(group) > 1)})" if reason else ""
+        sizes = map(units.size, (sum(row["bytes_before"] for row in group), sum(row["bytes_after"] for row in group)))
+        why = f"left: {reason} ({group[0]['name']}{', ...' if group[1:] else ''})" if reason else ""
         table.append((f"{len(group):,}", precision, *sizes, why))
     if table:
         print("\nWeights")
         console.print_rows([("count", "precision", "before", "after", ""), *table], indent="  ")
 
 
-def _print_nodes(rows: list[Row]) -> None:
+def _print_nodes(rows: list[QuantizedNode]) -> None:
     table = [
         (
-            f"{'about ' * row['estimated']}{row['error']:.3g}",
+            f"{'about ' if row['estimated'] else ''}{row['error']:.3g}",
             row["precision"] + (f", {row['activations']}" if row["activations"] != "none" else ""),
             row["type"],
             row["name"],

@@ -8,8 +8,10 @@ from typing import Annotated, Any
 import typer
 
 import pzkm
-from pzkm._cli import console, measured, options, viewer
+from pzkm._cli import console, options, viewer
+from pzkm._core import units
 from pzkm._core.errors import errors_in_file, printable, quoted
+from pzkm._core.reports import ExtractReport
 
 _MOST_LINES = 50
 
@@ -29,13 +31,37 @@ def extract(
         list[str] | None,
         typer.Option(metavar="NAME", help="The subgraph or function that has them; repeat it for a path."),
     ] = None,
+    compress: options.Compress = False,
+    external_data: options.ExternalData = False,
     force: options.Force = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Cut out the part of a model between named tensors.
 
     Example: pzkm extract model.onnx features.onnx --output relu2_out
     """
-    pzkm.extract(src, dst, inputs, outputs, graph=graph[0] if graph and len(graph) == 1 else graph, force=force)
+    pzkm.extract(
+        src,
+        dst,
+        inputs,
+        outputs,
+        graph=graph[0] if graph and len(graph) == 1 else graph,
+        compress=compress or None,
+        external_data=external_data,
+        force=force,
+    )
+    if as_json:
+        console.print_json(_extract_report(dst))
+
+
+def _extract_report(path: str) -> ExtractReport:
+    from pzkm._edits.split import port_entry
+    from pzkm._graph.document import load
+
+    with load(path) as doc:
+        graph = doc.proto.graph
+        inputs, outputs = (list(map(port_entry, side)) for side in (graph.input, graph.output))
+        return {"kind": "extract", "nodes": len(graph.node), "inputs": inputs, "outputs": outputs}
 
 
 def split(
@@ -46,7 +72,10 @@ def split(
     parts: Annotated[
         int | None, typer.Option(min=1, metavar="N", help="Cut into N parts of about equal weight size.")
     ] = None,
+    compress: options.Compress = False,
+    external_data: options.ExternalData = False,
     force: options.Force = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Cut a model into parts that run one after another.
 
@@ -56,13 +85,24 @@ def split(
         raise typer.BadParameter("give either --at or --parts")
     if more_names and not at:
         raise typer.BadParameter(f"unexpected argument {more_names[0]!r}")
-    manifest = pzkm.split(src, folder, at=at and at + (more_names or []), parts=parts, force=force)
+    manifest = pzkm.split(
+        src,
+        folder,
+        at=at and at + (more_names or []),
+        parts=parts,
+        compress=compress or None,
+        external_data=external_data,
+        force=force,
+    )
+    if as_json:
+        console.print_json(manifest)
+        return
     console.print_rows(
         [
             (
                 part["file"],
                 f"{part['nodes']:,} nodes",
-                console.size(part["weight_bytes"]),
+                units.size(part["weight_bytes"]),
                 "-> " + ", ".join(output["name"] for output in part["outputs"]),
             )
             for part in manifest["parts"]
@@ -99,10 +139,17 @@ def edit(
     check: Annotated[
         bool, typer.Option("--check", help="Compare outputs in ONNX Runtime, and fail if they differ.")
     ] = False,
+    inputs: options.CheckInputs = None,
+    tolerance: options.Tolerance = None,
+    timeout: options.Timeout = None,
+    tokenizer: options.Tokenizer = None,
     no_load_check: Annotated[
         bool, typer.Option("--no-load-check", help="Write the result even if ONNX Runtime no longer loads it.")
     ] = False,
+    compress: options.Compress = False,
+    external_data: options.ExternalData = False,
     force: options.Force = False,
+    as_json: options.AsJson = False,
 ) -> None:
     """Apply an edit list or load new weights, all or none, and check the result.
 
@@ -126,16 +173,26 @@ def edit(
         allow_unplaced=allow_unplaced,
         check=check,
         load_check=not no_load_check,
+        inputs=inputs or None,
+        tolerance=tolerance,
+        timeout=timeout,
+        tokenizer=tokenizer,
+        compress=compress or None,
+        external_data=external_data,
         force=force,
     )
+    if as_json:
+        console.print_json(report)
+        return
     if replaced := report["replaced"]:
-        print(f"Replaced {len(replaced):,} weight{'s' * (len(replaced) > 1)}:")
+        files = ", ".join(map(printable, report["checkpoints"]))
+        print(f"Replaced {len(replaced):,} {'weights' if replaced[1:] else 'weight'} from {files}:")
         rows = [
             (row["weight"], "<- " + row["tensor"], ", ".join(how for how in ("transposed", "cast") if row[how]))
             for row in replaced
         ]
         console.print_rows(rows, indent="  ")
-    measured.print_check(report["differences"], made_up=False)
+    console.print_check(report["check"])
 
 
 def diff(
@@ -154,7 +211,7 @@ def diff(
     with console.failures(status=2):
         found = pzkm.diff(a, b)
         if as_json:
-            console.print_json({"same": not found, "differences": [item.as_json() for item in found]})
+            console.print_json({"kind": "diff", "same": not found, "differences": [item.as_json() for item in found]})
         elif not found:
             print("The models are the same.")
         else:

@@ -1,6 +1,7 @@
 """The commands view and netron."""
 
 import sys
+from collections.abc import Mapping
 from contextlib import redirect_stdout
 from typing import Annotated, Any
 
@@ -20,7 +21,7 @@ Report = Annotated[
 ThenView = Annotated[bool, typer.Option("--view", help="Then show the result in the viewer, until Ctrl-C.")]
 
 
-def view_result(model: str, *, diff: str | None = None, report: dict[str, Any] | None = None) -> None:
+def view_result(model: str, *, diff: str | None = None, report: Mapping[str, Any] | None = None) -> None:
     """Do what a command's --view asks. The URL goes to standard error, which leaves --json whole."""
     sys.stdout.flush()
     with redirect_stdout(sys.stderr):

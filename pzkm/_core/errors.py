@@ -29,6 +29,10 @@ class PzkmWarning(UserWarning):
     __module__ = "pzkm"
 
 
+class Terminated(SystemExit):
+    """A signal has asked the command to end."""
+
+
 class SourceChangedError(PzkmError):
     """A model's file, or one of its data files, is no longer what it was when the model was opened."""
 
@@ -85,7 +89,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 
 
 class Caller:
-    """Who reads the messages. The command line sets this once, as it starts."""
+    """Who reads the messages. The command line sets this while a command runs."""
 
     is_command_line = False
 

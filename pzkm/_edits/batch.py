@@ -12,7 +12,7 @@ from onnx import TensorProto
 from pzkm._core.errors import PzkmError
 from pzkm._edits.batch_axes import declared_sizes, given_axes, guessed_axes
 from pzkm._edits.batch_flow import BatchAxis, BatchFlow, HardcodedBatch, Repeat
-from pzkm._edits.batch_proof import SAMPLES, BatchProof, Verdict
+from pzkm._edits.batch_proof import SAMPLES, BatchProof, BatchVerdict
 from pzkm._edits.fields import Batch, Members
 from pzkm._edits.interface import substitute
 from pzkm._edits.session import EditSession
@@ -156,7 +156,7 @@ def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -
         return
     proof = BatchProof(session.copy().finish(), chosen, old)
 
-    def trial(repair: bool) -> tuple[Verdict, list[str]]:
+    def trial(repair: bool) -> tuple[BatchVerdict, list[str]]:
         """Make the change on a copy, for a batch that is quick to run."""
         copy = session.copy()
         places, doubts = _change(copy, chosen, SAMPLES * old if isinstance(value, int) else value, old, repair)

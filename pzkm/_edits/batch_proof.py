@@ -14,19 +14,19 @@ from pzkm._graph.index import Index
 from pzkm._graph.order import downstream
 from pzkm._graph.randomness import all_that_runs, is_random
 from pzkm._graph.types import shape_of, shape_text
-from pzkm._running.check import HALF_TOLERANCE, TOLERANCE
-from pzkm._running.error import error_of
 from pzkm._running.feeds import Values
 from pzkm._running.inputs import input_sets
-from pzkm._running.loading import has_runtime
-from pzkm._running.repeatable import has_halves
+from pzkm._running.output_error import output_error
+from pzkm._running.roles import Role, role_of
+from pzkm._running.runtime import CPU, RuntimeRefusal, running_on
 from pzkm._running.staged import run_outputs
+from pzkm._running.verdict import default_tolerance
 
 #: How many runs of the old model make one of the new.
 SAMPLES = 3
 
 
-class Verdict(NamedTuple):
+class BatchVerdict(NamedTuple):
     #: Why the batch is wrong, or `None`.
     failure: str | None
     #: Whether every output was compared.
@@ -35,7 +35,7 @@ class Verdict(NamedTuple):
     displaced: bool = False
 
 
-UNPROVED = Verdict(None, complete=False)
+UNPROVED = BatchVerdict(None, complete=False)
 
 
 class BatchProof:
@@ -43,18 +43,19 @@ class BatchProof:
 
     def __init__(self, source: Document, axes: Mapping[str, int], old: int) -> None:
         self._axes, self._old = axes, old
-        self._tolerance = HALF_TOLERANCE if has_halves(source) else TOLERANCE
+        self._tolerance = default_tolerance(source)
         index = Index(source.proto)
         noisy = {n for n in index.main.nodes if any(is_random(source, each) for each in all_that_runs(index, n))}
         noisy |= downstream(value for node in noisy for value in node.writes)
-        self._outputs = [value.name for value in index.main.outputs if value.producer not in noisy]
-        self._complete = len(self._outputs) == len(index.main.outputs)
+        self._outputs = {value.name: role_of(value) for value in index.main.outputs if value.producer not in noisy}
+        self._complete = len(self._outputs) == len(set(index.main.outputs))
         self._samples: list[Values] = []
         self._expected: list[Values] = []
-        if self._outputs and has_runtime():
+        if self._outputs and CPU.is_installed:
             try:
-                self._samples = self._made_up(source, index)
-                self._expected = run_outputs(source, self._samples)
+                with running_on(made_up=True):
+                    self._samples = self._made_up(source, index)
+                    self._expected = run_outputs(source, self._samples)
             except PzkmError:  # a model may be broken halfway through an edit list, or need real inputs
                 self._samples = []
 
@@ -73,7 +74,7 @@ class BatchProof:
         names = [name for name in self._axes if name in first]
         return [first | {name: varied(first[name], number) for name in names} for number in range(SAMPLES)]
 
-    def judge(self, result: Document, places: Mapping[str, BatchAxis]) -> Verdict:
+    def judge(self, result: Document, places: Mapping[str, BatchAxis]) -> BatchVerdict:
         """Run `result` on all the samples at once. `places` says where its outputs are expected to have them."""
         if not self._samples:
             return UNPROVED
@@ -81,32 +82,35 @@ class BatchProof:
         names = [name for name in self._axes if name in first]
         joined = {name: np.concatenate([each[name] for each in self._samples], self._axes[name]) for name in names}
         try:
-            (found,) = run_outputs(result, [first | joined], what=f"a batch of {SAMPLES * self._old}")
-        except PzkmError as error:
-            return Verdict(str(error).removeprefix(f"{result.path}: "), complete=True)
+            with running_on(made_up=True):
+                (found,) = run_outputs(result, [first | joined], what=f"a batch of {SAMPLES * self._old}")
+        except RuntimeRefusal as refusal:
+            return BatchVerdict(refusal.cause, complete=True)
         complete = self._complete
-        for name in self._outputs:
+        for name, role in self._outputs.items():
             singles = [outputs[name] for outputs in self._expected]
             if isinstance(found[name], np.ndarray) and len({single.shape for single in singles}) > 1:
                 complete = False  # its shape depends on the values
-            elif failure := self._mismatch(singles, found[name], places.get(name, BatchAxis(0)).outer):
-                return Verdict(f"in a batch of {SAMPLES * self._old}, output {quoted(name)} {failure}", complete=True)
+            elif failure := self._mismatch(singles, found[name], places.get(name, BatchAxis(0)).outer, role):
+                return BatchVerdict(
+                    f"in a batch of {SAMPLES * self._old}, output {quoted(name)} {failure}", complete=True
+                )
         arrays = [name for name in self._outputs if name in places and isinstance(found[name], np.ndarray)]
         shapes = [(places[name].axis, self._expected[0][name].shape, found[name].shape) for name in arrays]
-        return Verdict(None, complete, any(one[axis:][:1] == three[axis:][:1] for axis, one, three in shapes))
+        return BatchVerdict(None, complete, any(one[axis:][:1] == three[axis:][:1] for axis, one, three in shapes))
 
-    def _mismatch(self, singles: list[Any], batch: Any, outer: int) -> str | None:
+    def _mismatch(self, singles: list[Any], batch: Any, outer: int, role: Role) -> str | None:
         if isinstance(batch, np.ndarray) and batch.shape != singles[0].shape:
             candidates = _joinings(singles, batch.shape, outer)
             if not candidates:
                 return f"has the shape {shape_text(batch.shape)}, where one sample gives {shape_text(singles[0].shape)}"
-            error = min(error_of(candidate, batch) for candidate in candidates)
+            error = min(output_error(candidate, batch, role) for candidate in candidates)
         elif isinstance(batch, list) and len(batch) == sum(map(len, singles)):  # an item for each sample
-            error = error_of([item for single in singles for item in single], batch)
+            error = output_error([item for single in singles for item in single], batch, role)
         elif isinstance(batch, list) and len(batch) == len(singles[0]):  # a batch in each item
-            failures = (self._mismatch(parts, item, outer) for item, *parts in zip(batch, *singles, strict=False))
+            failures = (self._mismatch(parts, item, outer, role) for item, *parts in zip(batch, *singles, strict=False))
             return next(filter(None, failures), None)
-        elif any(error_of(single, batch) > self._tolerance for single in singles) and _is_computed(singles):
+        elif any(output_error(single, batch, role) > self._tolerance for single in singles) and _is_computed(singles):
             return "does not have a result for each sample"
         else:
             return None
@@ -115,7 +119,7 @@ class BatchProof:
 
 def _is_computed(singles: list[Any]) -> bool:
     """Whether an output depends on the samples' values, as opposed to being a shape or a constant."""
-    return any(error_of(singles[0], single) for single in singles[1:])
+    return any(output_error(singles[0], single, Role()) for single in singles[1:])
 
 
 def _free(size: int | str | None, axis: int) -> int | str:

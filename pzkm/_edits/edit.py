@@ -8,9 +8,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, is_url, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, is_url, option, warn
 from pzkm._core.guard import guarded, protect
 from pzkm._core.parallel import collector_paused
+from pzkm._core.reports import EditReport
 from pzkm._core.source import ModelLike
 from pzkm._edits.fields import shown
 from pzkm._edits.load_check import check_loads
@@ -19,8 +20,8 @@ from pzkm._edits.session import EditSession
 from pzkm._graph.check import check as check_graph
 from pzkm._graph.document import Document, load
 from pzkm._graph.finding import Finding, new_findings
-from pzkm._graph.size import has_only_external_weights
-from pzkm._running.check import check_outputs
+from pzkm._running.check import Check
+from pzkm._running.feeds import Inputs
 from pzkm.converters.formats import check_target
 from pzkm.converters.json.text import load_json
 
@@ -132,8 +133,14 @@ def edit(
     allow_unplaced: bool = False,
     check: bool = False,
     load_check: bool = True,
+    inputs: Inputs | None = None,
+    tolerance: float | None = None,
+    timeout: float | None = None,
+    tokenizer: StrPath | None = None,
+    compress: bool | None = None,
+    external_data: bool = False,
     force: bool = False,
-) -> dict[str, Any]:
+) -> EditReport:
     """Apply an edit list, or the JSON file that holds one, to `src` and write the result to `dst`.
 
     The result is checked first. If an operation fails, or leaves a fault that `src` did not have, the error
@@ -142,28 +149,37 @@ def edit(
 
     `load_weights` is a checkpoint to put into the model before the list, by the values of the checkpoint that
     the model was `exported_from`, or else by names. Tensors that find no place are an error unless `allow_unplaced`.
-    `check` is for edits that keep the model's meaning: it raises if the outputs differ in ONNX Runtime.
+    `check` is for edits that keep the model's meaning: it raises if the outputs differ in ONNX Runtime. That
+    and the options after it are as in `optimize`.
 
-    Returns the weights that a checkpoint `replaced`, and the check's `differences` by output.
+    Returns the weights that a checkpoint `replaced`, the `check`'s verdict, and its `differences` by output.
     """
-    format = check_target(dst)
+    check_target(dst, compress=bool(compress), external_data=external_data)
+    checker = Check(check, inputs, tolerance, timeout, tokenizer)
     if load_weights is None and (exported_from is not None or allow_unplaced):
-        raise PzkmError("`exported_from` and `allow_unplaced` go with `load_weights`")
+        raise PzkmError(f"{option('exported_from')} and {option('allow_unplaced')} go with {option('load_weights')}")
     loading = {"op": "load_weights", "file": load_weights, "exported_from": exported_from}
     path = edits if isinstance(edits, str | os.PathLike) else None
     entries = edits if path is None else load_json(path)
     if batch is not None:
         entries = [*(entries if isinstance(entries, list | tuple) else [entries]), {"op": "set_batch", "value": batch}]
-    with guarded(dst, force), load(src) as doc:
+    with guarded(dst, force), checker.time_limit(), load(src) as doc:
         if path is not None:
             protect(path, "the edit list")
+        sets = checker.given_sets(doc, src)
         loaded = _finished(doc, [] if load_weights is None else [loading | {"allow_unplaced": allow_unplaced}], "")
         with errors_in_file(path):
             session = _finished(loaded.doc, entries, os.path.dirname(path or ""))
             if load_check and session.doc is not loaded.doc:
-                check_loads(doc, session.doc, hint="; if it is for another runtime, give --no-load-check")
-        differences = check_outputs(doc, session.doc) if check else None
-        replaced = loaded.replaced + session.replaced
-        # A checkpoint's weights go where the old ones were.
-        session.doc.save(dst, external_data=bool(replaced) and format == "onnx" and has_only_external_weights(doc))
-    return {"replaced": replaced, "differences": differences}
+                check_loads(
+                    doc, session.doc, hint=f"; if it is for another runtime, give {option('load_check', False)}"
+                )
+        report, differences = checker.outputs(doc, session.doc, sets)
+        session.doc.save(dst, compress, external_data)
+    return {
+        "kind": "edit",
+        "replaced": loaded.replaced + session.replaced,
+        "checkpoints": loaded.checkpoints + session.checkpoints,
+        "differences": differences,
+        "check": report,
+    }

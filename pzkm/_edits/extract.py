@@ -205,6 +205,8 @@ def extract(
     outputs: Sequence[str] | None = None,
     *,
     graph: str | list[str] | None = None,
+    compress: bool | None = None,
+    external_data: bool = False,
     force: bool = False,
 ) -> None:
     """Write the part of `src` that computes the tensors `outputs` from the tensors `inputs`.
@@ -212,6 +214,6 @@ def extract(
     Either side defaults to the model's own. The tensors may lie inside a subgraph, and `graph` says in
     which if several have the same names. Only the weights that the part needs are read.
     """
-    check_target(dst)
+    check_target(dst, compress=bool(compress), external_data=external_data)
     with guarded(dst, force), load(src) as doc, errors_in_file(src):
-        extracted(doc, names_of(inputs), names_of(outputs), graph, warn).save(dst)
+        extracted(doc, names_of(inputs), names_of(outputs), graph, warn).save(dst, compress, external_data)

@@ -13,8 +13,8 @@ def check_loads(source: Document, result: Document, hint: str = "") -> None:
     """Raise if the runtime is installed and loads `source`, but not `result`. No large weight is read."""
     if _is_for_another_runtime(Index(result.proto)):
         return
-    if failure := new_load_failure(source, result, folding=False):
-        raise PzkmError(f"ONNX Runtime loads the source, but not the edited model: {failure}{hint}")
+    if failure := new_load_failure([source], result, "the edited model, though it loads the source"):
+        raise PzkmError(f"{failure.cause}{hint}")
 
 
 def _is_for_another_runtime(index: Index) -> bool:

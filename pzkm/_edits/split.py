@@ -11,7 +11,7 @@ from typing import Any
 from onnx import ModelProto, ValueInfoProto
 
 from pzkm._core.atomic import check_local, publish_set, writing
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, option, warn
 from pzkm._core.guard import guarded
 from pzkm._core.locks import publishing, scratch_folder
 from pzkm._core.parallel import collector_paused
@@ -55,6 +55,7 @@ def _manifest(doc: Document, models: dict[str, ModelProto]) -> dict[str, Any]:
         )
         makers |= {info.name: file for info in model.graph.output}
     return {
+        "kind": "split",
         "source": os.path.basename(doc.path or ""),
         "inputs": [port_entry(info) for info in graph.input if readers.get(info.name)],
         "outputs": [port_entry(info) for info in graph.output],
@@ -109,13 +110,23 @@ def _write(doc: Document, models: dict[str, ModelProto], manifest: dict[str, Any
 
 
 def split(
-    src: ModelLike, folder: StrPath, *, at: Sequence[str] | None = None, parts: int | None = None, force: bool = False
+    src: ModelLike,
+    folder: StrPath,
+    *,
+    at: Sequence[str] | None = None,
+    parts: int | None = None,
+    compress: bool | None = None,
+    external_data: bool = False,
+    force: bool = False,
 ) -> dict[str, Any]:
     """Cut `src` at the tensors `at`, or into `parts` of about equal weight size, and return the manifest.
 
     `folder` gets part-1, part-2... in the source's format and in running order, and manifest.json, which
-    says what flows between them. Only the parts of an earlier split are removed from it.
+    says what flows between them. Only the parts of an earlier split are removed from it. `compress` makes
+    the parts PzkM files, and `external_data` ONNX files.
     """
+    if compress and external_data:
+        raise PzkmError(f"give either {option('compress', True)} or {option('external_data', True)}")
     names = names_of(at)
     if bool(names) == (parts is not None):
         raise PzkmError("give either the tensors to cut at or the number of parts")
@@ -127,7 +138,12 @@ def split(
             plan, cutter = Plan(doc, index), Cutter(doc, index, warn)
             pieces = plan.models(plan.evenly(parts, cutter) if parts else plan.at(names), cutter)
         digits = len(str(len(pieces)))
-        models = {f"part-{number:0{digits}}.{doc.format}": model for number, model in enumerate(pieces, 1)}
+        format = "pzkm" if compress else "onnx" if external_data else doc.format
+        doc.compressed, doc.external_data = (
+            doc.compressed if compress is None else compress,
+            doc.external_data or external_data,
+        )
+        models = {f"part-{number:0{digits}}.{format}": model for number, model in enumerate(pieces, 1)}
         manifest = _manifest(doc, models)
         _write(doc, models, manifest, os.fspath(folder))
     return manifest

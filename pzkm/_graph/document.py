@@ -16,7 +16,7 @@ from pzkm._core.blobs import SMALL, Blob, in_memory
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted
 from pzkm._core.source import ModelLike
 from pzkm._graph import text
-from pzkm.converters.formats import Header, ModelFile, changed_file, check_target, is_read_from, open_any
+from pzkm.converters.formats import Header, ModelFile, changed_file, check_target, is_read_from, open_any, stored_bytes
 from pzkm.converters.onnx import protos
 from pzkm.converters.onnx import writer as onnx_write
 from pzkm.converters.onnx.messages import TENSOR, to_text
@@ -24,6 +24,7 @@ from pzkm.converters.onnx.protobuf import MAX_MESSAGE, damaged
 from pzkm.converters.onnx.protos import all_tensors as all_tensors
 from pzkm.converters.onnx.protos import parse as parse
 from pzkm.converters.onnx.skeleton import PREFIX, Reference, Skeleton, Store
+from pzkm.schema.records import Encoding
 
 _PREFIX = PREFIX.decode()
 
@@ -36,7 +37,8 @@ class Document:
         self.path: str | None = None
         self.format = "onnx"
         self.header = Header()
-        self.compressed = False
+        #: How its file keeps the weights, and so how a changed copy is saved.
+        self.compressed = self.external_data = False
         #: The bytes that each escaped name or note stands for.
         self.escapes: dict[bytes, bytes] = {}
         self._store = store or Store()
@@ -167,9 +169,10 @@ class Document:
             return protos.to_skeleton(self.proto, self._store, folder)._replace(path=self.path)
 
     def save(self, dst: StrPath, compress: bool | None = None, external_data: bool = False) -> None:
-        """Write the model in the format that the extension names, compressed by default if its source was."""
-        if compress is None:
-            compress = self.compressed and check_target(dst) == "pzkm"
+        """Write the model in the format that the extension names: compressed, or with external data, as its source."""
+        format = check_target(dst)
+        compress = self.compressed and format == "pzkm" if compress is None else compress
+        external_data |= self.external_data and format == "onnx"
         skeleton = self.skeleton()
         skeleton = skeleton._replace(data=text.restored(skeleton.data, self.escapes))
         ModelFile(skeleton, self.format, self.header).save(dst, compress=compress, external_data=external_data)
@@ -181,6 +184,10 @@ class Document:
     def is_read_from(self, path: StrPath) -> bool:
         """Whether `path` is the model's file, or one of its data files."""
         return is_read_from(self._store.files, path)
+
+    def stored_bytes(self) -> int | None:
+        """Return the size of its file and data files, if it has any."""
+        return stored_bytes(self._store.files)
 
     def close(self) -> None:
         for file in self._store.files:
@@ -205,4 +212,11 @@ def from_model_file(opened: ModelFile) -> Document:
         document._parse(skeleton.data)
     document.path, document.format = opened.path, opened.format
     document.header, document.compressed = opened.header, opened.compressed
+    document.external_data = _is_mostly_external(document)
     return document
+
+
+def _is_mostly_external(doc: Document) -> bool:
+    """Exporters leave some weights in the model's file, such as those that shape inference reads."""
+    references = filter(None, map(doc.reference, doc.proto.graph.initializer))
+    return sum(each.blob.size if each.encoding == Encoding.EXTERNAL else -each.blob.size for each in references) > 0

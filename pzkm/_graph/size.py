@@ -8,16 +8,10 @@ from onnx import GraphProto, ModelProto, NodeProto, TensorProto
 
 from pzkm._graph.document import Document
 from pzkm._graph.index import bodies, subgraphs
-from pzkm.schema.records import Encoding
 
 
 def count_nodes(model: ModelProto) -> int:
     return sum(len(body.node) for body in bodies(model))
-
-
-def has_only_external_weights(doc: Document) -> bool:
-    references = filter(None, map(doc.reference, doc.proto.graph.initializer))
-    return {reference.encoding for reference in references} == {Encoding.EXTERNAL}
 
 
 def _attribute_tensors(node: NodeProto) -> Iterator[TensorProto]:

@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Mapping
 from contextlib import ExitStack, closing
-from typing import Any
 
-from pzkm._core.errors import PzkmError, import_extra, warn
+from pzkm._core.errors import PzkmError, StrPath, warn
+from pzkm._core.reports import QuantizeReport
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
-from pzkm._graph.input_shapes import InputShapes, set_input_shapes
 from pzkm._graph.opset import OpsetError, opset_of, with_opset
-from pzkm._graph.size import model_bytes
 from pzkm._quantize import report
-from pzkm._quantize.assess import Assessment, assess
+from pzkm._quantize.assess import Assessment, Measuring, assess, start_meter
 from pzkm._quantize.calibrate import StaticOptions, pinned_tensors
 from pzkm._quantize.encodings import Storage
 from pzkm._quantize.encodings.int4 import fits_blocks
@@ -24,14 +21,10 @@ from pzkm._quantize.plan import Activations, Candidates, Weights
 from pzkm._quantize.rewrite import rewrite
 from pzkm._quantize.search import Search
 from pzkm._quantize.weights import find_weights, matching
-from pzkm._running.inputs import InputSets, input_sets
-from pzkm._running.loading import new_load_failure
-from pzkm._running.store import TensorStore
+from pzkm._running.inputs import InputSets
 
 # The first opsets with DynamicQuantizeLinear, and with a scale for each channel in DequantizeLinear.
 _OPSETS = {"none": 0, "dynamic": 11, "static": 13}
-# Loading the result as a whole restores all its weights. A larger model is only loaded a stage at a time.
-_LARGEST_TO_LOAD = 2**28
 
 
 class Job:
@@ -74,49 +67,30 @@ class Job:
         self._notes.append(f"The model was converted from opset {opset} to {needed}, which {activations} needs.")
         return converted
 
-    def _meter(self, shapes: InputShapes | None, required: bool) -> Meter | None:
-        doc = self._candidates.doc
-        if shapes and self._sets is None:  # a wrong shape is the user's mistake, and no reason not to measure
-            set_input_shapes(copy.deepcopy(doc.proto.graph), shapes)
-        try:
-            import_extra("onnxruntime", "onnxruntime")
-            self._sets = self._sets or input_sets(doc, None, shapes)
-            return Meter(doc, self._sets, self._stack.enter_context(TensorStore()))
-        except PzkmError as error:
-            if required:
-                raise
-            self._notes.append(f"The error was not measured: {' '.join(str(error).splitlines())}")
-            return None
-
-    def run(self, shapes: InputShapes | None, limit: float | None, measure: bool) -> tuple[Document, dict[str, Any]]:
-        candidates = self._candidates
-        if limit is None:  # a bound holds on every set
-            self._sets = self._fit.held_out or self._sets
-        meter = self._meter(shapes, required=limit is not None) if measure else None
-        plan, errors = candidates.smallest(), None
+    def run(self, asked: Measuring | None, limit: float | None, dst: StrPath) -> tuple[Document, QuantizeReport]:
+        """Return the result, unless it is too poor to be written to `dst`. Without `asked`, nothing is measured."""
+        candidates, meter = self._candidates, None
+        found = Assessment(notes=["The error was not measured, as asked."])
+        if asked:
+            sets = self._sets if limit is not None else self._fit.held_out or self._sets  # a bound holds on every set
+            started = start_meter(self._stack, candidates.doc, sets, asked, is_required=limit is not None)
+            meter, found = (started, found) if isinstance(started, Meter) else (None, started)
+        plan = candidates.smallest()
         if meter and limit is not None and plan:
             search = Search(candidates, meter, limit)
             plan = dict(search.run())
-            errors, self._notes = search.errors(plan), self._notes + search.notes
+            self._notes += search.notes
         result = rewrite(candidates, plan)
-        found = assess(candidates.index, meter, result, errors) if meter else Assessment()
-        is_loaded = meter and plan and model_bytes(self._source) <= _LARGEST_TO_LOAD
-        if is_loaded and (failure := new_load_failure(self._source, result.doc)):
-            raise PzkmError(f"ONNX Runtime does not load the result, so nothing was written: {failure}")
+        if meter:
+            found = assess(self._source, candidates.index, meter, result)
+        found.refuse_if_ruined(self._source, dst, is_bounded=limit is not None)
         if not plan and not result.placement.pinned:
             warn("no weight was quantized, so the model is written as it was")
         elif candidates.activations == "static" and not result.integer_nodes and not result.placement.pinned:
             warn("no layer computes in integers, so the model is smaller but no faster; the report says why")
-        found.warn_if_ruined()
-        unmeasured = [] if measure else ["The error was not measured, as asked."]
-        found.notes[:0] = [
-            *unmeasured,
+        found.notes += [
             *self._notes,
-            *self._fit.notes(self._sets if meter else None),
+            *self._fit.notes(meter.sets if meter else None),
             *report.notes(candidates, result),
         ]
-        rows = {
-            "nodes": report.node_rows(candidates, result, found.nodes),
-            "weights": report.weight_rows(candidates, result),
-        }
-        return result.doc, report.summary(found, self._sets if meter else None) | rows
+        return result.doc, report.full(self._source, candidates, result, found)

@@ -10,62 +10,56 @@ from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
 from pzkm._quantize.decisions import with_inputs_for
 from pzkm._quantize.rewrite import Result
-from pzkm._running.compare import compare_documents
-from pzkm._running.error import ErrorSum
+from pzkm._running.deployed import Mode, OutputRun
 from pzkm._running.feeds import Values
 from pzkm._running.inputs import InputSets
-from pzkm._running.repeatable import has_halves, with_equal_seeds
+from pzkm._running.metric import Metric
+from pzkm._running.repeatable import with_equal_seeds
 from pzkm._running.staged import StagedRun
 from pzkm._running.store import TensorStore
+from pzkm._running.tracing import trace
+from pzkm._running.verdict import Baseline, Errors, Verdict
 
 # Nodes are ranked on this many sets of inputs at most. Outputs are measured on all.
 _RANKING_SETS = 2
-
-Errors = dict[str, ErrorSum]
+QUANTIZED = "the quantized model"
 
 
 class Meter:
-    """Runs the original once, and holds its outputs against those of any number of quantized copies.
+    """Holds any number of quantized copies against the original, which ran once."""
 
-    The runtime's optimiser is on, so that its integer kernels are what is measured.
-    """
+    def __init__(self, doc: Document, baseline: Baseline, metric: Metric | None) -> None:
+        self._doc, self.baseline, self.sets, self.metric = doc, baseline, baseline.sets, metric
+        #: The original's score by the user's metric.
+        self.score = None if metric is None else metric.of_original(doc)
 
-    def __init__(self, doc: Document, sets: InputSets, store: TensorStore) -> None:
-        self._doc, self.sets, self._expected = doc, sets, store
-        self._names = list(dict.fromkeys(info.name for info in doc.proto.graph.output))
-        # The float16 that quantization adds is only stored, and is no reason to turn the optimiser off.
-        self._rounds = has_halves(doc)
-        self._remember(self._names)
-
-    def _remember(self, names: Sequence[str]) -> None:
-        for number, name, value in StagedRun(with_equal_seeds(self._doc)[0], self.sets, names, optimized=True):
-            self._expected[number, name] = value
+    def judge(self, doc: Document, sets: InputSets | None = None, *, costed: bool = False) -> Verdict:
+        """Run a copy on all the sets, or on `sets`, which stand for the first ones. No finite error makes it differ."""
+        return self.baseline.judge(doc, math.inf, sets=sets, what=QUANTIZED, costed=costed)
 
     def errors(self, doc: Document, sets: InputSets | None = None) -> Errors:
-        """Return the error of each output, on all the sets or on `sets`, which stand for the first ones."""
-        errors = {name: ErrorSum() for name in self._names}
-        (seeded,) = with_equal_seeds(doc)
-        run = StagedRun(
-            seeded, sets or self.sets, self._names, optimized=True, rounds=self._rounds, what="the quantized model"
-        )
-        for number, name, value in run:
-            errors[name].add(self._expected[number, name], value)
-        return errors
+        """Return the errors of the outputs that give a verdict."""
+        return self.judge(doc, sets).judged
 
     def errors_given(self, doc: Document, tensors: Sequence[Value]) -> Errors:
         """Return the errors that are left when the model gets these tensors from the original."""
-        self._remember([value.name for value in tensors])
-        fed, names = with_inputs_for(doc, {value.name: self._expected[0, value.name] for value in tensors})
+        original, doc = with_equal_seeds(self._doc, doc)
+        with TensorStore() as given:
+            for number, name, value in StagedRun(original, self.sets, [t.name for t in tensors], optimized=True):
+                given[number, name] = value
+            fed, names = with_inputs_for(doc, {tensor.name: given[0, tensor.name] for tensor in tensors})
 
-        def read(number: int, own: Callable[[], Values]) -> Values:
-            return own() | {new: self._expected[number, old] for old, new in names.items()}
+            def read(number: int, own: Callable[[], Values]) -> Values:
+                return own() | {new: given[number, old] for old, new in names.items()}
 
-        return self.errors(fed, InputSets([partial(read, *pair) for pair in enumerate(self.sets.readers)]))
+            sets = InputSets([partial(read, *pair) for pair in enumerate(self.sets.readers)])
+            mode = Mode.STAGED if self.baseline.mode is Mode.WHOLE else self.baseline.mode
+            return self.baseline.errors(OutputRun(fed, sets, self.baseline.names, mode, what=QUANTIZED))
 
     def node_errors(self, result: Result) -> dict[Node, float]:
         """Return the error of each node of the main graph when it gets the original's inputs, its rounding included."""
-        comparison = compare_documents(self._doc, result.doc, InputSets(self.sets.readers[:_RANKING_SETS]))
-        added = {row.value.name: row.added for row in comparison.tensors if row.added is not None}
+        found = trace(self._doc, result.doc, self.sets.first(_RANKING_SETS))
+        added = {row.value.name: row.added for row in found.tensors if row.added is not None}
         placement, errors = result.placement, {}
         results = set(placement.rounded_for_all)
         for node in result.nodes:
@@ -77,9 +71,9 @@ class Meter:
 
 
 def changes_shape(errors: Errors) -> bool:
-    return any((total.note or "").startswith("has ") for total in errors.values())
+    return any(total.cause == "shape" for total in errors.values())
 
 
 def worst(errors: Errors) -> float:
     """Return the largest error of any output on any one set of inputs."""
-    return max((total.worst for total in errors.values()), default=0.0)
+    return max((total.error for total in errors.values()), default=0.0)

@@ -3,28 +3,33 @@
 from __future__ import annotations
 
 import math
-import os
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack, closing
-from typing import Any, cast, get_args
+from typing import cast, get_args
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, option, quoted
-from pzkm._core.guard import guarded
+from pzkm._core.guard import forced, guarded
+from pzkm._core.reports import QuantizeReport
 from pzkm._core.source import ModelLike
-from pzkm._graph.document import Document, all_tensors, load
+from pzkm._graph.document import Document, load
 from pzkm._graph.index import Index
 from pzkm._graph.input_shapes import InputShapes
-from pzkm._graph.size import has_only_external_weights, model_bytes
+from pzkm._graph.size import model_bytes
 from pzkm._quantize import report
-from pzkm._quantize.assess import Assessment
+from pzkm._quantize.assess import Assessment, Measuring
 from pzkm._quantize.calibrate import StaticOptions, with_recorded_parameters
 from pzkm._quantize.clipping import Method
 from pzkm._quantize.encodings import ENCODINGS, Storage
 from pzkm._quantize.job import Job
 from pzkm._quantize.plan import Activations, Candidates, Weights
 from pzkm._quantize.weights import matching
-from pzkm._running.feeds import Inputs
-from pzkm._running.inputs import InputSets, input_sets
+from pzkm._running.error import is_float
+from pzkm._running.feeds import Inputs, flattened
+from pzkm._running.input_files import check_options
+from pzkm._running.inputs import InputSets, given_sets
+from pzkm._running.metric import Metric, MetricLike
+from pzkm._running.runtime import time_limit
+from pzkm._running.verdict import chosen_outputs
 from pzkm.converters.formats import check_target
 
 
@@ -43,16 +48,20 @@ def quantize(
     symmetric: bool = False,
     matmul_outputs: bool = False,
     all_layers: bool = False,
+    outputs: str | Iterable[str] | None = None,
+    metric: MetricLike | None = None,
+    timeout: float | None = None,
+    tokenizer: StrPath | None = None,
     measure: bool = True,
     record_only: bool = False,
     compress: bool | None = None,
     external_data: bool = False,
     force: bool = False,
-) -> dict[str, Any]:
+) -> QuantizeReport:
     """Write a model with its weights in 8 or 4 bits, and return what `pzkm quantize --json` prints.
 
     `activations` are quantized too if that is "dynamic", or "static", which calibrates them on `inputs`:
-    arrays by name, .npz files or folders of them. The error is measured on `inputs` or else on made-up ones,
+    arrays by name, files or folders of them. The error is measured on `inputs` or else on made-up ones,
     unless `measure` is false. With `max_error`, the most sensitive nodes keep more bits, so that every output
     is within it on every set of inputs. `exclude` holds globs for nodes, their outputs, or weights.
     `precision` maps such globs to "int4", "int8" or "float16", and leaves those nodes' activations in floats.
@@ -61,6 +70,9 @@ def quantize(
     For "static", `calibration` is "minmax", "percentile" or "mse"; `symmetric` gives int8 with zero points of 0 and
     float biases; `matmul_outputs` rounds the result of each MatMul and Gemm too; and `all_layers` also quantizes
     the layers that calibration shows to be unfit.
+
+    `outputs`, `metric`, `timeout` and `tokenizer` are as in `compare`. It takes `force` to write a result that is
+    ruined on `inputs`, or to replace the source with one that looks so on made-up ones.
 
     `dst` may be `src`, and is left as it was if anything fails.
     """
@@ -75,23 +87,31 @@ def quantize(
     given = [name for name, value in (static._asdict() | {"calibration": calibration}).items() if value]
     if given and activations != "static" and not record_only:
         raise PzkmError(f"{option(given[0])} is only for {option('activations', 'static')}")
+    recording = option("record_only", True)
     if record_only and (inputs is None or weights != "int8" or activations == "dynamic" or max_error is not None):
-        raise PzkmError("--record-only needs --inputs, and does not go with int4, dynamic or --max-error")
-    with guarded(dst, force), ExitStack() as stack:
+        raise PzkmError(
+            f"{recording} needs {option('inputs')}, and does not go with int4, dynamic or {option('max_error')}"
+        )
+    if metric is not None and (record_only or not measure):
+        raise PzkmError(f"{option('metric')} does not go with {recording if record_only else option('measure', False)}")
+    check_options(inputs, input_shapes, tokenizer)
+    with guarded(dst, force), time_limit(timeout, made_up=inputs is None), ExitStack() as stack:
         source = stack.enter_context(load(src))
         stack.enter_context(errors_in_file(source.path))
-        sets = None if inputs is None else input_sets(source, inputs, input_shapes)
-        for _ in sets or ():  # a wrong file is refused before any work
-            pass
+        asked = Measuring(input_shapes, chosen_outputs(source, outputs), None if metric is None else Metric(metric))
+        sets = None if inputs is None else given_sets(source, inputs, src, tokenizer)
+        if sets:
+            _check_finite(sets)
         if record_only and sets:
             doc, found = _record(source, sets, patterns, static)
         else:
             job = Job(stack, source, weights, activations, patterns, sets, precisions, static)
-            doc, found = job.run(input_shapes, max_error, measure)
-        before = _stored_bytes(source)
-        doc.save(dst, compress, external_data or (format == "onnx" and has_only_external_weights(source)))
+            doc, found = job.run(asked if measure else None, max_error, dst)
+        found["bytes_before"] = source.stored_bytes() or model_bytes(source)
+        doc.save(dst, compress, external_data)
     with load(dst) as written:
-        return {"bytes_before": before, "bytes_after": _stored_bytes(written), **found}
+        found["bytes_after"] = written.stored_bytes() or 0
+    return found
 
 
 def _check_choice(name: str, given: object, choices: Collection[str]) -> None:
@@ -117,25 +137,26 @@ def _check_options(weights: str, activations: str, max_error: float | None, meas
     _check_choice("weights", weights, get_args(Weights))
     _check_choice("activations", activations, get_args(Activations))
     if max_error is not None and not 0 <= max_error < math.inf:
-        raise PzkmError(f"--max-error must be a number from 0, not {max_error}")
+        raise PzkmError(f"{option('max_error')} must be a number from 0, not {max_error}")
     if max_error is not None and not measure:
-        raise PzkmError("--max-error has to measure, so it does not go with --no-measure")
+        raise PzkmError(f"{option('max_error')} has to measure, so it does not go with {option('measure', False)}")
 
 
-def _stored_bytes(doc: Document) -> int:
-    """Return the size of a model's files, or of a model that has none as one ONNX file."""
-    if doc.path is None or not os.path.isfile(doc.path):
-        return model_bytes(doc)
-    paths = {doc.path}
-    for reference in filter(None, map(doc.reference, all_tensors(doc.proto))):
-        with reference.blob.file_range() as place:
-            paths.update([place[0].path] if place else ())
-    return sum(map(os.path.getsize, set(map(os.path.realpath, paths))))
+def _check_finite(sets: InputSets) -> None:
+    """This also reads every file, so that a wrong one is refused before any work. A mask may hold minus infinity."""
+    for number, values in enumerate(sets):
+        for name, array in flattened(values) if not forced() else ():
+            if is_float(array) and array.size and not (top := array.real.max()) < math.inf:
+                raise file_error(
+                    sets.name(number),
+                    f"input {quoted(name)} holds {'infinity' if top == math.inf else 'NaN'}, which would spoil the "
+                    f"calibration; leave that set out, or give {option('force', True)}",
+                )
 
 
 def _record(
     doc: Document, sets: InputSets, patterns: list[str], static: StaticOptions
-) -> tuple[Document, dict[str, Any]]:
+) -> tuple[Document, QuantizeReport]:
     index = Index(doc.proto)
     excluded = matching(index, patterns)
     with closing(Candidates(doc, index, "int8", "static", excluded)) as candidates:
@@ -143,4 +164,6 @@ def _record(
     notes = [f"Recorded parameters for {len(values):,} tensors. The model computes what it did."]
     if len(index.scopes) > 1:
         notes.append("Tensors inside subgraphs and functions cannot be watched, and got none.")
-    return recorded, report.summary(Assessment(notes=notes), sets) | {"error": 0.0}
+    found = report.summary(doc, recorded, Assessment(notes=notes))
+    found.update({"error": 0.0, "inputs": sets.report()})
+    return recorded, found

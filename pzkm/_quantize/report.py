@@ -3,42 +3,61 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
 
 from pzkm._core.errors import quoted
+from pzkm._core.reports import QuantizedNode, QuantizedOutput, QuantizedWeight, QuantizeReport, finite
+from pzkm._core.traits import LINEAR_OPS
+from pzkm._graph.document import Document
+from pzkm._graph.fingerprint import fingerprint
 from pzkm._graph.index import Node
 from pzkm._quantize.assess import Assessment
 from pzkm._quantize.calibrate import is_chosen
 from pzkm._quantize.plan import UNTOUCHED, Candidates
 from pzkm._quantize.rewrite import Result
 from pzkm._quantize.unfit import Cause, Unfit
-from pzkm._running.comparison import finite
-from pzkm._running.inputs import InputSets
 
-Row = dict[str, Any]
-
-RAISED = "raised to meet --max-error"
+RAISED = "raised to meet the bound"
 
 
-def summary(found: Assessment, sets: InputSets | None) -> Row:
-    """Return all of the report but the sizes, with no rows yet for nodes and weights."""
-    outputs = [
-        {
-            "name": name,
-            "error": finite(total.error),
-            "worst": finite(total.worst),
-            "note": total.note,
-            "aligned_error": finite(found.aligned[name].error) if found.aligned else None,
-        }
-        for name, total in found.outputs.items()
-    ]
+def summary(source: Document, result: Document, found: Assessment) -> QuantizeReport:
+    """Return the report, with no sizes yet and nothing of layers and weights."""
+    verdict, outputs = found.verdict, list[QuantizedOutput]()
+    for row in map(verdict.row, verdict.listed) if verdict else ():
+        aligned = found.aligned.get(row["name"])
+        outputs.append({**row, "worst": row["error"], "aligned_error": finite(aligned.error) if aligned else None})
+    before, after = found.original_cost, verdict.cost if verdict else None
     return {
-        "error": finite(max((total.error for total in found.outputs.values()), default=None)),
+        "kind": "quantize",
+        "model": fingerprint(source.proto),
+        "other_model": fingerprint(result.proto),
+        "bytes_before": 0,
+        "bytes_after": 0,
+        "error": finite(verdict.error) if verdict else None,
         "outputs": outputs,
-        "inputs": sets.as_json() if sets else None,
+        "inputs": verdict.sets.report() if verdict else None,
+        "metric_before": found.scores[0],
+        "metric_after": finite(found.scores[1]),
+        "seconds_before": before.seconds if before else None,
+        "seconds_after": after.seconds if after else None,
+        "peak_bytes_before": before.peak_bytes if before else None,
+        "peak_bytes_after": after.peak_bytes if after else None,
+        "layers": 0,
+        "integer_layers": 0,
         "notes": found.notes,
         "nodes": [],
         "weights": [],
+    }
+
+
+def full(source: Document, candidates: Candidates, result: Result, found: Assessment) -> QuantizeReport:
+    readers = {use.node for weight in candidates.weights for use in weight.uses}
+    layers = {node for node in readers if node.proto.op_type in LINEAR_OPS or node.is_op("Einsum")}
+    return {
+        **summary(source, result.doc, found),
+        "layers": len(layers),
+        "integer_layers": len(layers & result.integer_nodes),
+        "nodes": _node_rows(candidates, result, found.nodes),
+        "weights": _weight_rows(candidates, result),
     }
 
 
@@ -94,13 +113,13 @@ def _unfit_layers(candidates: Candidates, result: Result) -> dict[Node, Unfit]:
     return {node: unfit[value] for node, value in result.placement.refused.items() if value in unfit}
 
 
-def node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, float] | None) -> list[Row]:
+def _node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, float] | None) -> list[QuantizedNode]:
     """Return a row for each node that has a weight or now computes in integers, those that err most first.
 
     A node that could not be watched, as in a subgraph, has the error of its weight, and says so.
     """
 
-    def row(node: Node, precision: str) -> Row:
+    def row(node: Node, precision: str) -> QuantizedNode:
         activations = candidates.activations if node in result.integer_nodes else "none"
         return {
             "name": node.title,
@@ -128,8 +147,8 @@ def node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, fl
     return sorted(ordered, key=lambda row: -(row["error"] or 0))
 
 
-def weight_rows(candidates: Candidates, result: Result) -> list[Row]:
-    rows = []
+def _weight_rows(candidates: Candidates, result: Result) -> list[QuantizedWeight]:
+    rows: list[QuantizedWeight] = []
     for weight in candidates.weights:
         precision = result.plan.get(weight, UNTOUCHED)
         is_left = precision == UNTOUCHED

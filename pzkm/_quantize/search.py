@@ -15,10 +15,11 @@ from typing import NamedTuple
 
 from pzkm._core.errors import PzkmError, quoted
 from pzkm._graph.deciders import size_deciders
-from pzkm._quantize.meter import Errors, Meter, changes_shape, worst
+from pzkm._quantize.meter import Meter, changes_shape, worst
 from pzkm._quantize.plan import UNTOUCHED, Candidates, Plan, Precision
 from pzkm._quantize.rewrite import rewrite
 from pzkm._quantize.weights import Weight
+from pzkm._running.verdict import Errors
 
 #: Up to this many weights are probed one by one, and more in this many groups.
 MOST_PROBES = 40
@@ -108,7 +109,7 @@ class Search:
         for group in _groups(list(lowest), own):
             probe = rewrite(self._candidates, {weight: lowest[weight] for weight in group}).doc
             errors = self._meter.errors(probe, self._meter.sets.first())
-            reached = sum(min(errors[name].error, _BROKEN) ** 2 for name in watched)
+            reached = sum(min(errors[name].error, _BROKEN) ** 2 for name in watched if name in errors)
             total = sum(own[weight] ** 2 for weight in group)
             shares |= {weight: reached * own[weight] ** 2 / total if total else 0.0 for weight in group}
         return shares
@@ -144,8 +145,8 @@ class Search:
 
     def _out_of_reach(self) -> PzkmError:
         tried = [errors for plan, errors in self._measured.items() if any(step != UNTOUCHED for step in plan)]
-        name, total = max(min(tried or self._measured.values(), key=worst).items(), key=lambda item: item[1].worst)
-        found = total.note or f"has an error of {total.worst:.3g}"
+        name, total = max(min(tried or self._measured.values(), key=worst).items(), key=lambda item: item[1].error)
+        found = total.note or f"has an error of {total.error:.3g}"
         return PzkmError(
             f"an error of {self._limit:g} is out of reach: in the closest model that is any smaller, "
             f"output {quoted(name)} {found}; nothing was written"

@@ -1,153 +1,137 @@
-"""`pzkm.compare`: whether two models compute the same, and if not, where they part."""
+"""`pzkm.compare`: whether two models compute the same, and if not, where they diverge."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
 
-import numpy as np
-
-from pzkm._core import elements
-from pzkm._core.errors import PzkmError, errors_in_file, import_extra, quoted, warn
+from pzkm._core.errors import StrPath, errors_in_file, file_error, option
+from pzkm._core.reports import ComparedOutput, CompareReport, MetricFields, finite
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document, load
-from pzkm._graph.index import Index, Value
+from pzkm._graph.fingerprint import fingerprint
+from pzkm._graph.index import Index
 from pzkm._graph.input_shapes import InputShapes
-from pzkm._running import feeds, lockstep
-from pzkm._running.check import HALF_TOLERANCE, TOLERANCE, check_tolerance
-from pzkm._running.comparison import Comparison, NonFinite, TensorError, first_non_finite, tensor_errors
-from pzkm._running.error import is_float
-from pzkm._running.feeds import Inputs, Values
-from pzkm._running.inputs import InputSets, input_sets, paired, ports, required_inputs, shapes_fixed_in
-from pzkm._running.integer_tensors import with_float_tensors
-from pzkm._running.lockstep import FIRST, SECOND, Errors, Pairing
-from pzkm._running.matching import Matcher, Partners, twins
-from pzkm._running.repeatable import has_halves, with_equal_seeds
-from pzkm._running.sketches import Sketches
-from pzkm._running.staged import StagedRun
-from pzkm._running.stages import Schedule
+from pzkm._running.feeds import Inputs
+from pzkm._running.given_outputs import GivenOutputs, are_outputs
+from pzkm._running.inputs import input_sets, paired, required_inputs, shapes_fixed_in
+from pzkm._running.lockstep import FIRST, SECOND
+from pzkm._running.metric import Metric, MetricLike
+from pzkm._running.repeatable import with_equal_seeds
+from pzkm._running.runtime import CPU, Runtime, RuntimeRefusal, time_limit
+from pzkm._running.tracing import Trace, node_fields, trace
+from pzkm._running.verdict import Baseline, Verdict, check_tolerance, chosen_outputs
 
 
 def compare(
     a: ModelLike,
-    b: ModelLike,
+    b: ModelLike | Inputs,
     inputs: Inputs | None = None,
     *,
     input_shapes: InputShapes | None = None,
     tolerance: float | None = None,
-) -> dict[str, Any]:
+    outputs: str | Iterable[str] | None = None,
+    runtime: str = "cpu",
+    metric: MetricLike | None = None,
+    timeout: float | None = None,
+    tokenizer: StrPath | None = None,
+) -> CompareReport:
     """Run two models on the same inputs, and return the error of each output and of each tensor that they share.
 
-    `inputs` are arrays by name, .npz files or folders of them; without any they are made up, with
-    `input_shapes` if given. The result is what `pzkm compare --json` prints: `agree` says whether every output
-    is within `tolerance`, and `first` names the node of `a` where the difference starts.
+    `inputs` are arrays by name, files or folders of them; without any they are made up, with `input_shapes` if given.
+    `b` runs in `runtime`. It may also be the outputs that some device has computed from `inputs`, as .npz files.
+    `outputs` holds globs for those that count. `metric` is a function of a session, or a file that defines one.
+    `timeout` bounds each load and run, in seconds.
+
+    The result is what `pzkm compare --json` prints: `agree` says whether every output is within `tolerance`, or is
+    `None` if none of them can tell, and `first` names the node of `a` where the difference starts.
     """
     check_tolerance(tolerance)
-    import_extra("onnxruntime", "onnxruntime")
-    with load(a) as one, load(b) as other:
-        shapes = shapes_fixed_in(other, one) if inputs is None else {}
-        sets = input_sets(one, inputs, {**shapes, **(input_shapes or {})})
-        return compare_documents(one, other, sets, tolerance).as_json() | {"inputs": sets.as_json()}
-
-
-def compare_documents(one: Document, other: Document, sets: InputSets, tolerance: float | None = None) -> Comparison:
-    """Compare `other` with the original `one`, on inputs for `one`. Neither is changed."""
-    halves = has_halves(one) or has_halves(other)
-    one, other = with_equal_seeds(with_float_tensors(one, other), with_float_tensors(other, one))
-    index, other_index = Index(one.proto), Index(other.proto)
-    main, other_main = index.main, other_index.main
-    with errors_in_file(other.path):
-        inputs = paired(*([info.name for info in required_inputs(doc)] for doc in (one, other)))
-        outputs = paired(*([value.name for value in scope.outputs] for scope in (main, other_main)))
-        if not outputs:
-            raise PzkmError("the models have no output in common: neither their names nor their numbers agree")
-    other_sets = sets.mapped(lambda values: _adapted(values, inputs, other))
-    schedule, other_schedule = (Schedule(found, fed=next(iter(sets))) for found in (index, other_index))
-    order, other_order = schedule.activations, other_schedule.activations
-    same_types = not halves and _input_elements(one) == _input_elements(other)
-    tensors, dtypes = twins(schedule.steps, other_schedule.steps) if same_types else None, {}
-    if tensors is None:
-        sketches = Sketches(StagedRun(one, sets.first(), what=FIRST))
-        other_sketches = Sketches(StagedRun(other, other_sets.first(), what=SECOND))
-        tensors = Matcher(main.values, sketches, other_sketches, inputs).match(other_schedule.steps, outputs)
-        dtypes = {name: sketch.dtype for name, sketch in other_sketches.by_name.items()}
-    known, other_known = {v.name for v in (*main.inputs, *order)}, {value.name for value in other_order}
-    tensors = {b: a for b, a in tensors.items() if b in other_known and a in known}
-    pairing = Pairing(one, other, other_schedule.steps, outputs, tensors, dtypes)
-    errors = _measured(pairing, sets, other_sets)
-
-    rows = tensor_errors(pairing, errors, [*main.inputs, *order], other_main.values)
-    added = {row.value: row.added for row in rows}
-    output_rows = [
-        TensorError.of(main.values[a], other_main.values[b], errors.outputs[b], added.get(main.values[a]))
-        for b, a in outputs.items()
-    ]
-    limit = (HALF_TOLERANCE if halves else TOLERANCE) if tolerance is None else tolerance
-    return Comparison(
-        limit,
-        output_rows,
-        [row for row in output_rows if row.error > (0 if tolerance is None and _is_exact(row.value) else limit)],
-        (
-            [value.name for value in main.outputs if value.name not in outputs.values()],
-            [value.name for value in other_main.outputs if value.name not in outputs],
-        ),
-        rows,
-        (len(order), len(other_order)),
-        _non_finite(errors, order, other_order, main.outputs, other_main.outputs),
-    )
-
-
-def _input_elements(doc: Document) -> list[int]:
-    return [info.type.tensor_type.elem_type for info in required_inputs(doc)]
-
-
-def _adapted(values: Values, inputs: Partners, doc: Document) -> Values:
-    """Return the first model's inputs under the second's names, with numbers in the width that it takes."""
-    required, overridable = ports(doc)
-    adapted = {}
-    for port in (*required, *overridable):
-        if (name := inputs.get(port.name, port.name)) in values:
-            adapted[port.name] = _converted(values[name], elements.BY_NAME.get(feeds.element_name(port) or ""))
-    with errors_in_file(doc.path):
+    chosen = Runtime.named(runtime)
+    CPU.require()
+    chosen.require()
+    with time_limit(timeout, made_up=inputs is None), ExitStack() as stack:
+        one = stack.enter_context(load(a))
+        names, scorer = chosen_outputs(one, outputs), None if metric is None else Metric(metric)
+        scores = MetricFields(metric_before=None, metric_after=None)
+        if are_outputs(b):
+            if scorer or chosen != CPU:
+                raise file_error(b, f"{option('metric' if scorer else 'runtime')} needs a model, and these are outputs")
+            if inputs is None and required_inputs(one):
+                raise file_error(b, f"give the {option('inputs')} from which these outputs were computed")
+            sets = input_sets(one, inputs, input_shapes, model=a, tokenizer=tokenizer)
+            baseline = stack.enter_context(Baseline(one, sets, names, what=FIRST))
+            given = GivenOutputs(baseline, b)
+            verdict = baseline.verdict(given.errors(), tolerance)
+            return _report(one, None, given.names, chosen, verdict, Trace(), scores)
+        other = stack.enter_context(load(b))  # type: ignore[arg-type]
+        shapes = {**(shapes_fixed_in(other, one) if inputs is None else {}), **(input_shapes or {})}
+        sets = input_sets(one, inputs, shapes, model=a, tokenizer=tokenizer)
+        seeded = with_equal_seeds(one, other)
+        with Baseline(seeded[0], sets, names, what=FIRST) as baseline, errors_in_file(other.path):
+            verdict = baseline.judge(seeded[1], tolerance, runtime=chosen, what=SECOND)
         try:
-            return feeds.checked(adapted, required, overridable)
-        except PzkmError as error:
-            raise PzkmError(f"{SECOND} does not take the inputs of the first: {error}") from None
+            found = trace(one, other, sets, chosen)
+        except RuntimeRefusal as refusal:
+            found = Trace()
+            verdict.notes.append(f"The tensors inside could not be compared. {refusal.cause}")
+        if scorer:
+            before, after = scorer.of_original(one), scorer.of(other, chosen, SECOND)
+            scores = MetricFields(metric_before=before, metric_after=finite(after))
+        return _report(one, other, chosen_outputs(other, None), chosen, verdict, found, scores)
 
 
-def _converted(value: Any, element: elements.Element | None) -> Any:
-    """Round floats to another width. Integers change theirs only if they stay the same."""
-    if not isinstance(value, np.ndarray) or element is None or element.bits < 16 or value.dtype == object:
-        return value
-    with np.errstate(all="ignore"):
-        converted = value.astype(element.dtype(), copy=False)
-    fits = element.is_float if is_float(value) else not element.is_float and np.array_equal(converted, value)
-    return converted if fits else value
+def _report(
+    one: Document,
+    other: Document | None,
+    other_names: list[str],
+    runtime: Runtime,
+    verdict: Verdict,
+    found: Trace,
+    scores: MetricFields,
+) -> CompareReport:
+    pairs = paired(chosen_outputs(one, None), other_names)
+    differing = {name: verdict.outputs[name].error for name in verdict.differing}
+    first = found.start(differing, verdict.tolerance) if differing else None
+    if differing and found.tensors and not first:
+        verdict.notes.append("No single node accounts for the difference: it shows only when the model runs whole.")
+    return {
+        "kind": "compare",
+        "model": fingerprint(one.proto),
+        "other_model": None if other is None else fingerprint(other.proto),
+        "runtime": runtime.name,
+        "agree": verdict.agree,
+        "tolerance": verdict.tolerance,
+        "error": finite(verdict.error),
+        "first": first.node.title if first and first.node else None,
+        "first_tensor": first.value.name if first else None,
+        **scores,
+        "non_finite": [item.row() for item in found.non_finite],
+        "outputs": _output_rows(one, other, pairs, verdict, found),
+        "outputs_only_in": {"a": verdict.missing, "b": [name for name in other_names if name not in pairs]},
+        "inputs": verdict.sets.report(),
+        "notes": verdict.notes,
+        "matched": sum(row.value.producer is not None for row in found.tensors),
+        "tensors_in": dict(zip("ab", found.counts, strict=True)),
+        "tensors": [row.row() for row in found.tensors],
+    }
 
 
-def _measured(pairing: Pairing, sets: InputSets, other_sets: InputSets) -> Errors:
-    try:
-        return lockstep.measure(pairing, sets, other_sets, added=True)
-    except PzkmError as error:  # as when shapes have come apart, and the first model's tensors do not fit
-        cause = str(error)
-    errors = lockstep.measure(pairing, sets, other_sets, added=False)
-    warn(f"what each node adds is not measured, since {SECOND} fails on the tensors of the first: {quoted(cause)}")
-    return errors
-
-
-def _is_exact(output: Value) -> bool:
-    """Labels, counts and indices have no rounding to allow for."""
-    declared = output.declared
-    element = None if declared is None else elements.BY_ONNX.get(declared.tensor_type.elem_type)
-    return element is not None and not element.is_float
-
-
-def _non_finite(
-    errors: Errors, order: list[Value], other_order: list[Value], outputs: list[Value], other_outputs: list[Value]
-) -> list[NonFinite]:
-    kinds, other_kinds = errors.non_finite
-    new = {name: total.note is not None and name in other_kinds for name, total in errors.total.items()}
-    found = (
-        first_non_finite("a", order, kinds, {}, outputs),
-        first_non_finite("b", other_order, other_kinds, new, other_outputs),
-    )
-    return [item for item in found if item is not None]
+def _output_rows(
+    one: Document, other: Document | None, pairs: Mapping[str, str], verdict: Verdict, found: Trace
+) -> list[ComparedOutput]:
+    values, other_values = Index(one.proto).main.values, {} if other is None else Index(other.proto).main.values
+    partners, added = {a: b for b, a in pairs.items()}, {row.value.name: row.added for row in found.tensors}
+    rows: list[ComparedOutput] = []
+    for name in verdict.listed:
+        other_node = other_values[partners[name]].producer if other_values else None
+        rows.append(
+            {
+                **verdict.judged_row(name),
+                **node_fields(values[name].producer or other_node),
+                "added": finite(added.get(name)),
+                "other_name": partners[name],
+                "other_node": other_node.title if other_node else None,
+            }
+        )
+    return rows

@@ -2,88 +2,24 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 
 from pzkm._core import elements
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, file_error, printable, quoted, suggest, warn
-from pzkm._core.source import ModelLike
-from pzkm.converters.formats import open_any
-from pzkm.converters.weights import npz
+from pzkm._core.casts import converted
+from pzkm._core.errors import PzkmError, StrPath, printable, quoted, suggest
+from pzkm._running.ports import Port, Ports
 
 #: Arrays by tensor name. A sequence is a list, a map a dict, and an empty optional `None`.
 Values = dict[str, Any]
 InputSource = Mapping[str, Any] | StrPath
-#: Arrays by name, an .npz file, a folder of such files, or a list of any of these.
+#: Arrays by name, a file or its URL, a folder of files, or a list of any of these.
 Inputs = InputSource | Iterable[InputSource]
 
-_NUMPY_NAMES = {"float": "float32", "double": "float64"} | {name.replace("_", ""): name for name in elements.BY_NAME}
-
-
-class Port(Protocol):
-    """What ONNX Runtime says of an input or output."""
-
-    @property
-    def name(self) -> str: ...
-    @property
-    def type(self) -> str: ...
-    @property
-    def shape(self) -> Sequence[int | str | None]: ...
-
-
-def sources(inputs: Inputs) -> list[InputSource]:
-    """Return one mapping or file for each set of inputs. A folder gives its .npz files, in order of name."""
-    found: list[InputSource] = []
-    for item in inputs if isinstance(inputs, Iterable) and not isinstance(inputs, Mapping | str) else [inputs]:
-        if not isinstance(item, Mapping | str | os.PathLike):
-            kind = type(inputs).__name__
-            raise PzkmError(f"expected the inputs as a dict of arrays by name, an .npz file or a folder, not {kind}")
-        found += _archives(item) if not isinstance(item, Mapping) and os.path.isdir(item) else [item]
-    if not found:
-        raise PzkmError("the list of inputs is empty")
-    return found
-
-
-def first_source(inputs: Inputs, shapes: object = None) -> InputSource:
-    """Return the set for a command that takes only one."""
-    refuse_shapes(shapes)
-    first, *others = sources(inputs)
-    if others:
-        name = "the first" if isinstance(first, Mapping) else printable(os.fspath(first))
-        warn(f"of the {len(others) + 1:,} sets of inputs, only {name} is used")
-    return first
-
-
-def refuse_shapes(shapes: object) -> None:
-    if shapes:
-        raise PzkmError("input shapes are for made-up inputs; give either the shapes or the inputs")
-
-
-def _archives(folder: StrPath) -> list[str]:
-    try:
-        names = sorted(name for name in os.listdir(folder) if name.lower().endswith(".npz") and name[0] != ".")
-    except OSError as error:
-        raise file_error(folder, error) from None
-    if not names:
-        raise file_error(folder, "the folder holds no .npz file")
-    return [os.path.join(folder, name) for name in names]
-
-
-def read(source: InputSource, inputs: Sequence[Port], overridable: Sequence[Port]) -> Values:
-    """Return one set of inputs as feeds. An error names the file."""
-    if isinstance(source, Mapping):
-        return checked(source, inputs, overridable)
-    with errors_in_file(source):
-        return checked(npz.read(source), inputs, overridable)
-
-
-def element_name(port: Port) -> str | None:
-    name = port.type.removeprefix("tensor(").removesuffix(")")
-    return _NUMPY_NAMES.get(name, name) if port.type.startswith("tensor(") else None
+_MOST_FAULTS = 8
 
 
 def _sizes(shape: Sequence[int | str | None]) -> str:
@@ -91,16 +27,7 @@ def _sizes(shape: Sequence[int | str | None]) -> str:
 
 
 def _describe(port: Port) -> str:
-    return f"{quoted(port.name)} ({element_name(port) or port.type}{_sizes(port.shape) if port.shape else ''})"
-
-
-def _array(given: Any, element: str) -> Array:
-    """Python's own numbers and lists have no type, so they take the input's, as in ONNX Runtime."""
-    array, wanted = np.asarray(given), elements.BY_NAME.get(element)
-    if hasattr(given, "dtype") or wanted is None:
-        return array
-    kinds = "biuf" if wanted.is_float else "biu" if wanted.is_integer else ""
-    return np.asarray(given, wanted.dtype()) if array.dtype.kind in kinds or not array.size else array
+    return f"{quoted(port.name)} ({port.element or port.type}{_sizes(port.shape) if port.shape else ''})"
 
 
 def _strings(array: Array, port: Port) -> Array:
@@ -112,29 +39,45 @@ def _strings(array: Array, port: Port) -> Array:
     return np.array(texts, object).reshape(array.shape)
 
 
+def _has_shape(array: Array, shape: Sequence[int | str | None]) -> bool:
+    pairs = zip(shape, array.shape, strict=False)
+    return array.ndim == len(shape) and not any(isinstance(size, int) and 0 <= size != n for size, n in pairs)
+
+
+def _shaped(array: Array, port: Port) -> Array:
+    """Add the batch axis if it is missing. An unknown rank is reported as a scalar's, and left to the runtime."""
+    for candidate in (array, array[None]):
+        if not port.shape or _has_shape(candidate, port.shape):
+            return candidate
+    raise PzkmError(
+        f"input {quoted(port.name)} has shape {_sizes(array.shape)}, but the model takes {_sizes(port.shape)}"
+    )
+
+
 def _fitted(given: Any, port: Port) -> Any:
-    element = element_name(port)
-    if element is None:
+    name = port.element
+    if name is None:
         return given
     try:
-        array = _array(given, element)
-    except (ValueError, OverflowError) as error:
-        raise PzkmError(f"input {quoted(port.name)} is no array of {element}: {error}") from None
-    # ONNX Runtime reports an unknown rank as it does a scalar's, and checks those itself.
-    if port.shape and (
-        array.ndim != len(port.shape)
-        or any(isinstance(size, int) and 0 <= size != n for size, n in zip(port.shape, array.shape, strict=True))
-    ):
-        raise PzkmError(
-            f"input {quoted(port.name)} has shape {_sizes(array.shape)}, but the model takes {_sizes(port.shape)}"
-        )
-    if element == "string" and array.dtype.kind in "OSUT":
+        array = _shaped(np.asarray(given), port)
+    except ValueError:
+        raise PzkmError(f"input {quoted(port.name)} is ragged: pad its rows to one length") from None
+    if name == "string" and (array.dtype.kind in "OSUT" or not array.size):
         return _strings(array, port)
-    if element.startswith("float8") and array.dtype.name in (element, "uint8"):
+    if name.startswith("float8") and array.dtype.name in (name, "uint8"):
         return array.view(np.uint8)
-    if array.dtype.name != element:
-        raise PzkmError(f"input {quoted(port.name)} is {array.dtype.name}, but the model takes {element}")
-    return array.astype(array.dtype.newbyteorder("="), copy=False)
+    array, element = array.astype(array.dtype.newbyteorder("="), copy=False), elements.BY_NAME.get(name)
+    if array.dtype.name == name:
+        return array
+    mismatch = f"input {quoted(port.name)} is {array.dtype.name}, but the model takes {name}"
+    if element is None or element.bits < 8 or array.dtype.kind in "OSUT" or name.startswith("float8"):
+        raise PzkmError(mismatch)
+    if element.is_float and array.dtype == np.uint8:
+        raise PzkmError(f"{mismatch}; if these are pixels, scale them as the model expects")
+    try:
+        return converted(array, element)
+    except PzkmError as error:
+        raise PzkmError(f"{mismatch}: {error}") from None
 
 
 def _with_sequences(arrays: Mapping[str, Any], ports: Mapping[str, Port]) -> dict[str, Any]:
@@ -147,38 +90,32 @@ def _with_sequences(arrays: Mapping[str, Any], ports: Mapping[str, Port]) -> dic
     return given
 
 
-def checked(arrays: Mapping[str, Any], inputs: Sequence[Port], overridable: Sequence[Port]) -> dict[str, Any]:
+def fitted(arrays: Mapping[str, Any], ports: Ports) -> Values:
+    """Return the arrays in their inputs' types and ranks. No value changes, apart from the rounding of floats."""
+    inputs = ports.inputs
+    return {
+        name: _fitted(value, inputs[name]) if name in inputs else value
+        for name, value in _with_sequences(arrays, inputs).items()
+    }
+
+
+def checked(arrays: Mapping[str, Any], ports: Ports) -> Values:
     """Return the arrays as feeds, or name each one that is missing, unknown or misshapen."""
-    ports = {port.name: port for port in (*inputs, *overridable)}
-    arrays = _with_sequences(arrays, ports)
-    missing = [port for port in inputs if port.name not in arrays and not port.type.startswith("optional")]
-    faults = [f"input {_describe(port)} is missing" for port in missing]
-    feeds = {}
+    inputs = ports.inputs
+    arrays = _with_sequences(arrays, inputs)
+    missing = [port for port in ports.required if port.name not in arrays and not port.type.startswith("optional")]
+    faults, feeds = [], {}
     for name, given in arrays.items():
         try:
-            if name not in ports:
-                raise PzkmError(f"the model has no input {quoted(name)}{suggest(name, ports)}")
-            feeds[name] = _fitted(given, ports[name])
+            if name not in inputs:
+                raise PzkmError(f"the model has no input {quoted(name)}{suggest(name, inputs)}")
+            feeds[name] = _fitted(given, inputs[name])
         except PzkmError as error:
             faults.append(str(error))
-    if faults:
-        raise PzkmError("; ".join(faults[:8]) + (f"; and {len(faults) - 8} more" if faults[8:] else ""))
+    if faults := faults + [f"input {_describe(port)} is missing" for port in missing]:
+        more = f"; and {len(faults) - _MOST_FAULTS} more" if faults[_MOST_FAULTS:] else ""
+        raise PzkmError("; ".join(faults[:_MOST_FAULTS]) + more)
     return feeds
-
-
-def typed(result: Any, port: Port) -> Any:
-    """ONNX Runtime returns float8 values as their bytes."""
-    name = element_name(port) or ""
-    return result.view(elements.BY_NAME[name].dtype()) if name.startswith("float8") else result
-
-
-def check_output(output: StrPath, model: ModelLike) -> None:
-    if not os.fspath(output).lower().endswith(".npz"):
-        raise file_error(output, "the outputs are written as a numpy archive; end the name in .npz")
-    if os.path.exists(output):
-        with open_any(model) as opened:
-            if opened.is_read_from(output):
-                raise file_error(output, "refusing to replace the model with its outputs")
 
 
 def flattened(results: Mapping[Any, Any], prefix: str = "") -> Iterator[tuple[str, Array]]:

@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import ValueInfoProto
 
-from pzkm._core.errors import PzkmError, errors_in_file
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, option
+from pzkm._core.reports import InputsReport
+from pzkm._core.source import ModelLike
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.input_shapes import InputShapes, set_input_shapes
-from pzkm._graph.types import schema_name, shape_of
-from pzkm._running import feeds
+from pzkm._graph.types import shape_of
+from pzkm._running import feeds, input_files
 from pzkm._running.feeds import Inputs, Values
+from pzkm._running.ports import Ports, names_with_defaults
 from pzkm._running.samples import samples, vocabulary
 from pzkm._running.staged import run_outputs
 
@@ -30,18 +34,14 @@ class Trial(NamedTuple):
     outputs: Values
 
 
-class _DeclaredPort(NamedTuple):
-    name: str
-    type: str
-    shape: Sequence[int | str | None]
-
-
 @dataclass(frozen=True)
 class InputSets:
     """Sets of feeds. A file is read each time that its set is taken, so many sets need no more memory than one."""
 
     readers: Sequence[Callable[[], Values]]
     made_up: bool = False
+    #: What to call each set, where it has a file.
+    names: Sequence[str | None] = ()
 
     @classmethod
     def of(cls, sets: Sequence[Values], made_up: bool = False) -> InputSets:
@@ -53,16 +53,48 @@ class InputSets:
     def __iter__(self) -> Iterator[Values]:
         return (read() for read in self.readers)
 
-    def first(self) -> InputSets:
-        return InputSets(self.readers[:1], self.made_up)
+    def name(self, number: int) -> str:
+        return (self.names[number] if self.names else None) or f"set {number + 1}"
+
+    def subset(self, numbers: Iterable[int]) -> InputSets:
+        numbers = [number for number in numbers if number < len(self)]
+        return InputSets([self.readers[n] for n in numbers], self.made_up, [self.name(n) for n in numbers])
+
+    def first(self, count: int = 1) -> InputSets:
+        return self.subset(range(count))
 
     def mapped(self, change: Callable[[Values], Values]) -> InputSets:
         def reader(read: Callable[[], Values]) -> Callable[[], Values]:
             return lambda: change(read())
 
-        return InputSets([reader(read) for read in self.readers], self.made_up)
+        return replace(self, readers=[reader(read) for read in self.readers])
 
-    def as_json(self) -> dict[str, Any]:
+    def fitted_to(self, doc: Document, original: Document, what: str) -> InputSets:
+        """Return the original's inputs as another model takes them: under its names, and in its types."""
+        ports = Ports.declared_in(doc.proto)
+        partners = paired(*([info.name for info in required_inputs(side)] for side in (original, doc)))
+
+        def fit(values: Values) -> Values:
+            given = {name: values[old] for name in ports.inputs if (old := partners.get(name, name)) in values}
+            with errors_in_file(doc.path):
+                try:
+                    return feeds.checked(given, ports)
+                except PzkmError as error:
+                    raise PzkmError(f"{what} does not take the original's inputs: {error}") from None
+
+        return self.mapped(fit)
+
+    @cached_property
+    def all_zero(self) -> bool:
+        """Whether there are tensors in the sets, and nothing in them but zeros."""
+        has_tensor = False
+        for _, array in (item for values in self for item in feeds.flattened(values)):
+            if array.dtype == object or array.any():
+                return False
+            has_tensor |= array.size > 1
+        return has_tensor
+
+    def report(self) -> InputsReport:
         return {"made_up": self.made_up, "sets": len(self), "shapes": feeds.shapes_of(self.readers[0]())}
 
 
@@ -73,42 +105,39 @@ def required_inputs(doc: Document, shapes: InputShapes | None = None) -> list[Va
         graph = copy.deepcopy(graph)
         with errors_in_file(doc.path):
             set_input_shapes(graph, shapes)
-    defaults = {tensor.name for tensor in graph.initializer} | {s.values.name for s in graph.sparse_initializer}
+    defaults = names_with_defaults(graph)
     return [info for info in graph.input if info.name not in defaults]
 
 
-def ports(doc: Document) -> tuple[list[feeds.Port], list[feeds.Port]]:
-    """Return the required and the overridable inputs, as a session would describe them."""
-    required = {info.name for info in required_inputs(doc)}
-    found: list[feeds.Port] = [
-        _DeclaredPort(info.name, schema_name(info.type) or "map", shape_of(info.type) or ())
-        for info in doc.proto.graph.input
-        if info.name in required or doc.proto.ir_version >= 4
-    ]
-    return [port for port in found if port.name in required], [port for port in found if port.name not in required]
+def given_sets(
+    doc: Document, inputs: Inputs | InputSets, model: ModelLike | None = None, tokenizer: StrPath | None = None
+) -> InputSets:
+    """Return the user's inputs, each set checked against the model's declarations as it is read.
+
+    Text is tokenized by `tokenizer`, or by the one near `model`, which is what `doc` was opened from.
+    """
+    if isinstance(inputs, InputSets):
+        return inputs.fitted_to(doc, doc, "the changed model")
+    with errors_in_file(doc.path):
+        found = input_files.read(inputs, Ports.declared_in(doc.proto), doc.path if model is None else model, tokenizer)
+    return InputSets([each.read for each in found], names=[each.name for each in found])
 
 
-def given_sets(doc: Document, inputs: Inputs) -> InputSets:
-    """Return the user's inputs, each set checked against the model's declarations as it is read."""
-    required, overridable = ports(doc)
-
-    def reader(source: feeds.InputSource) -> Callable[[], Values]:
-        def read() -> Values:
-            with errors_in_file(doc.path):
-                return feeds.read(source, required, overridable)
-
-        return read
-
-    return InputSets([reader(source) for source in feeds.sources(inputs)])
-
-
-def input_sets(doc: Document, inputs: Inputs | None, shapes: InputShapes | None = None, count: int = 1) -> InputSets:
+def input_sets(
+    doc: Document,
+    inputs: Inputs | None,
+    shapes: InputShapes | None = None,
+    count: int = 1,
+    *,
+    model: ModelLike | None = None,
+    tokenizer: StrPath | None = None,
+) -> InputSets:
     """Return the given inputs, or without any, up to `count` made-up sets that the model is seen to accept."""
-    if inputs is None:
-        trials = made_up_trials(doc, lambda sets: run_outputs(doc, sets, keep_failures=True), shapes, count)
-        return InputSets.of([trial.inputs for trial in trials[:count]], made_up=True)
-    feeds.refuse_shapes(shapes)
-    return given_sets(doc, inputs)
+    input_files.check_options(inputs, shapes, tokenizer)
+    if inputs is not None:
+        return given_sets(doc, inputs, model, tokenizer)
+    trials = made_up_trials(doc, lambda sets: run_outputs(doc, sets, keep_failures=True), shapes, count)
+    return InputSets.of([trial.inputs for trial in trials[:count]], made_up=True)
 
 
 def candidates(doc: Document, shapes: InputShapes | None = None) -> Iterator[Values]:
@@ -120,7 +149,7 @@ def candidates(doc: Document, shapes: InputShapes | None = None) -> Iterator[Val
             if node.is_op("Loop") and node.input(0) is None and node.input(1) is None:
                 raise PzkmError(
                     f"{node.label} has neither a trip count nor a condition, so on made-up inputs it may never end; "
-                    "give inputs with --inputs"
+                    f"give real {option('inputs')}"
                 )
         yield from samples(required_inputs(doc, shapes), known)
 
@@ -173,7 +202,7 @@ def made_up_trials(doc: Document, run: Runner, shapes: InputShapes | None = None
             else:
                 trials.append(Trial(inputs, result))
     if not trials:
-        refusals[0].args = (f"{refusals[0]}\nThe inputs were made up. Give inputs that it accepts with --inputs.",)
+        refusals[0].args = (f"{refusals[0]}\nThe inputs were made up. Give {option('inputs')} that it accepts.",)
         raise refusals[0]
     return sorted(trials, key=lambda trial: len(blank_outputs([trial.outputs])))
 

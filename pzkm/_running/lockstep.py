@@ -8,7 +8,8 @@ from __future__ import annotations
 
 import copy
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -22,7 +23,9 @@ from pzkm._graph.types import tensor_type
 from pzkm._running.error import ErrorSum, is_float
 from pzkm._running.inputs import InputSets
 from pzkm._running.matching import Partners
-from pzkm._running.staged import Observation, StagedRun
+from pzkm._running.runtime import Runtime
+from pzkm._running.staged import StagedRun
+from pzkm._running.stages import Sizes
 from pzkm._running.store import TensorStore
 
 _GIVEN, _OWN = "/pzkm_given", "/pzkm_own"
@@ -33,7 +36,6 @@ FIRST, SECOND = "the first model", "the second model"
 class Errors:
     """All but `non_finite[0]` are by the names of the second model."""
 
-    outputs: dict[str, ErrorSum] = field(default_factory=dict)
     total: dict[str, ErrorSum] = field(default_factory=dict)
     added: dict[str, ErrorSum] = field(default_factory=dict)
     #: For each model, the tensors that held "NaN", "infinity" or only "-infinity".
@@ -50,6 +52,10 @@ class Pairing:
     tensors: Partners
     #: The element types of the second model's tensors, where they may differ from their partners'.
     dtypes: Mapping[str, np.dtype[Any]]
+    #: The bytes to expect of each model's tensors.
+    sizes: tuple[Sizes, Sizes]
+    #: In which the second model runs.
+    runtime: Runtime
 
 
 def measure(pairing: Pairing, sets: InputSets, other_sets: InputSets, *, added: bool) -> Errors:
@@ -57,23 +63,32 @@ def measure(pairing: Pairing, sets: InputSets, other_sets: InputSets, *, added: 
     errors = Errors()
     # For a tensor of the run, the original's tensor to hold it against, and where the result goes.
     sums: dict[str, list[tuple[str, ErrorSum]]] = defaultdict(list)
-    for name, partner in pairing.outputs.items():
-        sums[name].append((partner, errors.outputs.setdefault(name, ErrorSum())))
     for name, partner in pairing.tensors.items():
-        sums[name].append((partner, errors.total.setdefault(name, ErrorSum(masks=name not in pairing.outputs))))
+        sums[name].append((partner, errors.total.setdefault(name, ErrorSum())))
         if added:
-            sums[name + _OWN].append((partner, errors.added.setdefault(name, ErrorSum(masks=True))))
+            sums[name + _OWN].append((partner, errors.added.setdefault(name, ErrorSum())))
     model, given = _doubled(pairing) if added else (pairing.other, set())
     uses = Counter([partner for listed in sums.values() for partner, _ in listed])
     uses.update(pairing.tensors[name] for name in given)
     free = {value.name for node in pairing.steps for value in node.writes if value.used}
-    with TensorStore() as store:
-        original = _Original(pairing, StagedRun(pairing.one, sets, what=FIRST), uses, store, errors.non_finite[0])
-        for number, name, value in StagedRun(model, other_sets, free | sums.keys(), supply=original, what=SECOND):
+    with TensorStore() as store, ExitStack() as stack:
+        first = StagedRun(pairing.one, sets, sizes=pairing.sizes[0], what=FIRST)
+        original = stack.enter_context(closing(_Original(pairing, first, uses, store, errors.non_finite[0])))
+        second = StagedRun(
+            model,
+            other_sets,
+            free | sums.keys(),
+            supply=original,
+            sizes=lambda name: pairing.sizes[1](name.removesuffix(_OWN)),
+            runtime=pairing.runtime,
+            what=SECOND,
+        )
+        for number, name, value in second:
             if name in free:
                 _note_non_finite(errors.non_finite[1], name, value)
             for partner, total in sums.get(name, ()):
                 total.add(original.take(number, partner), value)
+            del value
         original.finish()
     return errors
 
@@ -90,7 +105,7 @@ class _Original:
         self, pairing: Pairing, run: StagedRun, uses: Counter[str], store: TensorStore, non_finite: dict[str, str]
     ) -> None:
         self._pairing, self._run, self._uses, self._store, self._non_finite = pairing, run, uses, store, non_finite
-        self._pending: Iterator[Observation] = iter(run)
+        self._pending = iter(run)
         self._used: Counter[tuple[int, str]] = Counter()
 
     def _advance(self) -> bool:
@@ -106,6 +121,9 @@ class _Original:
     def finish(self) -> None:
         while self._advance():
             pass
+
+    def close(self) -> None:
+        self._pending.close()
 
     def take(self, number: int, name: str) -> Any:
         key = number, name

@@ -6,6 +6,7 @@ import zlib
 
 from onnx import AttributeProto, FunctionProto, ModelProto, NodeProto, TensorProto, helper
 
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index, Node, bodies
 from pzkm._graph.operators import operator_of
@@ -20,11 +21,28 @@ _NOT_ROUNDED = frozenset(
 )
 
 
-def has_halves(doc: Document) -> bool:
-    """Whether the model calculates in 16 bits, where the order of two roundings already shows."""
+def uses_16bit_floats(doc: Document) -> bool:
+    """Whether the model stores or computes anything in 16 bits, where the order of two roundings already shows."""
     casts = (_cast_type(node) for body in bodies(doc.proto) for node in body.node)
     inputs = (info.type.tensor_type.elem_type for info in doc.proto.graph.input)
     return any(code in _HALVES for code in (*inputs, *casts, *(t.data_type for t in all_tensors(doc.proto))))
+
+
+def computes_in_16bits(doc: Document) -> bool:
+    """Whether it does more with them than to store weights that it casts to a wider type."""
+    nodes = [node for body in bodies(doc.proto) for node in body.node]
+    halves = {info.name for info in doc.proto.graph.input if info.type.tensor_type.elem_type in _HALVES}
+    if halves or any(_cast_type(node) in _HALVES for node in nodes):
+        return True
+    halves = {tensor.name for tensor in all_tensors(doc.proto) if tensor.data_type in _HALVES}
+    for node in nodes if halves else ():
+        if node.op_type == "Constant" and any(entry.t.data_type in _HALVES for entry in node.attribute):
+            halves.update(node.output)
+        elif node.op_type != "Cast" and not halves.isdisjoint(node.input):
+            if node.op_type not in ops_with(Trait.DATA_MOVEMENT):
+                return True
+            halves.update(node.output)
+    return False
 
 
 def _cast_type(node: NodeProto) -> int | None:

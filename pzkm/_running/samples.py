@@ -12,14 +12,16 @@ from onnx import TensorProto, TypeProto, ValueInfoProto
 
 from pzkm._core import elements
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, option, quoted
 from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.index import Value
 from pzkm._graph.types import Shape, describe, shape_of
 from pzkm._running.feeds import Values
 
 _MOST_ITEMS = 2**28
-_IMAGE_SIZE = 224
+# Heights and widths: of a photograph, of two lines of text, and for a detector that divides them by 32 or more.
+_IMAGE_SIZES = ((224, 224), (48, 320), (32, 128), (256, 256), (640, 640))
+_AUDIO_SAMPLES = 16_000
 _CACHED_TOKENS = 4
 _VOCABULARIES = ("cats_strings", "pool_strings", "keys_strings", "classes_strings")
 _LONGEST_SEARCH = 16
@@ -37,6 +39,7 @@ class Recipe(NamedTuple):
     negative_floats: bool
     #: Whether to go by what exporters usually mean by a name or a shape: a mask, positions, an image.
     conventional: bool = False
+    image: tuple[int, int] = _IMAGE_SIZES[0]
 
 
 # What a model accepts is not written in it. So the first recipes are the most telling, and the later ones
@@ -57,8 +60,19 @@ RECIPES = (
 
 def samples(inputs: Sequence[ValueInfoProto], vocabularies: Mapping[str, Vocabulary] | None = None) -> Iterator[Values]:
     """Yield one set of inputs for each recipe, the same in every run."""
-    for number, recipe in enumerate(RECIPES):
+    usual, *others = RECIPES
+    images = [usual._replace(batch=2 if size[0] == 32 else 1, image=size) for size in _IMAGE_SIZES[1:]]
+    has_free_image = any(_free_image_axes(info.name.lower(), shape_of(info.type) or []) for info in inputs)
+    for number, recipe in enumerate([usual, *(images if has_free_image else ()), *others]):
         yield _Maker(recipe, number, inputs, vocabularies or {}).values()
+
+
+def _free_image_axes(name: str, shape: Shape) -> dict[int, int]:
+    """Return, for each free axis of an image, 0 if that is its height and 1 if its width."""
+    if len(shape) != 4 or re.search("past|mask", name):
+        return {}
+    axes = (2, 3) if shape[1] in (1, 3) else (1, 2) if shape[3] in (1, 3) else ()
+    return {axis: side for side, axis in enumerate(axes) if not isinstance(shape[axis], int)}
 
 
 def usual_shapes(inputs: Sequence[ValueInfoProto]) -> dict[str, list[int]]:
@@ -119,11 +133,12 @@ class _Maker:
                 sizes = self.sizes(name.lower(), [None] if shape is None else shape)
                 if math.prod(max(size, 1) for size in sizes) <= _MOST_ITEMS:
                     return self._array(name, kind.tensor_type.elem_type, sizes)
-        raise PzkmError(f"cannot make up input {quoted(name)}, {describe(kind)}; give inputs with --inputs")
+        raise PzkmError(f"cannot make up input {quoted(name)}, {describe(kind)}; give real {option('inputs')}")
 
     def sizes(self, name: str, shape: Shape) -> list[int]:
         recipe, sizes = self._recipe, []
-        is_image = len(shape) == 4 and (shape[1] in (1, 3) or shape[3] in (1, 3)) and not re.search("past|mask", name)
+        image = _free_image_axes(name, shape) if recipe.conventional else {}
+        is_audio = recipe.conventional and re.search("audio|wav|pcm|speech|input_values", name) and len(shape) < 4
         for axis, declared in enumerate(shape):
             if isinstance(declared, int):
                 size = declared
@@ -131,9 +146,14 @@ class _Maker:
                 size = self._cached
             elif self._has_cache and "mask" in name and "encoder" not in name and 0 < axis == len(shape) - 1:
                 size = self._cached + self._tokens  # a decoder's mask covers the cache and the new tokens
+            elif axis in image:
+                size = recipe.image[image[axis]]
+            elif is_audio and axis == len(shape) - 1:
+                size = _AUDIO_SAMPLES
             else:
-                size = recipe.batch if not axis else _IMAGE_SIZE if is_image and recipe.conventional else recipe.size
-            sizes.append(self._sizes.setdefault(declared, size) if declared and isinstance(declared, str) else size)
+                size = recipe.size if axis else recipe.batch
+            is_symbol = isinstance(declared, str) and declared not in ("", "?")  # Paddle calls every free size "?"
+            sizes.append(self._sizes.setdefault(str(declared), size) if is_symbol else size)
         return sizes
 
     def _array(self, name: str, element: int, sizes: list[int]) -> Array:

@@ -2,28 +2,25 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Collection, Iterable, Iterator
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, overload
+from collections.abc import Collection, Generator, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import Any, Literal, NamedTuple, Protocol, overload
 
 import numpy as np
 from onnx import GraphProto, ModelProto, TensorProto, TypeProto, helper
 
 from pzkm._core import elements
-from pzkm._core.errors import PzkmError, errors_in_file, import_extra, quoted
+from pzkm._core.arrays import element_of
+from pzkm._core.errors import PzkmError, errors_in_file, quoted
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Value
 from pzkm._running import repeatable
-from pzkm._running.feeds import Values
-from pzkm._running.session import document_session, runtime_errors
-from pzkm._running.stages import Schedule, Stage
+from pzkm._running.engines import Settings
+from pzkm._running.feeds import Values, shapes_of
+from pzkm._running.runtime import CPU, Runtime, RuntimeRefusal, Session
+from pzkm._running.stages import WATCH_BUDGET, Schedule, Sizes, Stage, size_estimates
 from pzkm._running.store import TensorStore, size_of
 
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
-
-#: About the most bytes of watched tensors that one stage gives for one set of inputs.
-_WATCH_BUDGET = 48 * 2**20
 _FIRST_WATCHED, _MOST_WATCHED = 16, 512
 _WIDE = "/pzkm_float32"
 
@@ -47,8 +44,9 @@ class StagedRun:
 
     Each stage is loaded once and run on all the sets, so tensors arrive stage by stage, and set by set within
     a stage. `watch` holds names; by default the inputs and all that depends on them are watched. Float16
-    tensors are rounded as 16-bit hardware rounds them. `optimized` turns the runtime's graph optimiser on
-    within each stage, for a model without float16. `rounds` is false for one that only stores weights in it.
+    tensors are rounded as 16-bit hardware rounds them, unless `optimized` turns the runtime's graph optimiser on
+    within each stage.
+    `sizes` gives the bytes to expect of a tensor, where the model's own shapes would not tell.
     """
 
     def __init__(
@@ -58,90 +56,95 @@ class StagedRun:
         watch: Collection[str] | None = None,
         *,
         optimized: bool = False,
-        rounds: bool | None = None,
         keep_failures: bool = False,
         supply: Supply | None = None,
+        sizes: Sizes | None = None,
+        runtime: Runtime = CPU,
         what: str = "the model",
     ) -> None:
-        self._doc, self._sets, self._watch = doc, sets, watch
+        self._doc, self._sets, self._watch, self._sizes, self._runtime = doc, sets, watch, sizes, runtime
         self._keep_failures, self._supply, self._what = keep_failures, supply, what
-        self._rounds = repeatable.has_halves(doc) if rounds is None else rounds
-        self._optimized = optimized and not self._rounds
+        self._optimized, self._rounds = optimized, not optimized and repeatable.computes_in_16bits(doc)
         #: The type of each tensor that has entered or left a stage so far.
         self.types = {info.name: info.type for info in doc.proto.graph.input}
         #: With `keep_failures`, why the runtime refused a set. Such a set is left out from then on.
         self.failures: dict[int, PzkmError] = {}
 
-    def __iter__(self) -> Iterator[Observation]:
+    def __iter__(self) -> Generator[Observation, None, None]:
         index = Index(self._doc.proto)
         main = index.main
         with TensorStore() as live:
-            count, fed, largest = 0, set[str](), 1
+            count, fed, largest, shapes = 0, set[str](), 1, list[dict[str, list[int]]]()
             for values in self._sets:
                 for name, value in values.items():
                     live[count, main.values[name]] = value
                     if self._watch is None or name in self._watch:
                         yield Observation(count, name, value)
                 count, fed = count + 1, fed | values.keys()
+                shapes.append(shapes_of(values))
+            values = value = {}
             wanted = None if self._watch is None else [main.values[name] for name in self._watch]
             schedule = Schedule(index, wanted, fed)
             watched = {*schedule.activations, *main.outputs} if wanted is None else set(wanted)
+            # The outputs are there at the end of any run, so only other tensors need a budget.
+            only_outputs = watched.issubset(main.outputs)
+            sizes = self._sizes or (dict[str, int]().get if only_outputs else size_estimates(self._doc, index, shapes))
             most = _FIRST_WATCHED
-            while len(self.failures) < count and (stage := schedule.take(watched, most)):
+            while len(self.failures) < count and (stage := schedule.take(watched, most, sizes)):
                 largest //= 2
                 for observation in self._run_stage(stage, schedule, watched, live, count):
                     largest = max(largest, size_of(observation.value))
                     yield observation
-                # Sizes are known only after a run, so stages grow slowly and shrink at once.
-                most = max(1, min(2 * most, _MOST_WATCHED, _WATCH_BUDGET // max(largest, 1)))
+                    del observation
+                # Some sizes are known only after a run, so stages grow slowly and shrink at once.
+                most = max(1, min(2 * most, _MOST_WATCHED, WATCH_BUDGET // max(largest, 1)))
 
     def _run_stage(
         self, stage: Stage, schedule: Schedule, watched: set[Value], live: TensorStore, count: int
     ) -> Iterator[Observation]:
-        session = self._session(stage)
-        for number in range(count):
-            if number in self.failures:
-                continue
-            for value in stage.inputs:
-                if (number, value) not in live:
-                    live[number, value] = self._missing(number, value)
-            try:
-                results = self._run(session, stage, [live[number, value] for value in stage.inputs])
-            except PzkmError as error:
-                if not self._keep_failures:
-                    raise
-                self.failures[number] = error
-                continue
-            for value in stage.inputs:
-                if not schedule.is_read_later(value):
-                    live.discard((number, value))
-            for value, result in zip(stage.outputs, results, strict=True):
-                if schedule.is_read_later(value):
-                    live[number, value] = result
-                if value in watched:
-                    yield Observation(number, value.name, result)
+        with self._session(stage) as session:
+            for number in range(count):
+                if number in self.failures:
+                    continue
+                for value in stage.inputs:
+                    if (number, value) not in live:
+                        live[number, value] = self._missing(number, value)
+                try:
+                    results = self._run(session, stage, [live[number, value] for value in stage.inputs])
+                except RuntimeRefusal as error:
+                    if not self._keep_failures:
+                        raise
+                    self.failures[number] = error
+                    continue
+                for value in stage.inputs:
+                    if not schedule.is_read_later(value):
+                        live.discard((number, value))
+                for value in stage.outputs:
+                    if schedule.is_read_later(value):
+                        live[number, value] = results[value]
+                    if value in watched:
+                        yield Observation(number, value.name, results.pop(value))
+                del results
 
     def _missing(self, number: int, value: Value) -> Any:
         if value.initializer is not None:  # a default that another set overrides
             return self._doc.array(value.initializer)
         return None if value.defined or self._supply is None else self._supply.value(number, value.name)
 
-    def _run(self, session: InferenceSession, stage: Stage, arrays: list[Any]) -> list[Any]:
+    def _run(self, session: Session, stage: Stage, arrays: list[Any]) -> dict[Value, Any]:
         given = {}
         for value, array in zip(stage.inputs, arrays, strict=True):
             if (narrow := self._narrow(value)) is not None:
                 given[value.name + _WIDE] = array.view(narrow.dtype()).astype(np.float32)
-            elif array is not None:
+            else:
                 given[value.name] = array
-        with errors_in_file(self._doc.path), runtime_errors(f"run {self._what}"):
-            results = session.run(None, given)
-        # Older runtimes return the items of a sequence or optional in the memory of an input, which is freed next.
-        if not all(self.types[value.name].HasField("tensor_type") for value in (*stage.inputs, *stage.outputs)):
-            results = copy.deepcopy(results)
-        return [
-            result if (narrow := self._narrow(value)) is None else result.astype(narrow.dtype())
-            for value, result in zip(stage.outputs, results, strict=True)
-        ]
+        results = dict(zip(stage.outputs, session.run(None, given), strict=True))
+        for value, result in results.items():
+            if value.name not in self.types:  # only ONNX Runtime says beforehand
+                self.types[value.name] = _type_of(result)
+            elif (narrow := self._narrow(value)) is not None:
+                results[value] = result.astype(narrow.dtype())
+        return results
 
     def _narrow(self, value: Value) -> elements.Element | None:
         """Return its element type if numpy lacks that, so that it enters and leaves a session as float32."""
@@ -149,29 +152,25 @@ class StagedRun:
         element = None if kind is None else elements.BY_ONNX.get(kind.tensor_type.elem_type)
         return element if element and element.bits and not element.in_numpy else None
 
-    def _session(self, stage: Stage) -> InferenceSession:
+    @contextmanager
+    def _session(self, stage: Stage) -> Iterator[Session]:
         """Load a stage. The runtime says what types it gives, and a narrow one calls for a second load."""
-        session = self._load(self._model(stage))
-        for value, port in zip(stage.outputs, session.get_outputs(), strict=True):
-            self.types[value.name] = _parse_type(port.type)
-        return self._load(self._model(stage)) if any(map(self._narrow, stage.outputs)) else session
+        with self._load(stage) as session:
+            for value, port in zip(stage.outputs, session.ports.outputs, strict=True):
+                if port.type:
+                    self.types[value.name] = _parse_type(port.type)
+            if not any(map(self._narrow, stage.outputs)):
+                yield session
+                return
+        with self._load(stage) as session:
+            yield session
 
-    def _load(self, model: ModelProto) -> InferenceSession:
-        runtime = import_extra("onnxruntime", "onnxruntime")
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4  # errors arrive as exceptions, and its log would print names raw
-        options.enable_cpu_mem_arena = options.enable_mem_pattern = False
-        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
-        if not self._optimized:
-            options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
-            # Packing copies each matrix. MatMulNBits needs it, to compute as it does in a plain session.
-            if all(node.op_type != "MatMulNBits" for node in model.graph.node):
-                options.add_session_config_entry("session.disable_prepacking", "1")
-        try:
-            return document_session(self._doc.with_proto(model), ["CPUExecutionProvider"], options)
-        except PzkmError as error:
-            error.args = (str(error).replace("cannot load the model", f"cannot load {self._what}", 1),)
-            raise
+    def _load(self, stage: Stage) -> AbstractContextManager[Session]:
+        model = self._model(stage)
+        # MatMulNBits needs its weights packed, to compute as it does in a plain session.
+        packing = self._optimized or any(node.op_type == "MatMulNBits" for node in model.graph.node)
+        settings = Settings(optimized=self._optimized, packing=packing, brief=True)
+        return self._runtime.load(self._doc.with_proto(model).skeleton(), settings, what=self._what)
 
     def _model(self, stage: Stage) -> ModelProto:
         source = self._doc.proto
@@ -213,6 +212,12 @@ class StagedRun:
                 name += _WIDE
                 graph.node.append(helper.make_node("Cast", [value.name], [name], to=TensorProto.FLOAT))
             graph.output.add(name=name)
+
+
+def _type_of(result: Any) -> TypeProto:
+    if isinstance(result, list):
+        return helper.make_sequence_type_proto(_type_of(result[0] if result else np.zeros(0, np.float32)))
+    return helper.make_tensor_type_proto(element_of(np.asarray(result)).onnx, None)
 
 
 def _parse_type(text: str) -> TypeProto:

@@ -3,15 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection, Container, Iterable
+from collections.abc import Callable, Collection, Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.order import running_order, upstream
 from pzkm._graph.randomness import takes_seed
+from pzkm._graph.shapes import Shapes
 
 #: A stage ends before its weights exceed this many bytes, counted as float32, which is what they may expand to.
 WEIGHT_BUDGET = 32 * 2**20
+#: About the most bytes of watched tensors that one stage gives for one set of inputs.
+WATCH_BUDGET = 48 * 2**20
+
+#: The bytes of a tensor, by name, where they are known before a run.
+Sizes = Callable[[str], int | None]
+
+
+def size_estimates(doc: Document, index: Index, sets: Iterable[Mapping[str, Sequence[int]]]) -> Sizes:
+    """Take the shapes of each set of inputs, and go by the largest."""
+    largest = max(sets, key=lambda shapes: sum(map(math.prod, shapes.values())), default={})
+    shapes, values = Shapes(doc, index, largest), index.main.values
+    return lambda name: shapes[values.get(name)].nbytes
 
 
 @dataclass
@@ -60,12 +74,15 @@ class Schedule:
         """Whether a stage that has not been taken yet reads it."""
         return self._last_reader.get(value, -1) >= self._position
 
-    def take(self, watched: Collection[Value], most_watched: int) -> Stage | None:
+    def take(self, watched: Collection[Value], most_watched: int, sizes: Sizes) -> Stage | None:
         """Return the next stage, which gives at most about `most_watched` of `watched`, or `None` at the end."""
         stage, held = Stage(), set[Value]()
-        start, watching = self._position, 0
+        start, watching, watched_bytes = self._position, 0, 0
         while self._position < len(self.steps) and watching < most_watched:
             node = self.steps[self._position]
+            watched_bytes += sum(sizes(value.name) or 0 for value in node.writes if value in watched)
+            if watching and watched_bytes > WATCH_BUDGET:
+                break
             if not self._add_constants(stage, node.reads, held, force=self._position == start):
                 break
             stage.inputs += dict.fromkeys(value for value in node.reads if value not in held)

@@ -13,7 +13,7 @@ from typing import Any
 from pzkm._core.atomic import writing
 from pzkm._core.locks import scratch_folder
 
-MEMORY_BUDGET = 64 * 2**20
+MEMORY_BUDGET = 32 * 2**20
 _LEAST_TO_SPILL = 2**12
 
 
@@ -70,5 +70,8 @@ class TensorStore:
         return self
 
     def __exit__(self, *error: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._held.clear()
         self._stack.close()

@@ -15,11 +15,12 @@ from onnx import ModelProto, TensorProto
 from pzkm._core import arrays, elements
 from pzkm._core.blobs import SMALL
 from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.user_code import blamed, failure
 from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.index import Index
 from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.order import running_order
-from pzkm.passes._blame import blamed, definition, failure
+from pzkm.passes._blame import definition
 from pzkm.passes._engine.sweep import run_rewrites
 from pzkm.passes._rules.definition import RuleDefinition
 from pzkm.passes._rules.rewriting import rewrite_of

@@ -3,29 +3,20 @@
 from __future__ import annotations
 
 import inspect
-import itertools
 import os
-import sys
-from collections.abc import Iterator, Mapping
-from contextlib import chdir, contextmanager, suppress
+from collections.abc import Mapping
 from dataclasses import dataclass
-from functools import partial
 from importlib.metadata import EntryPoint
-from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from pzkm._core.errors import StrPath, file_error, quoted
+from pzkm._core.errors import StrPath, quoted
 from pzkm._core.guard import protect
-from pzkm._core.text import encoding_of
-from pzkm.passes._blame import blamed, definition, failure
+from pzkm._core.user_code import blamed, failure, run_file
+from pzkm.passes._blame import definition
 from pzkm.passes._custom import custom_step
 from pzkm.passes._registry import REGISTERED, Pass, collecting
 from pzkm.passes._step import Group, Step
-
-_numbers = itertools.count()
-#: The modules that passes have imported from beside their files, by folder and name.
-_NEIGHBOURS: dict[str, dict[str, ModuleType]] = {}
 
 
 @dataclass(frozen=True)
@@ -40,52 +31,13 @@ def load_file(path: StrPath) -> PassFile:
     """Run a Python file, and return its passes. It may import the modules beside it."""
     file = os.fspath(path)
     protect(file, "a custom pass")
-    try:
-        source = Path(file).read_bytes()
-    except OSError as error:
-        raise file_error(file, error) from None
-    module = ModuleType(f"pzkm_pass_file_{next(_numbers)}")
-    module.__file__ = os.path.abspath(file)
-    sys.modules[module.__name__] = module  # dataclasses and pickle look for it there
-    context = partial(_importing_from, os.path.dirname(module.__file__))
-    with context(), collecting() as registered:
-        with blamed("loading the file", file):
-            exec(compile(_text(source), file, "exec", dont_inherit=True), vars(module))
-        chosen = _passes_of(module, registered, file)
+    with collecting() as registered:
+        module, context = run_file(file)
+        with context():
+            chosen = _passes_of(module, registered, file)
     steps = [custom_step(name, code, context=context) for name, code in chosen]
     named = {name: custom_step(name, cls, context=context) for name, cls in registered.items()}
     return PassFile(steps, named | {step.name: step for step in steps})
-
-
-def _text(source: bytes) -> bytes | str:
-    """Python reads every encoding of a source file itself, except the UTF-16 of PowerShell's `>`."""
-    encoding = encoding_of(source)
-    return source if encoding.startswith("utf-8") else source.decode(encoding)
-
-
-@contextmanager
-def _importing_from(folder: str) -> Iterator[None]:
-    """Show the folder's modules to the block alone, since another pass may have its own `utils.py`."""
-    own = _NEIGHBOURS.setdefault(folder, {})
-    before, is_searched = set(sys.modules), folder in map(os.path.abspath, sys.path)
-    sys.modules.update({name: module for name, module in own.items() if name not in before})
-    sys.path.append(folder)  # last, so that nothing there hides an installed package
-    try:
-        with chdir(os.curdir):  # a pass that changes the working folder must not move the target
-            yield
-    finally:
-        names = set() if is_searched else sys.modules.keys() - before
-        beside = {name for name in names if name in own or _lies_in(folder, name, sys.modules[name])}
-        own |= {name: sys.modules.pop(name) for name in names if name.partition(".")[0] in beside}
-        with suppress(ValueError):
-            del sys.path[len(sys.path) - 1 - sys.path[::-1].index(folder)]
-
-
-def _lies_in(folder: str, name: str, module: object) -> bool:
-    """Whether it is a module or package directly in `folder`."""
-    spec = getattr(module, "__spec__", None) if "." not in name else None
-    places = spec and (spec.submodule_search_locations or [spec.origin or ""])
-    return any(os.path.dirname(place) == folder for place in places or ())
 
 
 def name_of(code: Any, registered: Mapping[str, type[Pass]] = REGISTERED) -> str:

@@ -7,14 +7,14 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
-from pzkm._core.errors import StrPath, errors_in_file, import_extra
+from pzkm._core.errors import StrPath, errors_in_file
 from pzkm._core.guard import guarded
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import load
 from pzkm._graph.opset import check_version
-from pzkm._graph.size import count_nodes, has_only_external_weights, model_bytes
-from pzkm._running.check import check_outputs, check_tolerance
-from pzkm._running.feeds import Inputs, sources
+from pzkm._graph.size import count_nodes, model_bytes
+from pzkm._running.check import Check
+from pzkm._running.feeds import Inputs
 from pzkm.converters.formats import check_target
 from pzkm.passes._opset import run_in_opset
 from pzkm.passes._pipeline import adjusted, plan, run_steps
@@ -37,6 +37,8 @@ def optimize(
     external_data: bool = False,
     skip: str | Iterable[str] = (),
     fold_all: bool = False,
+    timeout: float | None = None,
+    tokenizer: StrPath | None = None,
     force: bool = False,
 ) -> Report:
     """Run passes over a model, write the result in the format that `dst` names, and report on each pass.
@@ -47,22 +49,21 @@ def optimize(
     The passes named in `skip` do not run. `fold_all` makes the folds that are otherwise skipped for size or rounding.
 
     `check` runs both models in ONNX Runtime and raises if their outputs differ. It uses generated inputs
-    unless given `inputs` (arrays by name, .npz files or folders). `inputs` and `tolerance` each imply `check`.
+    unless given `inputs` (arrays by name, files or folders), where `tokenizer` reads text. `inputs` and `tolerance`
+    each imply `check`. `timeout` bounds each load and run, in seconds.
 
-    A PzkM `dst` is compressed if `src` was, unless `compress` says otherwise. `dst` may be `src`, and is
-    left as it was if anything fails.
+    A PzkM `dst` is compressed if `src` was, unless `compress` says otherwise, and an ONNX one has external data if
+    `src` had. `dst` may be `src`, and is left as it was if anything fails.
     """
-    format = check_target(dst, compress=bool(compress), external_data=external_data)
-    check_tolerance(tolerance)
+    check_target(dst, compress=bool(compress), external_data=external_data)
+    checker = Check(check, inputs, tolerance, timeout, tokenizer)
     if opset is not None:
         check_version(opset)
-    if check := check or inputs is not None or tolerance is not None:
-        import_extra("onnxruntime", "onnxruntime")
-    with guarded(dst, force), load(src) as before:
-        inputs = None if inputs is None else sources(inputs)
+    with guarded(dst, force), checker.time_limit(), load(src) as before:
+        sets = checker.given_sets(before, src)
         steps = plan(_names("default" if passes is None else passes), _listed(custom_passes))
-        if inputs is not None:
-            steps = [step.with_inputs(inputs) if step.with_inputs else step for step in steps]
+        if sets is not None:
+            steps = [step.with_inputs(sets) if step.with_inputs else step for step in steps]
         steps = adjusted(steps, _names(skip), fold_all)
         start = perf_counter()
         if opset is None:
@@ -71,14 +72,12 @@ def optimize(
             after, reports = run_in_opset(before, steps, input_shapes, opset)
         seconds = perf_counter() - start
         with errors_in_file(src):
-            differences = check_outputs(before, after, inputs, tolerance) if check else None
-        # Weights that passes have made go where the old ones were.
-        external_data |= format == "onnx" and bool(reports) and has_only_external_weights(before)
+            verdict, differences = checker.outputs(before, after, sets)
         after.save(dst, compress=compress, external_data=external_data)
         nodes = (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
         sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2
     notes = {done.name: done.notes for done in reports}.values()  # of a pass that ran twice, the later
-    return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds, sum(notes, ())), differences)
+    return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds, sum(notes, ())), differences, verdict)
 
 
 def _names(items: Any) -> list[Any]:

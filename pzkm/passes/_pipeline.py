@@ -7,11 +7,11 @@ from collections.abc import Iterable, Sequence
 from functools import partial
 
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
+from pzkm._core.user_code import failure
 from pzkm._graph.document import Document
 from pzkm._graph.finding import summed_up
 from pzkm._graph.input_shapes import InputShapes
 from pzkm.passes import _catalog
-from pzkm.passes._blame import failure
 from pzkm.passes._builtin.forced_folds import FOLD_ALL_CONSTANTS
 from pzkm.passes._builtin.shapes import fix_input_shapes
 from pzkm.passes._custom import custom_step

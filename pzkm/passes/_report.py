@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from typing import cast
+
+from pzkm._core.reports import CheckReport, OptimizeReport, PassRow
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,9 @@ class PassReport:
     #: What it could have changed but left, and why.
     notes: tuple[str, ...] = ()
 
+    def as_json(self) -> PassRow:
+        return cast(PassRow, asdict(self) | {"notes": list(self.notes)})
+
 
 @dataclass(frozen=True)
 class Report:
@@ -27,3 +33,15 @@ class Report:
     total: PassReport
     #: The largest absolute difference in each output before and after, or `None` without a check.
     differences: dict[str, float] | None
+    #: The check's verdict, with the error of each output.
+    check: CheckReport | None = None
+
+    def as_json(self) -> OptimizeReport:
+        """Return what `pzkm optimize --json` prints."""
+        return {
+            "kind": "optimize",
+            "passes": [done.as_json() for done in self.passes],
+            "total": self.total.as_json(),
+            "differences": self.differences,
+            "check": self.check,
+        }

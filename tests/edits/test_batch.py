@@ -152,7 +152,7 @@ def test_a_scan_keeps_the_ranks_of_its_outputs():
 
 @pytest.fixture(params=[True, False], ids=["with the runtime", "without"])
 def runtime(request, monkeypatch):
-    monkeypatch.setattr("pzkm._edits.batch_proof.has_runtime", lambda: request.param)
+    monkeypatch.setattr("pzkm._running.runtime.Runtime.is_installed", request.param)
     return request.param
 
 

@@ -283,7 +283,7 @@ def test_many_new_inputs_and_outputs_share_one_index(monkeypatch):
 def test_the_runtime_must_load_the_result_if_it_loads_the_source(tmp_path):
     source, target = parse("(float[1,4] x) => (float[1,4] y) { y = Gelu(x) }"), tmp_path / "out.onnx"
     wrong = [op("set_type", name=name, dtype="bfloat16") for name in "xy"]
-    with pytest.raises(PzkmError, match=r"ONNX Runtime loads the source, but not .*--no-load-check"):
+    with pytest.raises(PzkmError, match=r"cannot load the edited model, though it loads the source.*load_check=False"):
         pzkm.edit(source, target, wrong)
     assert not target.exists()
     pzkm.edit(source, target, wrong, load_check=False)

@@ -13,9 +13,7 @@ import pzkm
 
 
 @pytest.fixture
-def merged(tmp_path, monkeypatch):
-    monkeypatch.setattr("pzkm._edits.merge.check.load_failure", lambda doc: None)  # it starts a process
-
+def merged(tmp_path):
     def merge(*models, **options):
         sources = [parse(model) if isinstance(model, str) else model for model in models]
         pzkm.merge(sources, tmp_path / "merged.onnx", check=True, **options)

@@ -16,27 +16,27 @@ PARAMETERS = {
     "Builder.weight": "name values",
     "Bundle": "path",
     "Bundle.read": "member",
-    "compare": "a b inputs input_shapes tolerance",
+    "compare": "a b inputs input_shapes tolerance outputs runtime metric timeout tokenizer",
     "convert": "src dst compress external_data author link force",
     "diff": "a b",
     "dump": "path output weights",
-    "edit": "src dst edits batch load_weights exported_from allow_unplaced check load_check force",
-    "extract": "src dst inputs outputs graph force",
+    "edit": "src dst edits batch load_weights exported_from allow_unplaced check load_check inputs tolerance "
+    "timeout tokenizer compress external_data force",
+    "extract": "src dst inputs outputs graph compress external_data force",
     "from_onnx": "model_proto dst compress author base_dir force",
     "info": "path",
-    "merge": "sources dst connect outputs opset check inputs tolerance compress external_data force",
+    "merge": "sources dst connect outputs opset check inputs tolerance compress external_data timeout tokenizer force",
     "open": "path verify",
-    "optimize": (
-        "src dst passes custom_passes input_shapes opset check inputs tolerance compress external_data skip fold_all "
-        "force"
-    ),
+    "optimize": "src dst passes custom_passes input_shapes opset check inputs tolerance compress external_data skip "
+    "fold_all timeout tokenizer force",
     "pack": "folder dst compress exclude force",
-    "profile": "path inputs input_shapes run",
+    "profile": "path inputs input_shapes run runtime timeout tokenizer",
     "quantize": "src dst weights activations inputs input_shapes max_error exclude precision calibration symmetric "
-    "matmul_outputs all_layers measure record_only compress external_data force",
-    "run": "path inputs output providers",
+    "matmul_outputs all_layers outputs metric timeout tokenizer measure record_only compress "
+    "external_data force",
+    "run": "path inputs output providers runtime timeout tokenizer force",
     "session": "path providers sess_options verify",
-    "split": "src folder at parts force",
+    "split": "src folder at parts compress external_data force",
     "to_onnx": "path",
     "unpack": "src folder link force",
     "verify": "path strict",

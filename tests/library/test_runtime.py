@@ -44,7 +44,7 @@ def test_weights_are_mapped_from_the_file_through_a_link(tmp_path):
 
 def test_compressed_weights_above_the_limit_of_protobuf_use_a_temporary_file(tmp_path, monkeypatch):
     path = through(big_model(tmp_path / "m.onnx", 2, 1), ".pzkm", compress=True)
-    monkeypatch.setattr("pzkm._running.session.MAX_MESSAGE", 2**20)
+    monkeypatch.setattr("pzkm._running.mapping.MAX_MESSAGE", 2**20)
     monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
     session = pzkm.session(path)
     assert session.run(None, {"x0": np.float32([10])}) == [13] and list(tmp_path.glob(".pzkm-*"))
@@ -58,9 +58,11 @@ def test_compressed_weights_above_the_limit_of_protobuf_use_a_temporary_file(tmp
     [
         ({}, r"input 'image' \(float32\[1,3,32,32\]\) is missing"),
         ({"imgae": IMAGE}, "no input 'imgae'; did you mean 'image'"),
-        ({"image": IMAGE[0]}, r"'image' has shape \[3,32,32\], but the model takes \[1,3,32,32\]"),
-        ({"image": IMAGE.astype(float)}, "'image' is float64, but the model takes float32"),
-        ({"image": np.array([{}])}, "pickled"),
+        ({"image": IMAGE[0, 0]}, r"'image' has shape \[32,32\], but the model takes \[1,3,32,32\]"),
+        ({"image": IMAGE.astype(float) * 1e300}, "'image' is float64, but the model takes float32: the value"),
+        ({"image": IMAGE.astype(np.uint8)}, "'image' is uint8, but the model takes float32; if these are pixels"),
+        ({"image": np.array([[1], [2, 3]], object)}, "pad ragged rows"),
+        ({"arr_0": {"image": IMAGE}}, r"such as a dict; .*savez\(file, \*\*arrays\)"),
     ],
 )
 def test_a_wrong_input_is_named(cnn_pzkm, tmp_path, arrays, message):
@@ -151,7 +153,8 @@ def test_plain_python_values_take_the_type_of_their_input(tmp_path, element, giv
     ("element", "inputs", "message"),
     [
         (TensorProto.INT32, {"x": [1.5]}, "is float64, but the model takes int32"),
-        (TensorProto.UINT8, {"x": [256]}, "is no array of uint8"),
+        (TensorProto.UINT8, {"x": [256]}, "the value 256 does not fit uint8"),
+        (TensorProto.FLOAT, {"x": [[1], [2, 3]]}, "is ragged"),
         (TensorProto.STRING, {"x": np.array([b"\xff"])}, "bytes in UTF-8"),
         (TensorProto.STRING, {"x": [None]}, "must hold strings"),
         (TensorProto.FLOAT, {0: 1}, "has no input '0'"),

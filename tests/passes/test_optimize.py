@@ -13,7 +13,6 @@ from typer.testing import CliRunner
 import pzkm
 from pzkm._cli.app import app
 from pzkm._graph.types import describe
-from pzkm._running.difference import difference
 
 DYNAMIC = "(float[n,m] x, float[n,m] z, float[3] k) => (float[n,m] y, int64[2] s) {y = Add(x, z) s = Shape(y)}"
 
@@ -98,7 +97,7 @@ def test_no_passes_change_no_byte(cnn_onnx, tmp_path):
     ],
 )
 def test_check_fails_on_a_mismatch_and_only_then(optimize, tmp_path, text, old, new):
-    with pytest.raises(pzkm.PzkmError, match=r"check failed: output 'y' differs.*largest difference is"):
+    with pytest.raises(pzkm.PzkmError, match=r"check failed: output 'y' has an error of"):
         optimize(text, swapping(old, new), check=True)
     assert not (tmp_path / "out.onnx").exists()
     assert optimize(text, check=True).differences == {"y": 0}
@@ -113,7 +112,7 @@ def test_check_on_given_inputs(optimize):
 
 
 def test_check_says_when_it_cannot_run_the_original(optimize):
-    with pytest.raises(pzkm.PzkmError, match="cannot load the original model"):
+    with pytest.raises(pzkm.PzkmError, match="cannot load the model"):
         optimize("(float x) => (float y) {y = my.Unknown(x)}", check=True)
     with pytest.raises(pzkm.PzkmError, match="Give inputs that it accepts with --inputs"):
         optimize(parse("(float[n] x) => (float[] y) {y = Reshape(x, k)}", k=[1001]), check=True)
@@ -122,29 +121,8 @@ def test_check_says_when_it_cannot_run_the_original(optimize):
 def test_check_is_not_passed_by_outputs_that_say_nothing(optimize):
     with pytest.raises(pzkm.PzkmError, match="check failed"):
         optimize("(float[1] x) => (float[1] y) {a = Abs(x) y = Acosh(a)}", swapping("Acosh", "Asin"), check=True)
-    with pytest.warns(pzkm.PzkmWarning, match="'y' held no finite number"):
+    with pytest.warns(pzkm.PzkmWarning, match="no verdict: output 'y' holds no finite number"):
         optimize("(float[1] x) => (float[1] y) {a = Sub(x, x) y = Div(a, a)}", check=True)
-
-
-@pytest.mark.parametrize(
-    ("before", "after", "equal"),
-    [
-        ([1.0, np.nan, np.inf], [1.00001, np.nan, np.inf], True),
-        ([1.0], [np.nan], False),
-        ([np.inf], [1e30], False),
-        ([-1e9, -1e9, 0.5], [-1e9, -1e9, 0.6], False),
-        ([1e-2, 0.0], [1e-2, 1e-4], False),
-        ([500.0, 900.0, 700.0, 800.0, 0.0], [500.0, 900.0, 700.0, 800.0, 1e-3], True),
-        ([2**60], [2**60 + 1], False),
-        ([True], [False], False),
-        ([1.0], [[1.0]], False),
-        ([], [], True),
-    ],
-)
-def test_difference(before, after, equal):
-    before, after = np.array(before), np.array(after)
-    assert (difference(before, after, 1e-4).mismatch is None) == equal
-    assert (difference([before, before], [before, after], 1e-4).mismatch is None) == equal
 
 
 def test_command(tmp_path):
@@ -164,7 +142,7 @@ def test_command(tmp_path):
 def test_command_reports_the_check(cnn_onnx):
     result = CliRunner().invoke(app, ["optimize", str(cnn_onnx), str(cnn_onnx), "--check"])
     assert re.search(r"fuse_conv_batchnorm +9 +-1 ", result.stdout)
-    assert "Check passed: the largest difference is" in result.stdout
+    assert "Check passed: output 'probs' has an error of" in result.stdout
     again = CliRunner().invoke(app, ["optimize", str(cnn_onnx), str(cnn_onnx)])
     assert re.fullmatch(r"No pass changed the size: \d nodes, [\d,]+ bytes.\n", again.stdout)
 

@@ -62,11 +62,45 @@ def test_unnamed_nodes_go_by_their_outputs(tmp_path):
     assert [(row["name"], row["precision"]) for row in report["nodes"]] == [("m0", "int8"), ("m1", "float32")]
 
 
-def test_a_ruined_result_gets_a_warning(tmp_path):
+def test_a_result_that_is_ruined_on_the_users_inputs_is_not_written(tmp_path):
     weight, feeds = normal(64, 64), {"x": normal(8, 64)}
     weight[0], feeds["x"][:, 0] = 1e4, 0
-    with pytest.warns(pzkm.PzkmWarning, match="ruined: output 'y' has an error of 1;"):
-        quantized(build([node("MatMul", "x w", "y")], feeds, {"w": weight}), tmp_path, inputs=feeds, measure=True)
+    model, target = build([node("MatMul", "x w", "y")], feeds, {"w": weight}), tmp_path / "out.onnx"
+    with pytest.raises(pzkm.PzkmError, match="ruined, so nothing was written: output 'y' has an error of 1;"):
+        pzkm.quantize(model, target, inputs=feeds)
+    assert not target.exists()
+    with pytest.warns(pzkm.PzkmWarning, match="looks ruined"):
+        assert pzkm.quantize(model, target, inputs=feeds, force=True)["error"] == pytest.approx(1)
+
+
+def test_one_that_looks_ruined_on_made_up_inputs_does_not_replace_its_source(tmp_path):
+    weight, kept = normal(64, 64), np.float32([0] + [1] * 63)
+    weight[0] = 1e4
+    model = build([node("Mul", "x k", "m"), node("MatMul", "m w", "y")], {"x": normal(8, 64)}, {"w": weight, "k": kept})
+    source = saved(model, tmp_path / "m.onnx")
+    before = source.read_bytes()
+    with pytest.raises(pzkm.PzkmError, match="refusing to replace it: it is the source, and the result looks ruined"):
+        pzkm.quantize(source, source)
+    with pytest.warns(pzkm.PzkmWarning, match="on made-up inputs the result looks ruined"):
+        pzkm.quantize(source, tmp_path / "out.onnx")
+    assert source.read_bytes() == before
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf])
+def test_a_file_of_inputs_that_is_not_finite_is_named(tmp_path, value):
+    model, _, _ = mlp(1)
+    for name, last in (("a", 1), ("b", value)):
+        np.savez(tmp_path / name, x0=np.append(normal(16 * 64 - 1), last).reshape(16, 64))
+    with pytest.raises(pzkm.PzkmError, match=r"b\.npz: input 'x0' holds (NaN|infinity)"):
+        pzkm.quantize(model, tmp_path / "out.onnx", activations="static", inputs=tmp_path)
+
+
+def test_inputs_of_zeros_give_no_error_and_bound_none(tmp_path):
+    model, zeros = mlp(1)[0], {"x0": np.zeros((16, 64))}
+    report = pzkm.quantize(model, tmp_path / "out.onnx", inputs=zeros)
+    assert report["error"] is None and report["outputs"][0]["cause"] in ("zero_inputs", "constant")
+    with pytest.raises(pzkm.PzkmError, match="no output gives a verdict"):
+        pzkm.quantize(model, tmp_path / "out.onnx", inputs=zeros, max_error=0.1)
 
 
 @pytest.mark.parametrize("cause", ["operator", "runtime"])
@@ -92,7 +126,7 @@ def test_a_model_that_cannot_run_is_not_measured(tmp_path, monkeypatch, cause):
         ({"activations": "yes"}, "activations must be"),
         ({"max_error": float("nan")}, "must be a number from 0"),
         ({"max_error": 0.1, "measure": False}, "has to measure"),
-        ({"record_only": True}, "needs --inputs"),
+        ({"record_only": True}, "needs `inputs`"),
         ({"exclude": "/mm0"}, "matches no node.*did you mean '/m0'"),
         ({"inputs": {"x": np.zeros(1)}}, "input 'x0' .* is missing"),
         ({"input_shapes": {"x": [1]}}, "no input 'x'"),
@@ -161,7 +195,7 @@ def test_the_command(tmp_path):
     model.graph.node[0].name = "\x1b[31m"
     source = saved(model, tmp_path / "model.onnx")
     text = cli("quantize", source, tmp_path / "out.pzkm", "--exclude", "w1").stdout
-    assert "Output 'y' has an error of 0.00" in text and "The inputs were made up (x0=16,64)" in text
+    assert "Output 'y' has an error of 0.00" in text and "the inputs were made up (x0=16,64)" in text
     assert "left: excluded (w1)" in text and "\\x1b[31m" in text
     report = json.loads(cli("quantize", source, source, "--no-measure", "--json").stdout)
     assert report["error"] is None and report["bytes_after"] == source.stat().st_size < report["bytes_before"] / 3

@@ -26,13 +26,13 @@ def unary(*bodies, **weights):
     return [parse(f"(float[1,40] x) => (float[] y) {{{body}}}", **weights) for body in bodies]
 
 
-def test_errors_are_those_of_plain_runs_over_all_sets():
+def test_the_error_is_that_of_plain_runs_on_the_worst_set():
     a, b = layers(), negated(layers(), "w1")
     sets = [X, {"x0": X["x0"][:2] * 3}]
-    one, other = (np.concatenate([in_onnx_runtime(model, values)[0] for values in sets]) for model in (a, b))
+    runs = [[in_onnx_runtime(model, values)[0] for model in (a, b)] for values in sets]
     found = pzkm.compare(a, b, sets)
     (output,) = found["outputs"]
-    assert output["error"] == pytest.approx(np.linalg.norm(one - other) / np.linalg.norm(one), rel=1e-4)
+    assert output["error"] == pytest.approx(max(np.linalg.norm(p - q) / np.linalg.norm(p) for p, q in runs), rel=1e-4)
     assert (output["name"], output["node"], output["output"]) == ("x4", "/block.3/Sum", "x4")
     assert (found["agree"], found["first"], found["matched"]) == (False, "/block.1/MatMul", 16)
     assert pzkm.compare(a, b, sets, tolerance=1)["agree"]
@@ -162,7 +162,7 @@ def test_interfaces_may_differ():
     assert [row["added"] for row in pzkm.compare(a, wide)["tensors"]] == [0, 0]
     found = pzkm.compare(a, parse("(float[n,4] x) => (float[] y) {y = Relu(x)}"))
     assert not found["agree"] and found["outputs_only_in"] == {"a": ["z"], "b": []}
-    with pytest.raises(pzkm.PzkmError, match=r"second model does not take the inputs.*takes \[n,5\]"):
+    with pytest.raises(pzkm.PzkmError, match=r"second model does not take the original.s inputs.*takes \[n,5\]"):
         pzkm.compare(a, parse("(float[n,5] x) => (float[] y) {y = Relu(x)}"))
 
 
@@ -189,7 +189,7 @@ def test_error_of_maps_and_of_the_worst_set():
     total = ErrorSum()
     total.add([{"p": 3.0, "q": 0.0}], [{"q": 0.0, "p": 3.0}])
     total.add([{"p": 4.0}], [{"p": 5.0}])
-    assert (total.error, total.worst) == (0.2, 0.25)
+    assert (total.errors, total.error) == ([0, 0.25], 0.25)
 
 
 def test_the_command_answers_first_and_exits_as_diff(tmp_path):
@@ -197,8 +197,10 @@ def test_the_command_answers_first_and_exits_as_diff(tmp_path):
     result = CliRunner().invoke(app, ["compare", a, b])
     lines = result.stdout.splitlines()
     assert result.exit_code == 1 and lines[0].startswith("The outputs differ: 'x4' has an error of")
-    assert lines[1].startswith("The difference starts at MatMul node '/block.1/MatMul'")
-    assert "Matched 16 of" in lines[-2] and "made up (x0=1,48)" in lines[-1]
+    assert lines[2].startswith("The difference starts at MatMul node '/block.1/MatMul'")
+    assert (
+        lines[1].startswith("Accuracy is unknown: the inputs were made up (x0=1,48)") and "Matched 16 of" in lines[-1]
+    )
     result = CliRunner().invoke(app, ["compare", a, a, "--json", "--input-shape", "x0=3,48"])
     assert result.exit_code == 0 and json.loads(result.stdout)["inputs"]["shapes"] == {"x0": [3, 48]}
     assert CliRunner().invoke(app, ["compare", a, "missing.onnx"]).exit_code == 2

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from measured import layers
-from models import saved, small_cnn
+from models import ROOT, saved, small_cnn
 from rewriting import parse
 from typer.testing import CliRunner
 
@@ -158,3 +158,23 @@ def test_the_command_fits_a_screen(tmp_path):
     assert any("block.*" in line and "100% ██████████" in line for line in lines)
     assert "made up (x0=1,48)" in lines[-1]
     assert len(json.loads(CliRunner().invoke(app, ["profile", path, "--json", "--no-run"]).stdout)["nodes"]) == 160
+
+
+def test_an_if_counts_as_the_branch_that_ran():
+    folder = ROOT / "tests" / "faults" / "measure" / "profile_branch_taken"
+    assert pzkm.profile(folder / "m.onnx", folder / "in")["macs"] == 512
+    assert pzkm.profile(folder / "m.onnx", folder / "in", run=False)["macs"] == 8192
+
+
+@pytest.mark.parametrize(("inner", "macs"), [(True, 8 * 2), (False, 8 * 16)])
+def test_so_does_one_inside_a_branch(inner, macs):
+    choice = "If({}) <then_branch = {} () => (float[] {}) {{{}}}, else_branch = {} () => (float[] {}) {{{}}}>"
+    nested = choice.format("d", "t", "p", "p = MatMul(x, narrow)", "e", "q", "q = MatMul(x, wide)")
+    outer = choice.format("c", "u", "r", f"r = {nested}", "f", "s", "s = Neg(x)")
+    model = parse(f"(float[1,8] x, bool c, bool d) => (float[] y) {{y = {outer}}}", narrow=(8, 2), wide=(8, 16))
+    assert pzkm.profile(model, {"x": np.ones((1, 8)), "c": True, "d": inner})["macs"] == macs
+
+
+def test_a_node_that_the_runtime_folded_gets_no_time():
+    model = parse("(float[1,64] x) => (float[] y) {w = MatMul(u, v) y = MatMul(x, w)}", u=(64, 64), v=(64, 64))
+    assert [(row["share"], row["kernel"]) for row in pzkm.profile(model)["nodes"]] == [(0, None), (1, "MatMul")]

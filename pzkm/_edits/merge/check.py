@@ -2,44 +2,56 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 
-from pzkm._core.errors import PzkmError, errors_in_file, quoted
+from pzkm._core.errors import errors_in_file
 from pzkm._edits.merge.plan import Plan, Port
 from pzkm._graph.document import Document
-from pzkm._running.check import HALF_TOLERANCE, TOLERANCE, output_difference
-from pzkm._running.feeds import Inputs
-from pzkm._running.inputs import input_sets
-from pzkm._running.loading import load_failure
-from pzkm._running.repeatable import has_halves, with_equal_seeds
-from pzkm._running.staged import run_outputs
+from pzkm._running.check import Check, Checked, made_up_sets
+from pzkm._running.deployed import Mode, OutputRun
+from pzkm._running.feeds import Values
+from pzkm._running.inputs import InputSets
+from pzkm._running.repeatable import with_equal_seeds
+from pzkm._running.staged import Observation
+from pzkm._running.store import TensorStore
+from pzkm._running.verdict import Baseline, chosen_outputs
+
+
+class _Chain(Baseline):
+    """The parts give the outputs that `merged` must have."""
+
+    def __init__(
+        self, plan: Plan, public: Mapping[Port, str], merged: Document, parts: Sequence[Document], sets: InputSets
+    ) -> None:
+        self._plan, self._public, self._parts = plan, public, parts
+        super().__init__(merged, sets)
+
+    def _original(self, mode: Mode, costed: bool) -> Iterator[Observation]:
+        plan, public, numbers = self._plan, self._public, range(len(self.sets))
+        with TensorStore() as tensors:
+
+            def feeds(sources: Mapping[str, Port], number: int) -> Values:
+                return {name: tensors[number, port] for name, port in sources.items() if (number, port) in tensors}
+
+            for number, given in enumerate(self.sets):
+                for port in (port for port in plan.inputs if public[port] in given):
+                    tensors[number, port] = given[public[port]]
+            for part, doc in zip(plan.order, self._parts, strict=True):
+                sources = {name: plan.feeds.get(port := Port(part, name, True), port) for name in part.inputs}
+                sets = InputSets([partial(feeds, sources, number) for number in numbers])
+                with errors_in_file(part.label):
+                    for number, name, value in OutputRun(doc, sets, chosen_outputs(doc, None), mode):
+                        tensors[number, Port(part, name, False)] = value
+            for number in numbers:
+                yield from (Observation(number, public[port], tensors[number, port]) for port in plan.outputs)
 
 
 def check_merge(
-    plan: Plan, merged: Document, public: Mapping[Port, str], inputs: Inputs | None, tolerance: float | None
-) -> dict[str, float]:
-    """Return the largest difference in each output, or raise if one is beyond the tolerance."""
-    halves = has_halves(merged)
-    if tolerance is None:
-        tolerance = HALF_TOLERANCE if halves else TOLERANCE
-    whole, *originals = with_equal_seeds(merged, *(part.original for part in plan.order))
-    largest = {public[port]: 0.0 for port in plan.outputs}
-    for given in input_sets(whole, inputs):
-        tensors: dict[Port, Any] = {port: given[public[port]] for port in plan.inputs if public[port] in given}
-        for part, doc in zip(plan.order, originals, strict=True):
-            sources = {name: plan.feeds.get(port := Port(part, name, True), port) for name in part.inputs}
-            feeds = {name: tensors[source] for name, source in sources.items() if source in tensors}
-            with errors_in_file(part.label):
-                (outputs,) = run_outputs(doc, [feeds])
-            tensors |= {Port(part, name, False): value for name, value in outputs.items()}
-        (found,) = run_outputs(whole, [given])
-        for port in plan.outputs:
-            name = public[port]
-            gap, mismatch = output_difference(tensors[port], found[name], tolerance, halves)
-            if mismatch:
-                raise PzkmError(f"the check failed: output {quoted(name)} {mismatch}; nothing was written")
-            largest[name] = max(gap, largest[name])
-    if (failure := load_failure(merged)) and not any(load_failure(part.original) for part in plan.parts):
-        raise PzkmError(f"the check failed: ONNX Runtime loads each model, but not the result: {failure}")
-    return largest
+    check: Check, plan: Plan, merged: Document, public: Mapping[Port, str], sets: InputSets | None
+) -> Checked:
+    if not check.is_wanted:
+        return Checked()
+    whole, *parts = with_equal_seeds(merged, *(part.original for part in plan.order))
+    with _Chain(plan, public, whole, parts, sets or made_up_sets(whole, whole)) as chain:
+        return check.against(chain, parts, whole)

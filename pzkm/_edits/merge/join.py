@@ -61,6 +61,7 @@ def _side_by_side(plan: Plan) -> Document:
     for part in plan.order[1:]:
         doc.share_weights(part.doc)
     doc.path, doc.compressed = None, all(part.doc.compressed for part in plan.parts)
+    doc.external_data = any(part.doc.external_data for part in plan.parts)
     return doc
 
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
-from typing import Any
 
-from pzkm._core.errors import PzkmError, StrPath, import_extra, warn
+from pzkm._core.errors import PzkmError, StrPath, option, warn
 from pzkm._core.guard import guarded
 from pzkm._core.parallel import collector_paused
+from pzkm._core.reports import MergeReport
 from pzkm._core.source import ModelLike
 from pzkm._edits.extract import names_of
 from pzkm._edits.merge.check import check_merge
@@ -20,8 +20,7 @@ from pzkm._edits.merge.reconcile import in_one_opset
 from pzkm._edits.split import MANIFEST, port_entry
 from pzkm._graph.document import Document, load
 from pzkm._graph.opset import check_version, opset_of
-from pzkm._graph.size import has_only_external_weights
-from pzkm._running.check import check_tolerance
+from pzkm._running.check import Check
 from pzkm._running.feeds import Inputs
 from pzkm.converters.formats import check_target
 from pzkm.converters.json.text import load_json
@@ -39,8 +38,10 @@ def merge(
     tolerance: float | None = None,
     compress: bool | None = None,
     external_data: bool = False,
+    timeout: float | None = None,
+    tokenizer: StrPath | None = None,
     force: bool = False,
-) -> dict[str, Any]:
+) -> MergeReport:
     """Join models, and return the `opset`, `inputs`, `outputs`, `connections`, `shared` inputs and `differences`.
 
         pzkm.merge(["preprocess.onnx", "model.onnx"], "whole.onnx", {"pixels": "image"})
@@ -53,16 +54,14 @@ def merge(
     `inputs`. `inputs` and `tolerance` each imply `check`. `dst` is left as it was if anything fails, and it takes
     `force` to replace one that looks like another model to merge.
     """
-    format = check_target(dst, compress=bool(compress), external_data=external_data)
+    check_target(dst, compress=bool(compress), external_data=external_data)
     if not isinstance(sources, list | tuple) or len(sources) < 2:
         raise PzkmError("give a list of at least two models to merge")
     pairs = _pairs(connect)
-    check_tolerance(tolerance)
+    checker = Check(check, inputs, tolerance, timeout, tokenizer)
     if opset is not None:
         check_version(opset)
-    if check := check or inputs is not None or tolerance is not None:
-        import_extra("onnxruntime", "onnxruntime")
-    with guarded(dst, force), ExitStack() as stack:
+    with guarded(dst, force), checker.time_limit(), ExitStack() as stack:
         docs = [stack.enter_context(load(source)) for source in sources]
         first_inputs, first_outputs = _ports_before_split(docs)
         with collector_paused():
@@ -71,11 +70,11 @@ def merge(
         order_inputs(merged, first_inputs)
         check_not_a_stage(dst, merged, pairs)
         if not plan.feeds:
-            warn("nothing joins the models, so they lie side by side; use --connect OUTPUT=INPUT to chain them")
-        differences = check_merge(plan, merged, public, inputs, tolerance) if check else None
-        external_data |= format == "onnx" and any(map(has_only_external_weights, docs))
+            warn(f"nothing joins the models, so they lie side by side; use {option('connect')} to chain them")
+        report, differences = check_merge(checker, plan, merged, public, checker.given_sets(merged, sources[0]))
         merged.save(dst, compress=compress, external_data=external_data)
     return {
+        "kind": "merge",
         "opset": opset_of(merged.proto),
         "inputs": list(map(port_entry, merged.proto.graph.input)),
         "outputs": list(map(port_entry, merged.proto.graph.output)),
@@ -89,6 +88,7 @@ def merge(
             for port, others in plan.shared().items()
         ],
         "differences": differences,
+        "check": report,
     }
 
 

@@ -53,6 +53,11 @@ class TensorInfo(NamedTuple):
         return None if dims is None else math.prod(dims)
 
     @property
+    def nbytes(self) -> int | None:
+        element, size = elements.BY_ONNX.get(self.element), self.size
+        return None if element is None or not element.bits or size is None else element.nbytes(size)
+
+    @property
     def is_typed(self) -> bool:
         return bool(self.element or self.container)
 

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import accumulate
 from typing import Any
 
 from onnx import AttributeProto, FunctionProto, TensorProto, helper
 
-from pzkm._core import elements
 from pzkm._core.packed_weights import PACKED_DOMAIN, unpacked_counts
 from pzkm._core.traits import PACKED_WEIGHT_INPUT
 from pzkm._graph.document import Document
@@ -47,11 +46,13 @@ class Costs:
     unsized: list[Value] = field(default_factory=list)
 
 
-def count(doc: Document, index: Index, shapes: Shapes, seen: Mapping[Value, TensorInfo]) -> Costs:
-    """Return the costs. `seen` has the types and shapes of a run, which go before those of `shapes`."""
+def count(
+    doc: Document, index: Index, shapes: Shapes, seen: Mapping[Value, TensorInfo], ran: Container[Scope] = ()
+) -> Costs:
+    """Return the costs. What a run has `seen` goes before `shapes`, and an If counts as the branch that `ran`."""
     main = index.main
     schedule = Schedule(index, [*main.outputs, *(value for node in main.nodes for value in node.writes)])
-    costs, counter = Costs(), _MacCounter(index, seen)
+    costs, counter = Costs(), _MacCounter(index, seen, ran)
     for node in running_order(main):
         cost = costs.nodes[node] = NodeCost(node)
         try:
@@ -61,18 +62,13 @@ def count(doc: Document, index: Index, shapes: Shapes, seen: Mapping[Value, Tens
     _add_weights(doc, index, costs, schedule.steps)
     inputs = [value for value in main.inputs if not value.is_weight]
     activations = [*inputs, *(value for node in schedule.steps for value in node.writes)]
-    sizes = {value: _nbytes(seen.get(value) or shapes[value]) for value in activations}
+    sizes = {value: (seen.get(value) or shapes[value]).nbytes for value in activations}
     costs.unsized = [value for value, size in sizes.items() if size is None]
     for node in schedule.steps:
         known = [size for value in node.writes if (size := sizes[value]) is not None]
         costs.nodes[node].activation_bytes = sum(known) if len(known) == len(node.writes) else None
     costs.peak_bytes, costs.peak_node = _peak(main, schedule.steps, sizes)
     return costs
-
-
-def _nbytes(info: TensorInfo) -> int | None:
-    element = elements.BY_ONNX.get(info.element)
-    return None if element is None or not element.bits or info.size is None else element.nbytes(info.size)
 
 
 def _peak(main: Scope, steps: list[Node], sizes: Mapping[Value, int | None]) -> tuple[int, Node | None]:
@@ -131,8 +127,8 @@ def _unpacked_counts(nodes: Iterable[Node]) -> dict[Value | None, int]:
 class _MacCounter:
     """Counts a node with its subgraphs and the functions that it calls."""
 
-    def __init__(self, index: Index, seen: Mapping[Value, TensorInfo]) -> None:
-        self._index, self._seen = index, seen
+    def __init__(self, index: Index, seen: Mapping[Value, TensorInfo], ran: Container[Scope]) -> None:
+        self._index, self._seen, self._ran = index, seen, ran
         self._calls: dict[tuple[object, ...], int] = {}
 
     def of_node(self, node: Node, shapes: Shapes, bound: Attributes, depth: int) -> int:
@@ -148,7 +144,7 @@ class _MacCounter:
             return self._of_call(node, callee, shapes, entries, depth)
         attributes = {name: helper.get_attribute_value(entry) for name, entry in entries.items()}
         if node.subgraphs:
-            bodies = {scope.attribute: self._of_scope(scope, shapes, bound, depth) for scope in node.subgraphs}
+            bodies = {scope.attribute: self._of_scope(scope, shapes, bound, depth) for scope in self._run(node, shapes)}
             return self._of_control_flow(node, shapes, attributes, bodies)
         inputs, outputs = (
             {slot: numbers(self._info(value, shapes).dims) for slot, value in enumerate(values) if value is not None}
@@ -158,6 +154,14 @@ class _MacCounter:
 
     def _info(self, value: Value | None, shapes: Shapes) -> TensorInfo:
         return self._seen[value] if value is not None and value in self._seen else shapes[value]
+
+    def _run(self, node: Node, shapes: Shapes) -> Sequence[Scope]:
+        """Return the subgraphs that may run: of an If, the branch that it takes, if that is known."""
+        if not node.is_op("If"):
+            return node.subgraphs
+        if known := numbers(self._info(node.input(0), shapes).items):
+            return [scope for scope in node.subgraphs if (scope.attribute == "then_branch") == bool(known[0])]
+        return [scope for scope in node.subgraphs if scope in self._ran] or node.subgraphs
 
     def _of_scope(self, scope: Scope, shapes: Shapes, bound: Attributes, depth: int) -> int:
         total = 0
@@ -184,10 +188,9 @@ class _MacCounter:
     def _of_control_flow(
         self, node: Node, shapes: Shapes, attributes: Mapping[str, Any], bodies: dict[str, int]
     ) -> int:
-        """An If counts as the branch that it takes if that is known, and else as its costlier one."""
         known = numbers(self._info(node.input(0), shapes).items)
         if node.is_op("If"):
-            return bodies.get("then_branch" if known[0] else "else_branch", 0) if known else max(bodies.values())
+            return max(bodies.values(), default=0)
         if not (body := sum(bodies.values())):
             return 0
         if node.is_op("Loop") and known and _never_breaks(node, shapes):

@@ -9,23 +9,19 @@ import re
 import statistics
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from dataclasses import dataclass, field, replace
 
-from pzkm._core.errors import errors_in_file, import_extra
 from pzkm._graph.document import Document, load
-from pzkm._graph.index import Index, Node, Value
+from pzkm._graph.index import Index, Node, Scope, Value
 from pzkm._graph.order import running_order, upstream
+from pzkm._running.engines import OPTIMIZED_FILE, Settings
 from pzkm._running.feeds import Values
-from pzkm._running.run import check_ports, run_session
-from pzkm._running.session import document_session
+from pzkm._running.runtime import Runtime
+from pzkm._running.stages import Schedule
 from pzkm._running.store import temporary_folder
 
-if TYPE_CHECKING:
-    from onnxruntime import InferenceSession
-
 # Each phase has at least and at most so many runs, and ends after so many seconds.
-_PROFILED, _TIMED = (3, 10, 0.5), (5, 200, 1.0)
+_PROFILED, _TIMED = (2, 9, 0.5), (5, 200, 1.0)
 # The runtime names many kernels after a node, so a mark in each node's name leads back to it.
 _MARK = re.compile(r"#pzkm(\d+)#")
 # A kernel in its blocked layout is named after the tensor that it stands for.
@@ -39,43 +35,40 @@ class Timing:
     #: The seconds of each run after warm-up, with the profiler off.
     runs: list[float]
     #: Of the time in kernels. Nodes without a kernel of their own are missing.
-    shares: dict[Node, float]
+    shares: dict[Node, float] | None = None
     #: The operator that the runtime runs for a node.
-    kernels: dict[Node, str]
+    kernels: dict[Node, str] = field(default_factory=dict)
     #: The share that could not be traced to any node.
-    untraced: float
+    untraced: float | None = None
+    #: The subgraphs of which a kernel was seen to run.
+    ran: set[Scope] = field(default_factory=set)
+    notes: tuple[str, ...] = ()
 
 
-def time_model(doc: Document, index: Index, inputs: Values, macs: Mapping[Node, int]) -> Timing:
+def time_model(doc: Document, index: Index, inputs: Values, macs: Mapping[Node, int], runtime: Runtime) -> Timing:
     """Run the model with the runtime's default options. `macs` decide who gets the time of a fused kernel."""
-    runtime = import_extra("onnxruntime", "onnxruntime")
     marked = copy.deepcopy(doc.proto)
     for number, node in enumerate(Index(marked).nodes()):
         node.proto.name += f"#pzkm{number}#"
-    with temporary_folder() as folder, errors_in_file(doc.path):
-        options = runtime.SessionOptions()
-        options.log_severity_level = 4
-        options.enable_profiling, options.profile_file_prefix = True, os.path.join(folder, "profile")
-        options.optimized_model_filepath = optimized_path = os.path.join(folder, "optimized.onnx")
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "weights")
-        session = document_session(doc.with_proto(marked), ["CPUExecutionProvider"], options)
-        check_ports(session)
-        with load(optimized_path) as optimized:
-            kernels = Index(optimized.proto)
+    with (
+        temporary_folder() as folder,
+        runtime.load(doc.with_proto(marked).skeleton(), Settings(profile_folder=folder)) as session,
+    ):
+        if os.path.exists(optimized_path := os.path.join(folder, OPTIMIZED_FILE)):
+            with load(optimized_path) as optimized:
+                kernels = Index(optimized.proto)
+        else:  # only the CPU provider saves the graph that it runs
+            kernels = Index(marked)
         # Otherwise the system would write these weights to disk while the runs are timed.
-        for name in {"optimized.onnx", "weights"} & set(os.listdir(folder)):
+        for name in {OPTIMIZED_FILE, "weights"} & set(os.listdir(folder)):
             os.unlink(os.path.join(folder, name))
-        _repeat(session, inputs, *_PROFILED)
-        durations = _kernel_durations(session.end_profiling())
-        runs = _repeat(session, inputs, *_TIMED)
-    return _traced(index, kernels, durations, macs, runs)
-
-
-def _repeat(session: InferenceSession, inputs: Values, least: int, most: int, seconds: float) -> list[float]:
-    runs: list[float] = []
-    while len(runs) < least or (len(runs) < most and sum(runs) < seconds):
-        runs.append(run_session(session, inputs).seconds)
-    return runs
+        session.outputs(inputs)
+        session.repeat(inputs, *_PROFILED)
+        profile = session.end_profiling()
+        runs = session.repeat(inputs, *_TIMED)
+        if profile is None:
+            return Timing(runs, notes=(f"{runtime.title} does not say what each node takes.",))
+        return replace(_traced(index, kernels, _kernel_durations(profile), macs, runs), notes=session.notes)
 
 
 def _kernel_durations(path: str) -> dict[str, float]:
@@ -97,7 +90,12 @@ def _traced(
     kernels = running_order(optimized.main)
     nodes = list(index.nodes())
     anchors = {kernel: _anchors(kernel, index, nodes) for kernel in kernels}
-    boundaries = {value for values in anchors.values() for value in values}
+    # What the runtime has folded into a weight is no part of the kernel that reads it.
+    schedule, folded = Schedule(index), {name for name, value in optimized.main.values.items() if value.is_weight}
+    boundaries = {value for value in index.main.values.values() if schedule.is_constant(value) or value.name in folded}
+    boundaries.update(value for values in anchors.values() for value in values)
+    marks = (int(mark[1]) for mark in map(_MARK.search, durations) if mark and int(mark[1]) < len(nodes))
+    ran = {scope for mark in marks for scope in nodes[mark].scope.outward()}
     seconds: dict[Node, float] = defaultdict(float)
     runs_as: dict[Node, tuple[float, str]] = {}
     parts: dict[Node, dict[Node, float]] = {}
@@ -124,7 +122,7 @@ def _traced(
     untraced = sum(time for name, time in durations.items() if inner.isdisjoint((name, _NUMBERED.sub("", name))))
     total = sum(seconds.values()) + untraced or 1.0
     shares = {node: value / total for node, value in seconds.items()}
-    return Timing(runs, shares, {node: kind for node, (_, kind) in runs_as.items()}, untraced / total)
+    return Timing(runs, shares, {node: kind for node, (_, kind) in runs_as.items()}, untraced / total, ran)
 
 
 def _profiled_names(kernels: list[Node], durations: Mapping[str, float]) -> dict[Node, str]:

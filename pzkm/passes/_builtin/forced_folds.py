@@ -8,11 +8,11 @@ from onnx import GraphProto, ModelProto, ValueInfoProto
 
 from pzkm._core import elements
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError
+from pzkm._core.errors import PzkmError, option
 from pzkm._graph.index import Node
 from pzkm._graph.operators import operator_of
 from pzkm._graph.randomness import is_random
-from pzkm._running.loading import has_runtime
+from pzkm._running.runtime import CPU
 from pzkm._running.staged import run_outputs
 from pzkm.passes._builtin import fold
 from pzkm.passes._engine.sweep import RewriteContext
@@ -50,7 +50,7 @@ def _report(work: RewriteContext, reason: str) -> None:
 
 def _evaluate(work: RewriteContext, node: Node) -> list[Array] | None:
     """ONNX Runtime's rounding is what users will meet, so it is asked where it is installed."""
-    if not has_runtime():
+    if not CPU.is_installed:
         return work.shapes.evaluate(node, [work.array(value) for value in node.inputs])
     graph = GraphProto(name="fold", node=[node.proto], output=[ValueInfoProto(name=v.name) for v in node.writes])
     for value in dict.fromkeys(node.reads):
@@ -77,7 +77,9 @@ def _fold_all(work: RewriteContext, node: Node) -> None:
 
 FOLD_CONSTANTS = replace(
     fold.FOLD_CONSTANTS,
-    after=lambda work: _report(work, "constant, but not folded for size or rounding (--fold-all does it)"),
+    after=lambda work: _report(
+        work, f"constant, but not folded for size or rounding ({option('fold_all', True)} does it)"
+    ),
 )
 FOLD_ALL_CONSTANTS = replace(
     fold.FOLD_CONSTANTS,
