@@ -114,7 +114,7 @@ def test_check_on_given_inputs(optimize):
 def test_check_says_when_it_cannot_run_the_original(optimize):
     with pytest.raises(pzkm.PzkmError, match="cannot load the model"):
         optimize("(float x) => (float y) {y = my.Unknown(x)}", check=True)
-    with pytest.raises(pzkm.PzkmError, match="Give inputs that it accepts with --inputs"):
+    with pytest.raises(pzkm.PzkmError, match="Give `inputs` that it accepts"):
         optimize(parse("(float[n] x) => (float[] y) {y = Reshape(x, k)}", k=[1001]), check=True)
 
 
