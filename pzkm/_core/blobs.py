@@ -15,8 +15,23 @@ from pzkm._core.source import FileSource, Source
 SMALL = 1024
 
 Bytes = bytes | memoryview
-#: A chunk, or a function that decodes it and that any thread may call.
-Piece = Bytes | Callable[[], Bytes]
+
+
+class Encoded:
+    """A chunk of `size` bytes that has been read. Any thread may `decode` it."""
+
+    def __init__(self, size: int, decode: Callable[[], Bytes]) -> None:
+        self.size, self.decode = size, decode
+
+    def __len__(self) -> int:
+        return self.size
+
+
+Piece = Bytes | Encoded
+
+
+def decoded(piece: Piece) -> Bytes:
+    return piece.decode() if isinstance(piece, Encoded) else piece
 
 
 class Blob(ABC):

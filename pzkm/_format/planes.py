@@ -20,8 +20,6 @@ FILTER_TRIAL = 2**16
 
 _HEAD = struct.Struct("<IBBH")
 _NOISE_TRIAL, _STRATEGY_TRIAL = 2**12, 2**14
-# Bytes to interleave at a time, so that its several passes stay in the cache.
-_CACHED = 2**18
 # A plane that shrinks less than this is not worth the time to inflate it.
 _WORTHWHILE = 0.98
 
@@ -145,31 +143,30 @@ def _inflate(stored: memoryview, length: int) -> bytes:
     return plane
 
 
-def _interleave(planes: list[Array], words: Array, rotated: bool) -> None:
-    """Fill `words` from the planes of their bytes."""
-    widened = np.empty_like(words)
-    words[:] = planes[0]
-    for k in range(1, len(planes)):
-        widened[:] = planes[k]
-        # Merging the bytes `k` places further on shifts every element, without a pass of its own.
-        words.view(np.uint8)[k:] |= widened.view(np.uint8)[:-k]
-    if rotated:
-        np.left_shift(words, 8 * words.itemsize - 1, out=widened)
-        words >>= 1
-        words |= widened
+def _interleave(low: Array, high: Array) -> Array:
+    """Return the elements of twice the width that have these halves."""
+    words = low.astype(f"<u{2 * low.itemsize}")
+    # Widening is vectorised, as writing to every second place is not. Merging one place further on does the shift.
+    halves = words.view(low.dtype)[1:]
+    halves |= high.astype(words.dtype).view(low.dtype)[:-1]
+    return words
 
 
 def decode(chunk: Chunk, stored: bytes) -> memoryview:
     """Return the raw bytes of a chunk, given the planes that follow its header."""
     width, rest = len(chunk.plane_lengths), memoryview(stored)
-    count, step, planes = chunk.raw_length // width, _CACHED // width, []
+    count, planes = chunk.raw_length // width, []
     for length in chunk.plane_lengths:
         plane, rest = rest[:length], rest[length:]
         planes.append(np.frombuffer(plane if length == count else _inflate(plane, count), np.uint8))
-    words = np.empty(count, f"<u{width}")
-    for at in range(0, count, step):
-        _interleave([plane[at : at + step] for plane in planes], words[at : at + step], chunk.filter == Filter.ROTATE)
-    if chunk.filter == Filter.ZIGZAG:
+    while len(planes) > 1:
+        planes = list(map(_interleave, planes[::2], planes[1::2]))
+    words = planes[0] if width > 1 else planes[0].copy()
+    if chunk.filter == Filter.ROTATE:
+        signs = words << (8 * width - 1)
+        words >>= 1
+        words |= signs
+    elif chunk.filter == Filter.ZIGZAG:
         words = _unzigzag(words)
     elif chunk.filter == Filter.DELTA:
         nonzero = words != 0

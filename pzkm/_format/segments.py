@@ -12,7 +12,7 @@ from weakref import WeakKeyDictionary
 
 from zlib_ng.zlib_ng import crc32
 
-from pzkm._core.blobs import CHUNK, Blob, Piece, Span
+from pzkm._core.blobs import CHUNK, Blob, Encoded, Piece, Span, decoded
 from pzkm._core.errors import PzkmError, file_error
 from pzkm._core.parallel import ordered_map
 from pzkm._core.source import Source
@@ -172,11 +172,11 @@ class _Compressed(Blob):
                 if not left and (stream.at != stream.end or stream.crc != self._segment.crc32):
                     raise PzkmError("its checksum does not match")
                 decode = partial(self._decode, chunk, stored)
-                yield decode if chunk.raw_length >= _WORTH_A_THREAD else decode()
+                yield Encoded(chunk.raw_length, decode) if chunk.raw_length >= _WORTH_A_THREAD else decode()
 
     def chunks(self) -> Iterator[bytes]:
         def chunk(piece: Piece) -> bytes:
-            return bytes(piece() if callable(piece) else piece)
+            return bytes(decoded(piece))
 
         return ordered_map(chunk, zip(self.pieces())) if self.size > CHUNK else map(chunk, self.pieces())
 
