@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import json
-import math
 from functools import cache
 from typing import Any
 
 from onnx import AttributeProto, TensorProto, helper
 
 from pzkm._core import elements
-from pzkm._core.errors import PzkmError
 from pzkm._diff.difference import plain
 from pzkm._edits.attributes import KIND_NAMES, known_attributes
 from pzkm._edits.nodes import domain_for, doomed_nodes
@@ -22,11 +20,11 @@ from pzkm._graph.types import element_name, stated_shape
 from pzkm.netron_plugin.editor.form_values import operator_text, shape_text, split_operator, string_text
 from pzkm.netron_plugin.editor.places import Path, position_of, scope_at
 from pzkm.netron_plugin.editor.session import Session
+from pzkm.netron_plugin.values import listed
 from pzkm.passes import _catalog
 
 Json = dict[str, Any]
 
-_MOST_VALUES = 256
 _FIRST_PASSES = ("clean_up", "infer_shapes", "simplify")
 
 
@@ -44,20 +42,8 @@ class Details:
         self._edit_session, self._types = session.shown, session.types
         self._doc, self._index, self._find = session.shown.doc, session.shown.graph, session.shown.find
 
-    def _contents(self, tensor: TensorProto) -> tuple[str | None, str | None]:
-        """Return a small tensor's values as a person would type them, or else why they are not shown."""
-        if (count := math.prod(tensor.dims)) > _MOST_VALUES:
-            return None, f"Its {count:,} values are too many to list here (at most {_MOST_VALUES})."
-        try:
-            array = self._doc.array(tensor)
-        except PzkmError as error:
-            return None, f"Its values cannot be listed: {error}."
-        if array.dtype.kind == "f":  # the shortest digits that give the same number again
-            array = array.astype(str).astype(float)
-        return json.dumps(array.tolist(), ensure_ascii=False, default=str), None
-
     def _values(self, tensor: TensorProto | None) -> str | None:
-        return None if tensor is None else self._contents(tensor)[0]
+        return None if tensor is None else listed(self._doc, tensor)[0]
 
     def _quantization(self, value: Value) -> Json | None:
         for annotation in value.annotations:
@@ -70,7 +56,7 @@ class Details:
         kind, weight = value.declared or self._types.type_proto(value, guess=False), stored(value)
         shape = list(weight.dims) if weight else stated_shape(kind)
         code = weight.data_type if weight else kind.tensor_type.elem_type if kind else 0
-        values, why_hidden = (None, None) if weight is None else self._contents(weight)
+        values, why_hidden = (None, None) if weight is None else listed(self._doc, weight)
         if value.sparse is not None:
             values, why_hidden = None, "It is sparse, so its values are not listed here."
         return {
@@ -117,7 +103,7 @@ class Details:
             "text": self._text(attribute),
             "summary": str(plain(attribute))[:200],
             "dtype": element_name(attribute.t.data_type) if is_tensor else None,
-            "whyHidden": self._contents(attribute.t)[1] if is_tensor else None,
+            "whyHidden": listed(self._doc, attribute.t)[1] if is_tensor else None,
         }
 
     def _schema(self, node: Node) -> Json:

@@ -4,27 +4,35 @@ from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from typing import Any
 
 from pzkm._diff.diff import Comparison, Located
-from pzkm._diff.difference import Difference, gap_text, plain, shown
+from pzkm._diff.difference import gap_text, plain, shown
+from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.modules import TORCH_SCOPES
 from pzkm.netron_plugin.editor.places import path_of, position_of
 from pzkm.netron_plugin.results.layers import Layer, Place, Row, drawn_with
+from pzkm.netron_plugin.values import listed
 
 _ORDER = ("added", "removed", "changed", "other")
 
 
-def _detail(difference: Difference, subject: str = "") -> dict[str, str]:
-    detail = {"field": " ".join(filter(None, (subject, difference.field))) or difference.change}
-    if difference.change != "added":
-        detail["before"] = shown(difference.before)
-    if difference.change != "removed":
-        detail["after"] = shown(difference.after)
-    if gap := gap_text(difference):
-        detail["note"] = gap
-    return detail
+def _side(doc: Document, text: object, subject: Node | Value | None, field: str) -> str:
+    """Return one side of a difference, with the values where that is a small tensor."""
+    tensor = None
+    if isinstance(subject, Value) and not field:
+        tensor = subject.initializer
+    elif isinstance(subject, Node) and not field and subject.is_op("Constant") and subject.writes:
+        tensor = subject.writes[0].constant
+    elif isinstance(subject, Node):
+        tensor = next(
+            (a.t for a in subject.proto.attribute if field == f"attribute {a.name}" and a.HasField("t")), None
+        )
+    if tensor is None or (values := listed(doc, tensor)[0]) is None:
+        return shown(text)
+    return shown(f"{plain(tensor)} {values}")
 
 
 def _is_constant(value: Value) -> bool:
@@ -32,10 +40,12 @@ def _is_constant(value: Value) -> bool:
 
 
 class Changes:
-    """`layer` marks the nodes, and `additions` tells the page what to put back into each graph."""
+    """`layer` marks the nodes of the second model's `index`, and `additions` says what to put back into each graph."""
 
-    def __init__(self, comparison: Comparison, source: str) -> None:
-        self._index, self._pairs, self._scopes = comparison.second, comparison.pairs, comparison.scopes
+    def __init__(self, one: Document, other: Document, source: str) -> None:
+        comparison = Comparison(one, other)
+        self._one, self._other = one, other
+        self.index, self._pairs, self._scopes = comparison.second, comparison.pairs, comparison.scopes
         self._name = comparison.matching.name
         self._additions: dict[Scope, dict[str, list[Any]]] = defaultdict(lambda: defaultdict(list))
         self._rows: dict[object, Row] = {}
@@ -47,39 +57,55 @@ class Changes:
             self._keep_former_inputs(old, new)
         rows = sorted(self._rows.values(), key=lambda row: (_ORDER.index(str(row.value)), -self._gaps[id(row)]))
         self.layer = Layer("Changes", "changes", source, self._summary(rows), rows)
-        self.additions = [{"path": path_of(self._index, scope), **parts} for scope, parts in self._additions.items()]
+        self.additions = [{"path": path_of(self.index, scope), **parts} for scope, parts in self._additions.items()]
 
     @staticmethod
     def _summary(rows: list[Row]) -> list[str]:
         counts = Counter(row.value for row in rows)
         marked = ", ".join(f"{counts[change]:,} {change}" for change in _ORDER[:-1] if counts[change])
-        others = f"{counts['other']:,} other difference{'s' * (counts['other'] > 1)}" * bool(counts["other"])
+        others = f"{counts['other']:,} other difference{'s' if counts['other'] > 1 else ''}" if counts["other"] else ""
         return [line for line in (marked, others) if line] or ["The models are the same."]
+
+    def _detail(self, located: Located, subject: str = "") -> dict[str, str]:
+        difference = located.difference
+        detail = {"field": " ".join(filter(None, (subject, difference.field))) or difference.change}
+        if difference.change != "added":
+            detail["before"] = _side(self._one, difference.before, located.old, difference.field)
+        if difference.change != "removed":
+            detail["after"] = _side(self._other, difference.after, located.new, difference.field)
+        if gap := gap_text(difference):
+            detail["note"] = gap
+        return detail
 
     def _take(self, located: Located) -> None:
         difference, scope, old, new = located
         subject = new or old
         if isinstance(subject, Node):
             is_weight = any(isinstance(node, Node) and drawn_with(node) is not node for node in (old, new))
-            self._on_nodes(difference, f"constant {difference.name}" * is_weight, [old, new])
+            self._on_nodes(located, f"constant {difference.name}" if is_weight else "", [old, new])
         elif subject is not None and difference.section == "weights" and subject.consumers:
             readers = [node for value in (old, new) if isinstance(value, Value) for node in value.consumers]
-            self._on_nodes(difference, f"weight {difference.name}", list(readers))
+            self._on_nodes(located, f"weight {difference.name}", readers)
         elif subject is not None and difference.section in ("inputs", "outputs") and not subject.is_weight:
-            self._on_port(difference, scope, subject)
+            self._on_port(located, subject)
+        elif subject is None and scope.graph is None and (calls := self._calls(scope)):
+            self._on_nodes(located, scope.label, calls)  # such as the default of an attribute
         else:
             producer = new.producer if isinstance(new, Value) else None
-            place = position_of(self._index, drawn_with(producer)) if producer else None
+            place = position_of(self.index, drawn_with(producer)) if producer else None
             key = difference.section, difference.graph, difference.name
             row = self._rows.setdefault(key, Row(difference.name, difference.section, place, "other"))
-            row.details.append(_detail(difference))
+            row.details.append(self._detail(located, f"tensor {difference.name}" if producer else ""))
 
-    def _on_nodes(self, difference: Difference, subject: str, nodes: list[Node | Value | None]) -> None:
+    def _calls(self, function: Scope) -> list[Node]:
+        return [node for node in self.index.nodes() if self.index.callee(node) is function]
+
+    def _on_nodes(self, located: Located, subject: str, nodes: Sequence[Node | Value | None]) -> None:
         drawn = [drawn_with(node) for node in nodes if isinstance(node, Node)]
+        detail, gap = self._detail(located, subject), located.difference.max_difference or 0.0
         for node in dict.fromkeys(drawn_with(self._pairs.get(node, node)) for node in drawn):
             row = self._rows.get(node) or self._new_row(node)
-            row.details.append(_detail(difference, subject))
-            gap = difference.max_difference or 0.0
+            row.details.append(detail)
             self._gaps[id(row)] = max(self._gaps[id(row)], math.inf if math.isnan(gap) else gap)
 
     def _new_row(self, node: Node) -> Row:
@@ -88,7 +114,7 @@ class Changes:
         if node.scope.root in self._scopes:
             change, place = "removed", self._put_back(node) if node.scope in self._scopes else None
         else:
-            change, place = "changed" if node in self._kept else "added", position_of(self._index, node)
+            change, place = "changed" if node in self._kept else "added", position_of(self.index, node)
         return self._rows.setdefault(node, Row(node.title, node.proto.op_type, place, change))
 
     def _is_gone(self, value: Value) -> bool:
@@ -118,7 +144,7 @@ class Changes:
                 "metadata": [{"name": e.key, "value": e.value} for e in proto.metadata_props if e.key == TORCH_SCOPES],
             }
         )
-        return {"path": path_of(self._index, scope), "index": index}
+        return {"path": path_of(self.index, scope), "index": index}
 
     def _keep_former_inputs(self, old: Node, new: Node) -> None:
         """Join what was removed to the nodes that used to read it."""
@@ -127,11 +153,12 @@ class Changes:
             reader = drawn_with(new)
             self._additions[new.scope]["formerInputs"].append({"index": reader.position, "names": names})
 
-    def _on_port(self, difference: Difference, scope: Scope, value: Value) -> None:
+    def _on_port(self, located: Located, value: Value) -> None:
+        difference, scope = located.difference, located.scope
         change = difference.change if difference.change in ("added", "removed") else "changed"
-        place = {"path": path_of(self._index, scope), "port": difference.section, "name": difference.name}
+        place = {"path": path_of(self.index, scope), "port": difference.section, "name": difference.name}
         if change == "removed":
             port = {"name": difference.name, "value": self._drawn_name(value)}
             self._additions[scope][difference.section].append(port)
         row = Row(difference.name, difference.section.removesuffix("s"), place, change)
-        self._rows.setdefault((scope, difference.section, difference.name), row).details.append(_detail(difference))
+        self._rows.setdefault((scope, difference.section, difference.name), row).details.append(self._detail(located))

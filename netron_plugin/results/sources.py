@@ -12,7 +12,6 @@ from typing import Any
 from pzkm._core.errors import StrPath, errors_in_file, file_error, is_url
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
-from pzkm._diff.diff import Comparison
 from pzkm._graph.document import load
 from pzkm._graph.index import Index
 from pzkm.converters.json.text import load_json
@@ -34,9 +33,8 @@ def results_json(model: ModelLike, diff: ModelLike | None, report: Report | None
         if diff is None:
             index = Index(first.proto)
         else:
-            comparison = Comparison(first, stack.enter_context(load(diff)))
-            changes = Changes(comparison, page_title(model, diff) or "")
-            index, layers, additions = comparison.second, [changes.layer], changes.additions
+            changes = Changes(first, stack.enter_context(load(diff)), page_title(model, diff) or "")
+            index, layers, additions = changes.index, [changes.layer], changes.additions
         if report is not None:
             drawn = title_of(model if diff is None else diff)
             with errors_in_file(report if is_file else None):

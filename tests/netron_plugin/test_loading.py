@@ -1,9 +1,11 @@
 """Only the graph is fetched for drawing, and a weight when it is opened."""
 
+import copy
 import json
 import struct
 
 import numpy as np
+import onnx
 import pytest
 from browser import by_id, drawn, evaluate, node, open_model, sidebar_item, tensor_text, unfold
 from models import big_model, model_of, saved
@@ -163,6 +165,31 @@ def test_a_picked_file_that_is_no_model_is_explained_and_the_picker_returns(page
         page.locator("body.alert #message").wait_for()
         assert page.locator("#message-text").inner_text().startswith(f"cnn.pzkm: {cause}")
         page.locator("#message-button").click()
+
+
+@pytest.mark.slow
+def test_a_site_that_is_built_again_is_not_called_damaged(page, host, convert, cnn_pzkm, tmp_path):
+    build_site(tmp_path / "site", convert(MODEL))
+    open_model(page, host(tmp_path / "site"))
+    assert json.loads(values(page, "a")) == WEIGHTS["a"].tolist()
+    build_site(tmp_path / "site", cnn_pzkm)
+    assert "has changed since it was opened. Reload" in values(page, "b")
+
+
+@pytest.mark.slow
+def test_a_picked_onnx_file_names_the_data_file_that_it_lacks(page, serve, tmp_path):
+    path, data = tmp_path / "model.onnx", tmp_path / "model.onnx.data"
+    onnx.save(copy.deepcopy(MODEL), path, save_as_external_data=True, location=data.name)
+    page.goto(serve())
+    pick(page, path)
+    drawn(page)
+    assert "'model.onnx.data', which is missing" in values(page, "a")
+    by_id(page, "node-name-b").locator(".node-argument").click()
+    page.locator(".histogram", has_text="model.onnx.data").wait_for()
+    page.reload()
+    pick(page, [data, path])
+    drawn(page)
+    assert json.loads(values(page, "a")) == WEIGHTS["a"].tolist()
 
 
 @pytest.mark.slow

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from models import model_of, saved, small_cnn
 from onnx import helper, numpy_helper
+from surgery import parse
 from typer.testing import CliRunner
 
 import pzkm
@@ -70,6 +71,16 @@ def test_a_node_that_was_folded_into_a_constant_is_a_change_of_its_reader(tmp_pa
     computed = constant("a", 2), helper.make_node("Abs", ["a"], ["b"], "abs"), helper.make_node("Neg", ["b"], ["c"])
     found = layers(model("a.onnx", *computed), model("b.onnx", constant("c", -2)))
     assert found == {"Changes": [("abs", 2, "removed"), ("scale", 1, "changed")]}
+
+
+def test_a_weight_that_folding_leaves_shows_its_values(tmp_path):
+    first = saved(
+        parse("(float[2] x) => (float[2] y) <float[2] w = {1, 2}> { k = Neg(w) y = Mul(x, k) }"), tmp_path / "a.onnx"
+    )
+    second = saved(parse("(float[2] x) => (float[2] y) <float[2] k = {-1, -2}> { y = Mul(x, k) }"), tmp_path / "b.onnx")
+    removed, changed = json.loads(results_json(first, second, None))["layers"][0]["rows"]
+    assert {"field": "weight w", "before": "float32[2] [1.0, 2.0]"} in removed["details"]
+    assert {"field": "weight k", "after": "float32[2] [-1.0, -2.0]"} in changed["details"]
 
 
 def test_equal_models_say_so(cnn, cnn_pzkm):

@@ -3,9 +3,10 @@
 from xml.etree import ElementTree
 
 import pytest
-from browser import block, by_id, drawn, node, open_model, sidebar_item
+from browser import block, by_id, drawn, evaluate, node, open_model, sidebar_item
 from models import model_of, saved, small_cnn
 from onnx import helper
+from surgery import parse
 
 from pzkm.netron_plugin.export import build_site
 
@@ -47,6 +48,42 @@ def test_a_diff_on_a_built_site_marks_nodes_and_ports_and_shows_before_and_after
     assert sidebar_item(page, "name").inner_text() == MARKUP and not page.locator(".injected").count()
     choose(page, "metadata")
     assert texts(page.locator(".result-after span")) == ["after", "other"]
+
+
+def test_a_diff_marks_calls_and_ports_and_names_tensors_and_values(page, serve, convert):
+    def model(name, size, factor, operator, alpha):
+        text = f"""(float[{size}] x) => (float[{size}] y) <float[{size}] m> {{
+            {factor}
+            [scale] m = Mul(x, k)
+            [call] c = local.Step(m)
+            [soften] y = local.Soft(c)
+        }}
+        <domain: "local", opset_import: ["" : 20]> Step (p) => (q) {{ [inner] q = {operator}(p) }}
+        <domain: "local", opset_import: ["" : 20]> Soft <a: float = {alpha}> (p) => (q) {{
+            q = Elu<alpha: float = @a>(p)
+        }}"""
+        return convert(parse(text), name)
+
+    computed = "two = Constant<value = float {2}>() [neg] k = Neg(two)"
+    first = model("a.pzkm", 3, computed, "Abs", 1.0)
+    page.set_viewport_size({"width": 1280, "height": 400})
+    open_model(page, serve(first, diff=model("b.pzkm", 4, "k = Constant<value = float {-2}>()", "Exp", 2.0)))
+
+    def details():
+        return [part.inner_text().split("\n") for part in page.locator(".result-detail").all()]
+
+    assert [badges(page, f"node-name-{name}") for name in ("call", "soften")] == [["≠1"], ["≠ changed"]]
+    by_id(page, "input-name-x").locator(".result").click()
+    assert details() == [["type", "before", "float32[3]", "after", "float32[4]"]]
+    choose(page, "scale")
+    assert ["tensor m type", "before", "float32[3]", "after", "float32[4]"] in details()
+    assert ["before", "float32[] 2.0", "after", "float32[] -2.0"] in [detail[1:5] for detail in details()]
+    node(page, "call").click()
+    assert texts(page.locator(".result-line span")) == ["changed inside", "inner"]
+    page.locator(".results-rows button").last.click()
+    drawn(page)
+    assert evaluate(page, "document.body.getBoundingClientRect().top + document.body.scrollTop") == 0
+    assert page.locator("#results").bounding_box()["y"] == 0
 
 
 @pytest.fixture

@@ -1,6 +1,6 @@
 // The editor's entry point, which the page loads under `pzkm view --edit`.
 
-import { make } from '../overlay/dom.js';
+import { keepKey, make } from '../overlay/dom.js';
 import { viewer } from '../overlay/viewer.js';
 import { installClickGuard } from './clicks.js';
 import { isDirty, say } from './controls.js';
@@ -26,12 +26,7 @@ const installKeys = (dock) => {
             act(key === 'y' || event.shiftKey ? 'redo' : 'undo');
         }
     }, { capture: true });
-    // Netron would take Backspace, Shift+Up and the like for its own commands, and any key to deselect the node.
-    document.body.addEventListener('keydown', (event) => {
-        if (event.target.closest('.editor') && event.key !== 'Escape' && !event.ctrlKey && !event.metaKey) {
-            event.stopPropagation();
-        }
-    });
+    document.body.addEventListener('keydown', (event) => event.target.closest('.editor') && keepKey(event));
 };
 
 document.head.append(make('link', { rel: 'stylesheet', href: 'editor/editor.css' }));

@@ -22,3 +22,10 @@ export const svg = (tag, attributes, ...children) => {
 };
 
 export const plural = (count, noun) => `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
+
+/** Keep a key from Netron, which would take Backspace and the like as commands, and any key to deselect the node. */
+export const keepKey = (event) => {
+    if (event.key !== 'Escape' && !event.ctrlKey && !event.metaKey) {
+        event.stopPropagation();
+    }
+};

@@ -33,19 +33,30 @@ class Layer {
     /** Each of the `rows` has its node or port as `item`, if it is drawn. */
     constructor({ name, unit, source, summary, rows }) {
         Object.assign(this, { name, unit, source, summary, rows });
-        this._rowsOf = new Map();
-        for (const row of rows.filter(({ item }) => item)) {
-            this._rowsOf.set(row.item, [...this.rowsOf(row.item), row]);
-        }
+        this._rowsOf = Map.groupBy(rows.filter(({ item }) => item), ({ item }) => item);
+        this._inside = new WeakMap();
     }
 
     rowsOf(item) {
         return this._rowsOf.get(item) ?? [];
     }
 
-    /** The nodes or ports that an item hides: those of a block, or of a node's subgraphs. */
-    _inside(item) {
-        return item instanceof Block ? item.members() : subgraphsOf(item).flatMap(({ nodes }) => nodes);
+    /** The rows of what an item hides: the members of a block, or a node's subgraphs and the function it calls. */
+    rowsInside(item) {
+        if (!this._inside.has(item)) {
+            this._inside.set(item, []); // a function may call itself
+            const graphs = [...subgraphsOf(item), ...item.type?.type === 'function' ? [item.type] : []];
+            const members = item instanceof Block
+                ? item.members()
+                : graphs.flatMap(({ inputs, nodes, outputs }) => [...inputs, ...nodes, ...outputs]);
+            this._inside.set(item, [...new Set(members.flatMap((member) => this._rowsFor(member)))]);
+        }
+        return this._inside.get(item);
+    }
+
+    /** The rows that count for a member of something closed. */
+    _rowsFor(item) {
+        return [...this.rowsOf(item), ...this.rowsInside(item)];
     }
 
     /** Fit the colours to `items`, which are on show. */
@@ -63,20 +74,13 @@ class Changes extends Layer {
         return { style: value, text: SIGNS[value] ?? '\u00B7' };
     }
 
-    _count(item, counts) {
-        this.rowsOf(item).forEach(({ value }) => counts[value]++);
-        this._inside(item).forEach((inner) => this._count(inner, counts));
-        return counts;
-    }
-
     badges(item) {
-        const own = this.rowsOf(item).find(({ value }) => value in SIGNS);
-        if (own) {
-            return [{ style: own.value, text: `${SIGNS[own.value]} ${own.value}` }];
-        }
-        const counts = this._count(item, { added: 0, removed: 0, changed: 0, other: 0 });
-        return Object.entries(SIGNS).filter(([style]) => counts[style] > 0)
-            .map(([style, sign]) => ({ style, text: sign + counts[style].toLocaleString('en') }));
+        const own = this.rowsOf(item).filter(({ value }) => value in SIGNS)
+            .map(({ value }) => ({ style: value, text: `${SIGNS[value]} ${value}` }));
+        const inside = Map.groupBy(this.rowsInside(item), ({ value }) => value);
+        const counts = Object.entries(SIGNS).filter(([style]) => inside.has(style))
+            .map(([style, sign]) => ({ style, text: sign + inside.get(style).length.toLocaleString('en') }));
+        return [...own.slice(0, 1), ...counts];
     }
 }
 
@@ -102,13 +106,13 @@ class Amounts extends Layer {
         return amounts.reduce((one, other) => this._isSummed ? one + other : Math.max(one, other), 0);
     }
 
-    /** An item's own amount, or else that of what it hides; null if there is none. */
+    /** An item's own amount covers what it hides. */
+    _rowsFor(item) {
+        return this.rowsOf(item).length > 0 ? this.rowsOf(item) : this.rowsInside(item);
+    }
+
     _amountOf(item) {
-        const own = this.rowsOf(item)[0]?.value ?? null;
-        if (own !== null) {
-            return Number(own);
-        }
-        const amounts = this._inside(item).map((inner) => this._amountOf(inner)).filter((amount) => amount !== null);
+        const amounts = this._rowsFor(item).filter(({ value }) => value !== null).map(({ value }) => Number(value));
         return amounts.length > 0 ? this._combine(amounts) : null;
     }
 

@@ -3,6 +3,7 @@
 import { BinaryStream } from '../base.js';
 import { PzkmError } from '../pzkm-error.js';
 import { EXTENSIONS, SIGNATURE, isPzkm } from '../pzkm.js';
+import { DATA_EXTENSIONS, modelAmong, watchExternalData } from './external-data.js';
 import { need, wrap } from './hooks.js';
 import { addResults, fetchResults } from './results.js';
 import { BlobSource, HttpSource } from './sources.js';
@@ -44,6 +45,9 @@ const registerFormat = (service) => {
         if (results) {
             addResults(model, results);
         }
+        if (model.format?.startsWith('ONNX')) {
+            watchExternalData(model);
+        }
         return model;
     });
     // This check refuses any file with certain words near its start, even in a name.
@@ -80,11 +84,12 @@ export const installLoading = (viewer) => {
         requested = () => openAny(name, () => new HttpSource(url), () => original(url, identifier, ...rest));
         return isStarting ? 'postponed' : requested();
     });
-    wrap(host, '_open', async (original, file, ...rest) => {
+    wrap(host, '_open', async (original, first, files) => {
+        const file = modelAmong(first, files);
         if (meta('pzkm-editor')) {
             await view.error(new Error('The editor works on the model that `pzkm view --edit` was given.'));
         } else {
-            await openAny(file.name, () => new BlobSource(file), () => original(file, ...rest));
+            await openAny(file.name, () => new BlobSource(file), () => original(file, files));
         }
     });
     wrap(host, 'start', async (start) => {
@@ -92,7 +97,7 @@ export const installLoading = (viewer) => {
         isStarting = false;
         const picker = document.getElementById('open-file-dialog');
         if (picker.accept) {
-            picker.accept += EXTENSIONS.map((extension) => `, ${extension}`).join('');
+            picker.accept += [...EXTENSIONS, ...DATA_EXTENSIONS].map((extension) => `, ${extension}`).join('');
         }
         await requested?.();
         if (meta('pzkm-model') && !view.model) {

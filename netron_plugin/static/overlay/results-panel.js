@@ -1,9 +1,9 @@
 // The panel beside a drawing with results: the choice of layer, its legend, and the list of its rows.
 
-import { make, svg } from './dom.js';
+import { keepKey, make, svg } from './dom.js';
 import { LEGEND, drawLegend } from './legend.js';
 import { Outline } from './outline.js';
-import { showRow } from './results-sidebar.js';
+import { isNode, showRows } from './results-sidebar.js';
 
 const PAGE = 200;
 
@@ -30,17 +30,11 @@ export class ResultsPanel {
         this._tabs = make('div', { className: 'results-tabs' });
         this._summary = make('div', { className: 'results-summary' });
         this._legend = svg('svg', { ...LEGEND, 'role': 'img', 'aria-label': 'Legend' });
-        this._filter = make('input', { type: 'search', placeholder: 'Filter', oninput: () => this._list(PAGE) });
-        this._filter.setAttribute('aria-label', 'Filter the list');
+        this._filter = make('input', { type: 'search', placeholder: 'Filter', 'aria-label': 'Filter the list' });
+        this._filter.oninput = () => this._list(PAGE);
         this._rows = make('div', { className: 'results-rows' });
         const parts = [this._source, this._tabs, this._summary, this._legend, this._filter, this._rows];
-        this._element = make('aside', { id: 'results' }, ...parts);
-        // Netron would take Backspace for its own command, and any key to deselect the node.
-        this._element.addEventListener('keydown', (event) => {
-            if (event.key !== 'Escape' && !event.ctrlKey && !event.metaKey) {
-                event.stopPropagation();
-            }
-        });
+        this._element = make('aside', { id: 'results', onkeydown: keepKey }, ...parts);
     }
 
     /** Show the current layer of `results`, or with none, nothing. */
@@ -104,14 +98,13 @@ export class ResultsPanel {
         return button;
     }
 
-    _open(row) {
+    async _open(row) {
         const { item } = row;
-        const isNode = item?.opType !== undefined;
-        if (!isNode) {
-            showRow(this._viewer.view, this._layer, row);
-        }
         if (item) {
-            this._viewer.reveal(item, { activate: isNode, centre: true });
+            await this._viewer.reveal(item, { activate: isNode(item), centre: true });
+        }
+        if (!isNode(item)) {
+            showRows(this._viewer.view, item ?? row);
         }
     }
 }

@@ -4,6 +4,8 @@ import { NodeSidebar } from '../view.js';
 import { make } from './dom.js';
 import { wrap } from './hooks.js';
 
+const MAX_INSIDE = 20;
+
 const line = (name, text, className = '') =>
     make('div', { className: `result-line ${className}` }, make('span', {}, name), make('span', {}, text));
 
@@ -22,19 +24,33 @@ const describe = (layer, row) => {
     return [line(layer.name, [amount, row.note, rank].filter((part) => part).join(' \u00B7 '))];
 };
 
-const section = (layers, rowsOf) => {
-    const parts = layers.flatMap((layer) => rowsOf(layer).flatMap((row) => describe(layer, row)));
+export const isNode = (item) => item?.opType !== undefined;
+
+/** `subject` is a node, a port, or a row that is about neither. */
+const section = ({ layers }, subject) => {
+    const parts = layers.flatMap((layer) => {
+        const own = layer.rows.includes(subject) ? [subject] : layer.rowsOf(subject);
+        // A change in a subgraph or function is one of the node that runs it.
+        const inside = layer.unit === 'changes' && isNode(subject) ? layer.rowsInside(subject) : [];
+        const listed = inside.slice(0, MAX_INSIDE).map(({ value, label }) => line(`${value} inside`, label));
+        const more = inside.length > MAX_INSIDE ? line('', `and ${inside.length - MAX_INSIDE} more`) : [];
+        return [...own.flatMap((row) => describe(layer, row)), ...listed].concat(more);
+    });
     return parts.length > 0 ? make('div', { className: 'result-section' }, ...parts) : '';
 };
 
-/** Open a sidebar for a row that is not about a node. */
-export const showRow = (view, layer, row) => {
-    const content = make('div', { className: 'sidebar-object' },
-        make('p', {}, `${row.operator}: ${row.label}`), section([layer], () => [row]));
-    view._sidebar.open({ element: content, render() {} }, 'Difference');
+/** Open a sidebar for a port, or for a row that is about nothing drawn. */
+export const showRows = (view, subject) => {
+    const { results } = view.model;
+    const [{ operator, label } = subject] = results.current.rowsOf(subject);
+    const element = make('div', { className: 'sidebar-object' },
+        make('p', {}, `${operator}: ${label}`), section(results, subject));
+    view._sidebar.open({ element, render() {} }, results.current.unit === 'changes' ? 'Difference' : 'Result');
 };
 
 export const installResultsSidebar = (view) => wrap(NodeSidebar.prototype, 'render', function (render) {
     render();
-    this.element.prepend(section(view.model.results?.layers ?? [], (layer) => layer.rowsOf(this._node)));
+    if (view.model.results) {
+        this.element.prepend(section(view.model.results, this._node));
+    }
 });

@@ -6,7 +6,7 @@ import { wrap } from './hooks.js';
 import { graphAt } from './identity.js';
 import { createLayer } from './layers.js';
 import { ResultsPanel } from './results-panel.js';
-import { installResultsSidebar } from './results-sidebar.js';
+import { installResultsSidebar, isNode, showRows } from './results-sidebar.js';
 
 export const fetchResults = async (url) => {
     const response = await fetch(url, { cache: 'no-store' });
@@ -52,6 +52,16 @@ const addBadges = (header, badges, onClick) => {
     }
 };
 
+/** Open the sidebar of a node or port. Netron's own for a port is that of the whole graph. */
+const open = (drawing, item) => {
+    if (isNode(item)) {
+        drawing.activate(item, 'target');
+    } else {
+        showRows(drawing.view, item);
+        drawing.select([item], 'target');
+    }
+};
+
 /** Add the badges to a drawing whose elements have not been made yet. */
 const paint = (drawing, layer) => {
     const drawnItems = Array.from(drawing.nodes.values(), ({ label }) => label).filter(({ value }) => value);
@@ -60,7 +70,7 @@ const paint = (drawing, layer) => {
     }
     for (const drawn of drawnItems) {
         const badges = layer.badges(drawn.value);
-        const press = () => drawn.value instanceof Block ? drawn.activate() : drawing.activate(drawn.value, 'target');
+        const press = () => drawn.value instanceof Block ? drawn.activate() : open(drawing, drawn.value);
         if (badges.length > 0) {
             addBadges(drawn.header(), badges, press);
         }

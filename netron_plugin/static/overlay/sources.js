@@ -50,7 +50,8 @@ export class HttpSource {
 
     constructor(url) {
         this._url = url;
-        this._tag = undefined;
+        /** What the first answer had: its `version`, and the `bytes` that were read at its `offset`. */
+        this._first = null;
         this.size = null;
         this.unchecked = false;
     }
@@ -59,38 +60,49 @@ export class HttpSource {
         if (length === 0) {
             return new Uint8Array(0);
         }
+        const answer = await this._fetch(offset, length);
+        if (!this._first) {
+            this._first = answer;
+            Object.assign(this, { size: answer.size, unchecked: answer.checksums === 'graph' });
+        } else if (!answer.version || answer.version !== this._first.version) {
+            await this._checkSameFile(answer);
+        }
+        return answer.bytes;
+    }
+
+    /**
+     * Our own server gives each state of a model its version. Another may give one file several, or none, so there
+     * the file's header decides, whose checksums cover all the rest.
+     */
+    async _checkSameFile({ checksums }) {
+        const { offset, bytes } = this._first;
+        if (checksums || String((await this._fetch(offset, bytes.length)).bytes) !== String(bytes)) {
+            throw new PzkmError('The model has changed since it was opened. Reload the page.');
+        }
+    }
+
+    async _fetch(offset, length) {
         try {
             const range = `bytes=${offset}-${offset + length - 1}`;
             const response = await fetch(this._url, { headers: { Range: range }, cache: 'no-store' });
-            if (response.status === 416) {
-                return new Uint8Array(0);
+            const { headers, status } = response;
+            const checksums = headers.get('PzkM-Checksums');
+            if (status === 416) {
+                return { offset, bytes: new Uint8Array(0), size: null };
             }
-            await this._accept(response);
+            if (!response.ok) {
+                throw new PzkmError(checksums ? await response.text() : `The server answered with status ${status}.`);
+            }
+            const whole = headers.has('Content-Encoding') ? null : headers.get('Content-Length');
+            const size = status === 206 ? headers.get('Content-Range')?.match(/\/(\d+)$/)?.[1] : whole;
             // A server that does not know Range sends the file from its start.
-            return await readBody(response.body, response.status === 206 ? 0 : offset, length);
+            const bytes = await readBody(response.body, status === 206 ? 0 : offset, length);
+            return { offset, bytes, checksums, size: size ? Number(size) : null, version: headers.get('ETag') };
         } catch (error) {
             if (error instanceof PzkmError) {
                 throw error;
             }
             throw new PzkmError('The server did not answer in full. Is it still running?', { cause: error });
         }
-    }
-
-    async _accept(response) {
-        const { headers, status } = response;
-        const ours = headers.get('PzkM-Checksums');
-        if (!response.ok) {
-            throw new PzkmError(ours ? await response.text() : `The server answered with status ${status}.`);
-        }
-        const tag = ours && headers.get('ETag');
-        if (this._tag !== undefined && tag !== this._tag) {
-            await response.body.cancel();
-            throw new PzkmError('The model has changed since it was opened. Reload the page.');
-        }
-        const whole = headers.has('Content-Encoding') ? null : headers.get('Content-Length');
-        const size = status === 206 ? headers.get('Content-Range')?.match(/\/(\d+)$/)?.[1] : whole;
-        this._tag = tag;
-        this.size = size ? Number(size) : null;
-        this.unchecked = ours === 'graph';
     }
 }
