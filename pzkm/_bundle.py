@@ -30,7 +30,7 @@ def pack(
     with guarded(dst, force):
         left_out = writer.pack(folder, dst, [exclude] if isinstance(exclude, str) else exclude, compress=compress)
     with closing(paths.open_bundle(dst)) as bundle:
-        return summary(bundle) | {"left_out": [item._asdict() for item in left_out]}
+        return {"kind": "pack"} | summary(bundle) | {"left_out": [item._asdict() for item in left_out]}
 
 
 def unpack(src: ModelLike, folder: StrPath, *, link: bool = False, force: bool = False) -> list[str]:

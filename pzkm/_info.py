@@ -66,7 +66,7 @@ def info(path: ModelLike) -> dict[str, Any]:
     source = open_file(path)
     if bundle := as_bundle(source):
         with closing(bundle):
-            return summary(bundle)
+            return {"kind": "info"} | summary(bundle)
     with read_source(source) as opened:
         contents = opened.contents(read_weights=False)
     model, graph = contents.model, main_graph(contents.model)
@@ -80,6 +80,7 @@ def info(path: ModelLike) -> dict[str, Any]:
     is_onnx = opened.format == "onnx"
     created = None if is_onnx else describe.moment(model.create_time, contents.is_2021)
     return {
+        "kind": "info",
         "format": opened.format,
         "format_version": None if is_onnx else contents.version or f"{header.MAJOR}.{header.MINOR}",
         "file_bytes": source.size,

@@ -16,6 +16,7 @@ from pzkm._core.blobs import SMALL, Blob, in_memory
 from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted
 from pzkm._core.source import ModelLike
 from pzkm._graph import text
+from pzkm.converters.bundles.paths import split_path
 from pzkm.converters.formats import Header, ModelFile, changed_file, check_target, is_read_from, open_any, stored_bytes
 from pzkm.converters.onnx import protos
 from pzkm.converters.onnx import writer as onnx_write
@@ -171,7 +172,8 @@ class Document:
     def save(self, dst: StrPath, compress: bool | None = None, external_data: bool = False) -> None:
         """Write the model in the format that the extension names: compressed, or with external data, as its source."""
         format = check_target(dst)
-        compress = self.compressed and format == "pzkm" if compress is None else compress
+        if compress is None:  # a bundle is compressed as a whole, so no member's source decides that
+            compress = self.compressed and format == "pzkm" and not split_path(dst)
         external_data |= self.external_data and format == "onnx"
         skeleton = self.skeleton()
         skeleton = skeleton._replace(data=text.restored(skeleton.data, self.escapes))

@@ -56,6 +56,9 @@ def choose(page, name):
 
 @pytest.mark.slow
 def test_the_server_the_picker_and_a_site_offer_the_models(page, serve, host, bundle, cnn_pzkm, tmp_path):
+    def names(row):
+        return [name.inner_text() for name in page.locator(f"#results {row} .list-name").all()]
+
     def pick(path):
         page.locator("#open-file-dialog").set_input_files(path)
         page.locator("body.default").wait_for()
@@ -67,8 +70,8 @@ def test_the_server_the_picker_and_a_site_offer_the_models(page, serve, host, bu
             page.locator("body.welcome:not(.spinner)").wait_for()
             pick(bundle)
         drawn(page)
-        assert page.locator("#results button .list-name").all_inner_texts() == sorted(MODELS)
-        assert "说明 1.txt" in page.locator("#results div.list-row .list-name").all_inner_texts()
+        assert names("button") == sorted(MODELS)
+        assert "说明 1.txt" in names("div.list-row")
         choose(page, "onnx/decoder.onnx")
         node(page, "product2").click()
         assert np.array_equal(np.float32(json.loads(tensor_text(unfold(page, "B")))), matrix(3))

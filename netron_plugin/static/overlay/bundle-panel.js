@@ -6,9 +6,10 @@ import { FORMATS } from './layers.js';
 
 const MOST_ROWS = 500;
 
-const row = ({ path, size }, properties) => make(properties ? 'button' : 'div', { className: 'list-row', ...properties },
-    make('span', { className: 'list-name' }, path),
-    make('span', { className: 'list-note' }, FORMATS.bytes(size)));
+const row = ({ path, size }, properties) =>
+    make(properties ? 'button' : 'div', { className: 'list-row', ...properties },
+        make('span', { className: 'list-name' }, path),
+        make('span', { className: 'list-note' }, FORMATS.bytes(size)));
 
 class BundlePanel {
 
