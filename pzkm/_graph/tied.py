@@ -26,7 +26,7 @@ def _matrix(doc: Document, value: Value) -> TensorProto | None:
     return tensor if _LEAST_BYTES <= size == doc.nbytes(tensor) else None
 
 
-def _is_embedding(value: Value) -> bool:
+def is_embedding(value: Value) -> bool:
     """Whether a Gather looks up rows of the matrix."""
     lookups = (node for node in value.consumers if node.is_op("Gather") and node.input(0) is value)
     return any(node.attribute("axis", 0) in (0, -2) for node in lookups)
@@ -38,7 +38,7 @@ def _find_tied(doc: Document, values: Iterable[Value]) -> dict[Value, Value]:
     A weight is read only if its shape and its first items fit, and then a part at a time.
     """
     tensors = {value: tensor for value in values if (tensor := _matrix(doc, value)) is not None}
-    tables = [value for value in tensors if _is_embedding(value)]
+    tables = [value for value in tensors if is_embedding(value)]
     found: dict[Value, Value] = {}
     for table in tables:
         kind, (rows, columns) = tensors[table].data_type, tensors[table].dims

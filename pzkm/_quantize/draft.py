@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from onnx import TensorProto, helper
+from onnx import TensorProto
 
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob
@@ -58,18 +58,15 @@ class Draft:
         names = [self.graph.names.fresh(f"{result.name}_before_{op}") for op, _, _ in steps] + [result.name]
         last = node
         for (op, others, attributes), name, following in zip(steps, names, names[1:], strict=False):
-            proto = helper.make_node(op, [name], [following], **attributes)
-            last = self.graph.add_node(node.scope, proto, after=last)
-            self.graph.set_inputs(last, [name, *others])
+            last = self.graph.emit(last, op, [name, *others], [following], after=True, **attributes)
         self.graph.set_outputs(node, names[:1])
 
     def redefine(self, value: Value, before: Node, op: str, inputs: Sequence[Value], **attributes: Any) -> None:
         """Have a node compute what was a constant, under the same name."""
         old = value.producer
-        proto = helper.make_node(op, [read.name for read in inputs], [value.name], **attributes)
         if value.is_input:  # as every weight is before IR 4
             self.graph.remove_input(value)
-        self.graph.add_node(value.scope, proto, before)
+        self.graph.emit(before, op, inputs, [value.name], **attributes)
         self.released += self.graph.remove_nodes([old]) if old else self.graph.remove_weight(value)
         self.released += [*self.graph.remove_annotations(value), value]
 

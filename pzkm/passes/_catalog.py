@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from importlib import metadata
 
-from pzkm._core.errors import PzkmError, quoted, suggest
+from pzkm._core.errors import Caller, PzkmError, option, quoted, suggest
 from pzkm._running.feeds import Inputs
 from pzkm.passes._builtin import (
     activations,
@@ -121,7 +121,8 @@ def find(name: str, also: Iterable[str] = ()) -> Step | Group:
         if step.name == name:
             return step
     if name.lower().endswith(".py"):
-        raise PzkmError(f"there is no pass {quoted(name)}; give a file with --custom-pass")
+        custom = option("custom_pass" if Caller.is_command_line else "custom_passes")
+        raise PzkmError(f"there is no pass {quoted(name)}; give a file with {custom}")
     hint = suggest(_OTHER_NAMES.get(name.lower(), name), [*_BY_NAME, *REGISTERED, *entries.names, *also])
     raise PzkmError(f"there is no pass {quoted(name)}{hint or '; `pzkm passes` lists them'}")
 

@@ -62,7 +62,9 @@ def adjusted(steps: Sequence[Step], skip: Iterable[str], fold_all: bool) -> list
         if rewrites or not step.rewrites:
             kept.append(rewriting_step(step.name, step.description, rewrites) if rewrites else step)
     if fold_all and not any(FOLD_ALL_CONSTANTS in step.rewrites.values() for step in kept if step.rewrites):
-        raise PzkmError("--fold-all changes the pass fold_constants, which is not among those that run")
+        raise PzkmError(
+            f"{option('fold_all', True)} changes the pass fold_constants, which is not among those that run"
+        )
     return kept
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto, ValueInfoProto
 
 from pzkm._graph.index import Node, Value, subgraphs
 from pzkm._graph.operators import operator_of
@@ -47,7 +47,7 @@ def expand(site: Site) -> bool:
 
 
 def inline(site: Site, function: FunctionProto) -> None:
-    """Replace a call by the body of the model's function. ONNX's inliner cannot pick one overload of a name."""
+    """Replace a call by the body of the model's function."""
     for entry in function.opset_import:
         site.graph.import_domain(site.node.scope, "" if entry.domain == "ai.onnx" else entry.domain, entry.version)
     _splice(site, function, {entry.name: entry for entry in function.attribute_proto}, simplify=False)
@@ -63,6 +63,10 @@ def _splice(site: Site, function: FunctionProto, defaults: Mapping[str, Attribut
         node = site.add(proto)
         if simplify and (constant := _simplified(site, node)):
             names[original.output[0]] = constant.name
+    inner = {name for node in function.node for name in node.output} - {*function.output}
+    for info in function.value_info:  # which is all that is known of a custom operator's output
+        if info.name in inner:
+            site.graph.declare(site.node.scope, ValueInfoProto(name=names[info.name], type=info.type))
     site.replace(*(site.node.scope.lookup(names.get(name, "")) for name in function.output))
 
 

@@ -6,9 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import cast
 
-from onnx import FunctionProto, ModelProto, defs
+from onnx import ModelProto, defs
 
 from pzkm._core.errors import PzkmError, quoted, warn
 from pzkm._core.parallel import collector_paused
@@ -18,7 +17,7 @@ from pzkm._graph.finding import inside, new_findings
 from pzkm._graph.index import FunctionKey, Index, Node, Scope
 from pzkm._graph.opset import legacy
 from pzkm._graph.opset.adapters.layers import widen_mean_variance_normalization
-from pzkm._graph.opset.bodies import inline
+from pzkm._graph.opset.inlining import inline_calls
 from pzkm._graph.opset.ir_version import least_ir_version, set_ir_version
 from pzkm._graph.opset.site import Conversion, Inexpressible, Site
 from pzkm._graph.opset.step import adapt, changes
@@ -59,7 +58,7 @@ def with_opset(doc: Document, version: int) -> Document:
     with collector_paused(), _blaming_invalid_nodes(doc):
         while True:
             result = doc.copy()
-            _inline_functions(result, inlined)
+            inline_calls(result, inlined)
             conversion = Conversion(result)
             refusals = _convert(conversion, version)
             # A body must suit all its calls. At each call by itself, the types and attributes are known.
@@ -164,28 +163,3 @@ def _step(
         origins.update(dict.fromkeys(added, origins.get(node, label)))
         if version >= OLDEST:  # ONNX's converter writes for the next opset already
             pending.extendleft(reversed(added))
-
-
-def _inline_functions(doc: Document, keys: set[FunctionKey]) -> None:
-    """Inline these functions and those that call them, from the main graph inwards, and remove them."""
-    if not keys:
-        return
-    conversion = Conversion(doc)
-    graph = conversion.graph
-    wanted = {graph.functions[key] for key in keys}
-    reach = {body: graph.called(body.nodes) for body in graph.functions.values()}
-    doomed = {body for body in reach if body in wanted or reach[body] & wanted}
-    possible = {body for body in doomed if body not in reach[body] and _fits_main(body, graph.main)}
-    while calls := [node for scope in graph.main.inward() for node in scope.nodes if graph.callee(node) in possible]:
-        for node in reversed(calls):  # inner ones first, since a call may hand its subgraphs on
-            graph.commit()
-            inline(Site(conversion, node), cast(FunctionProto, cast(Scope, graph.callee(node)).body))
-    graph.remove_functions(doomed - graph.called(graph.main.nodes))
-    graph.commit()
-
-
-def _fits_main(body: Scope, main: Scope) -> bool:
-    """Whether the function's operators mean the same in the model's opset as in its own."""
-    own, theirs = body.opsets.get("", 0), main.opsets.get("", 0)
-    nodes = (node for scope in body.inward() for node in scope.nodes if not node.domain)
-    return own == theirs or not theirs or not any(changes(node.proto.op_type, own, theirs) for node in nodes)

@@ -12,6 +12,7 @@ from pzkm._core.errors import PzkmError, option
 from pzkm._graph.index import Node
 from pzkm._graph.operators import operator_of
 from pzkm._graph.randomness import is_random
+from pzkm._graph.tied import is_embedding
 from pzkm._running.runtime import CPU
 from pzkm._running.staged import run_outputs
 from pzkm.passes._builtin import fold
@@ -44,7 +45,7 @@ def _is_skipped(work: RewriteContext, node: Node) -> bool:
 
 def _report(work: RewriteContext, reason: str) -> None:
     for node in (node for scope in work.main.inward() for node in scope.nodes):
-        if _is_skipped(work, node):
+        if _is_skipped(work, node) and not (node.is_op("Transpose") and is_embedding(node.reads[0])):
             work.left[node] = reason
 
 

@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from google.protobuf.message import Message
-from onnx import FunctionProto, ModelProto, inliner
+from contextlib import suppress
 
-from pzkm._core.errors import PzkmError, printable, warn
+from google.protobuf.message import Message
+
+from pzkm._core.errors import warn
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.mutable import MutableGraph
-from pzkm._graph.shapes.onnx_inference import ONNX_ERRORS
-from pzkm.passes._builtin.shapes import INFER_SHAPES
-from pzkm.passes._engine.sweep import run_rewrites
+from pzkm._graph.opset import OpsetError, opset_of, with_opset
+from pzkm._graph.opset.inlining import fits_main, inline_calls
 from pzkm.passes._engine.workspace import Workspace
 
 
@@ -37,54 +37,15 @@ def inline_functions(doc: Document) -> Document:
     """Replace each call of one of the model's own functions by its body."""
     if not doc.proto.functions:
         return doc
-    sort_nodes(doc)
-    # A function imports domains for itself, and ONNX's inliner does not hand them to the model.
-    imported = {entry.domain or "ai.onnx" for entry in doc.proto.opset_import}
-    for entry in (entry for function in doc.proto.functions for entry in function.opset_import):
-        if (domain := entry.domain or "ai.onnx") not in imported:
-            imported.add(domain)
-            doc.proto.opset_import.append(entry)
-    try:
-        model = inliner.inline_local_functions(_with_defaults(doc.proto))
-        if _calls(model):  # of functions written for another opset
-            model = inliner.inline_local_functions(_typed(doc.with_proto(model)), convert_version=True)
-    except ONNX_ERRORS as error:
-        raise PzkmError(f"ONNX cannot inline the functions: {printable(str(error)[:300])}") from error
-    if calls := _calls(model):
-        warn(f"{calls} function calls were not inlined, since ONNX cannot convert them to the model's opsets")
-    return doc.with_proto(model)
-
-
-def _with_defaults(model: ModelProto) -> ModelProto:
-    """Spell out the default attributes at each call, since ONNX's inliner ignores them."""
-    while True:
-        index, forwards = Index(model), False
-        for node in index.nodes():
-            if (callee := index.callee(node)) and isinstance(callee.body, FunctionProto):
-                given = {attribute.name: attribute for attribute in node.proto.attribute}
-                defaults = callee.body.attribute_proto
-                forwards |= any(entry.name in given and given[entry.name].ref_attr_name for entry in defaults)
-                node.proto.attribute.extend(entry for entry in defaults if entry.name not in given)
-        if not forwards:
-            return model
-        # Whether an attribute that is handed on has a value shows only once its own caller is inlined.
-        inner = index.called(node for scope in index.functions.values() for node in scope.nodes)
-        outer = [(domain, name) for (domain, name, _), scope in index.functions.items() if scope not in inner]
-        inlined = inliner.inline_selected_functions(model, outer)
-        if len(inlined.functions) >= len(model.functions):
-            return model
-        model = inlined
-
-
-def _calls(model: ModelProto) -> int:
-    index = Index(model)
-    return sum(index.callee(node) is not None for scope in index.main.inward() for node in scope.nodes)
-
-
-def _typed(doc: Document) -> ModelProto:
-    """Return the model with the types that ONNX's version converter needs."""
-    run_rewrites(doc, {"infer_shapes": INFER_SHAPES})
-    return doc.proto
+    index, version = Index(sort_nodes(doc).proto), opset_of(doc.proto)
+    if version is not None and not all(fits_main(body, index.main) for body in index.called(index.main.nodes)):
+        with suppress(OpsetError):  # the functions that cannot be converted stay
+            doc = with_opset(doc, version)
+    inline_calls(doc, Index(doc.proto).functions)
+    index = Index(doc.proto)
+    if calls := sum(index.callee(node) is not None for scope in index.main.inward() for node in scope.nodes):
+        warn(f"{calls} function calls were not inlined: they are recursive, or the model's opset cannot express them")
+    return doc
 
 
 def strip_docs(doc: Document) -> Document:
