@@ -6,7 +6,7 @@ import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, quoted, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, option, quoted, warn
 from pzkm._core.user_code import failure
 from pzkm._graph.document import Document
 from pzkm._graph.finding import summed_up

@@ -160,3 +160,89 @@ def test_a_file_of_rules_runs_and_says_what_the_opset_lacks(tmp_path):
 def test_mistakes_are_named(pattern, replacement, message):
     with pytest.raises(PzkmError, match=message):
         rule(pattern, replacement)(model(GELU))
+
+
+def test_alternatives_inside_a_pattern():
+    code = rule(lambda self, op, x: op.Sqrt(x**2 | x * x), lambda self, op, x: op.Abs(x))
+    for square in ("Pow(x, two)", "Mul(x, x)"):
+        assert operators(applied(code, model(f"s = {square} y = Sqrt(s)", two=np.float32(2)))) == "Abs"
+    assert operators(code(model("s = Add(x, x) y = Sqrt(s)"))) == "Add Sqrt"
+
+
+class Halves(Rule):
+    """Two outputs, neither of which is computed from the other."""
+
+    def pattern(self, op, x):
+        return op.Slice(x, [0], [2], [1]), op.Slice(x, [2], [4], [1])
+
+    def replacement(self, op, x):
+        return op.Split(x, axis=1, num_outputs=2, outputs=2)
+
+
+BOUNDS = {f"c{n}": np.array([n]) for n in (0, 1, 2, 4)}
+
+
+def test_several_outputs_keep_their_names_and_readers():
+    body = "b = Slice(x, c2, c4, c1) n = Neg(b) a = Slice(x, c0, c2, c1) y = Add(a, n)"
+    result = applied(Halves(), model(body, "float[2,2] y, float[2,2] b", **BOUNDS))
+    assert operators(result) == "Split Neg Add" and result.graph.node[0].output == ["a", "b"]
+
+
+def test_an_operator_with_several_outputs_in_a_pattern():
+    def pattern(self, op, x):
+        return op.Concat(*op.Split(x, axis=1, num_outputs=2, outputs=2), axis=1)
+
+    code, split = rule(pattern, lambda self, x: x), "n = Neg(x) a, b = Split<axis=1, num_outputs=2>(n)"
+    assert operators(applied(code, model(f"{split} y = Concat<axis=1>(a, b)"))) == "Neg"
+    assert operators(code(model(f"{split} y = Concat<axis=1>(b, a)"))) == "Neg Split Concat"
+
+
+def test_an_inner_tensor_as_an_output():
+    def pattern(self, op, x, z):
+        inner = -x
+        return inner + z, inner
+
+    code, outputs = rule(pattern, lambda self, x, z: (z - x, x * -1)), "float[2,4] y, float[2,4] n"
+    assert operators(applied(code, model("n = Neg(x) y = Add(n, one)", outputs))) == "Sub Mul"
+    circular = model("n = Neg(x) z = Relu(n) y = Add(n, z)", outputs)
+    assert "computed from one of its outputs" in code.explain(circular, "y")
+
+
+def test_a_replacement_needs_each_output():
+    source = model("a = Slice(x, c0, c2, c1) b = Slice(x, c2, c4, c1) y = Add(a, b)", "float[2,2] y", **BOUNDS)
+    with pytest.raises(PzkmError, match="the pattern has 2 outputs, but the replacement has 1"):
+        rule(Halves.pattern, lambda self, x: x)(source)
+
+
+@pytest.mark.parametrize(
+    ("code", "source", "answer"),
+    [
+        (Gelu(), model(GELU), "the rule applies"),
+        (Gelu(), model(GELU.replace("Erf", "Tanh")), "'e' comes from Tanh node of 'e', where the pattern has Erf"),
+        (Gelu(), model(GELU, root=np.float32(1.5)), "reads 'root', which is not the constant"),
+        (Gelu(), model(GELU, "float[2,4] y, float[2,4] e"), "'e' lies inside the match, but it is an output"),
+        (Gelu(), model(GELU, opset=17), "needs opset 20"),
+        (rule(Gelu.pattern, Gelu.replacement, lambda self: False), model(GELU), "the condition is false"),
+        (rule(lambda self, op, x: op.Elu(x), Gelu.replacement), model("y = Elu<alpha=2.0>(x)"), "has alpha=2.0"),
+        (rule(lambda self, x: x - x, Gelu.replacement), model("y = Sub(x, one)"), "both 'x' and 'one'"),
+        (Halves(), model("y = Slice(x, c0, c2, c1)", "float[2,2] y", **BOUNDS), "computes output 2"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_rule_explains_itself(code, source, answer):
+    before = source.SerializeToString()
+    assert answer in code.explain(source, "y")
+    assert source.SerializeToString() == before
+
+
+def test_explain_needs_a_node_of_the_model(tmp_path):
+    onnx.save(model(GELU), path := tmp_path / "model.onnx")
+    assert Gelu().explain(path, "y") == "the rule applies"
+    with pytest.raises(PzkmError, match="there is no node or output 'yy'"):
+        Gelu().explain(path, "yy")
+
+
+def test_an_unknown_operator_of_a_known_domain_is_an_error():
+    code = rule(lambda self, op, x: op.FastGleu(x, domain="com.microsoft"), Gelu.replacement)
+    with pytest.raises(PzkmError, match=r"'FastGleu' is not an operator of com\.microsoft.*FastGelu"):
+        code(model(GELU))

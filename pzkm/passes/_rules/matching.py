@@ -56,7 +56,7 @@ class Matcher:
 
     def __init__(self, work: RewriteContext, scope: Scope, pattern: Sequence[Expression], tolerance: float) -> None:
         self._work, self._scope, self._pattern, self._tolerance = work, scope, pattern, tolerance
-        self._progress: tuple[int, int] = -1, 0
+        self._progress: tuple[int, ...] = ()
         #: Words why the attempt that came furthest has failed.
         self.failure: Callable[[], str] = lambda: "the node has no output"
 
@@ -67,8 +67,9 @@ class Matcher:
                 if first.nodes[:1] == (node,):
                     yield from filter(self._is_replaceable, self._fit_outputs(self._pattern[1:], first))
 
-    def _fail(self, match: Match, reason: Callable[[], str], is_complete: bool = False) -> None:
-        progress = len(match.nodes) + is_complete, len(match.bound)
+    def _fail(self, match: Match, reason: Callable[[], str], is_complete: bool = False, is_near: bool = True) -> None:
+        """Keep the reason if no attempt has come further. One that only tried the wrong operand is not near."""
+        progress = is_complete, len(match.nodes), is_near, len(match.bound)
         if progress > self._progress:
             self._progress, self.failure = progress, reason
 
@@ -99,7 +100,7 @@ class Matcher:
                 readers = [node for value in candidates for node in value.consumers if node.scope is self._scope]
                 candidates |= dict.fromkeys(value for node in readers for value in node.writes)
             number = self._pattern.index(patterns[0]) + 1
-            self._fail(match, lambda: f"nothing beside the match computes output {number} of the pattern", True)
+            self._fail(match, lambda: f"nothing beside the match computes output {number} of the pattern")
             for value in candidates:
                 for found in self._fit(patterns[0], value, value.producer, match) if value.producer else ():
                     yield from self._fit_outputs(patterns[1:], found)
@@ -123,7 +124,7 @@ class Matcher:
         elif self._is_constant(pattern, value, reader):
             yield match
         else:
-            self._fail(match, lambda: f"{reader.label} reads {quoted(value.name)}, which is not the constant {pattern}")
+            self._fail(match, partial(_other_constant, reader, value, pattern), is_near=value.constant is not None)
 
     def _is_output(self, pattern: Any) -> bool:
         return any(pattern is output for output in self._pattern)
@@ -135,7 +136,7 @@ class Matcher:
         if node is not None and terms[1:]:
             yield from self._fit_terms("Add" if call.op_type == "Add" else "Mul", terms, value, reader, match)
         elif node is None or (node.proto.op_type, node.domain) != (call.op_type, call.domain):
-            self._fail(match, partial(_other_maker, value, call.op_type, slot))
+            self._fail(match, partial(_other_maker, value, call.op_type, slot), is_near=value.constant is None)
         elif (placed := match.placing((call,), node) if call.outputs > 1 else match) is not None:
             yield from self._fit_node(call, node, placed.including(node))
 
@@ -173,7 +174,7 @@ class Matcher:
             return
         node = self._maker(value)
         if node is None or node.proto.op_type != op:
-            self._fail(match, partial(_other_maker, value, op, 0))
+            self._fail(match, partial(_other_maker, value, op, 0), is_near=False)
         # Before opset 7, attributes say how the operands are broadcast.
         if node is None or node.domain or node.proto.attribute or len(node.reads) != 2:
             return
@@ -184,7 +185,9 @@ class Matcher:
                     yield from self._fit_terms(op, [terms[i] for i in rest], right, node, half)
         elif (op, node.proto.op_type) == ("Mul", "Div") and self._is_float(value):
             for place, term in enumerate(terms):
-                if _is_factor(term) and self._is_constant(1 / term, right, node):
+                if _is_factor(term) and not self._is_constant(1 / term, right, node):
+                    self._fail(match.including(node), partial(_other_constant, node, right, 1 / term))
+                elif _is_factor(term):
                     others = [*terms[:place], *terms[place + 1 :]]
                     yield from self._fit_terms(op, others, left, node, match.including(node))
 
@@ -267,6 +270,10 @@ def _other_maker(value: Value, op_type: str, slot: int) -> str:
 
 def _other_attribute(node: Node, name: str, actual: Any, wanted: Any) -> str:
     return f"{node.label} has {printable(name)}={_shown(actual)}, where the pattern has {_shown(wanted)}"
+
+
+def _other_constant(node: Node, value: Value, wanted: Any) -> str:
+    return f"{node.label} reads {quoted(value.name)}, which is not the constant {_shown(wanted)}"
 
 
 def _not_constant(node: Node, name: str) -> str:

@@ -121,11 +121,16 @@ class Axes:
         return node if node is not None and self.work.op(node) else None
 
     def readers(self, value: Value) -> list[Node] | None:
-        """Return the nodes that need more than the tensor's shape, or `None` if it is needed by name."""
+        """Return the nodes that need the tensor's items, or `None` if it is needed by name."""
         work = self.work
         if work.is_kept(value) or any(node.scope is not value.scope for node in value.consumers):
             return None
-        return [node for node in value.consumers if work.op(node) != "Shape"]
+        return [node for node in value.consumers if not self.reads_no_items(node, value)]
+
+    def reads_no_items(self, node: Node, value: Value) -> bool:
+        """Whether the node needs only the tensor's shape or type."""
+        op = self.work.op(node)
+        return op == "Shape" or (op == "CastLike" and node.inputs[0] is not value and bool(self.shapes[value].element))
 
     def exclusive(self, nodes: Sequence[Node], reader: Node) -> list[Node]:
         """Return the start of a `Source`'s nodes that nothing but `reader` needs."""

@@ -12,7 +12,7 @@ from onnx import TensorProto
 from pzkm._core import elements
 from pzkm._graph.index import Node, Value
 from pzkm._graph.protos import inherit_notes
-from pzkm._graph.shapes import Term, numbers
+from pzkm._graph.shapes import numbers
 from pzkm.passes._builtin.attention.axes import Axes, Move
 
 
@@ -81,14 +81,16 @@ class Builder:
             for source in sorted(
                 node.reads, key=lambda v: (v.producer not in through, axes.dims(v) != axes.dims(value))
             ):
-                if (found := self._derived(size, source, through)) is not None:
+                if (found := self._derived(value, axis, source, through)) is not None:
                     return found
         return self.op("Shape", value, start=axis, end=axis + 1)
 
-    def _derived(self, size: Term, source: Value, through: Collection[Node]) -> Value | None:
-        """Return a size that is one of the source's, or a constant multiple or fraction of one."""
-        quotient = self.axes.symbols.quotient
-        for axis, other in enumerate(self.axes.dims(source)):
+    def _derived(self, value: Value, place: int, source: Value, through: Collection[Node]) -> Value | None:
+        """Return a size of `value` that is one of the source's, or a constant multiple or fraction of one."""
+        quotient, size = self.axes.symbols.quotient, self.axes.dims(value)[place]
+        proved = (self.work.shapes[value].dims or ())[place : place + 1]
+        theirs = self.work.shapes[source].dims or ()
+        for axis, other in sorted(enumerate(self.axes.dims(source)), key=lambda at: theirs[at[0] :][:1] != proved):
             for op, ratio in (("Mul", quotient([size], [other])), ("Div", quotient([other], [size]))):
                 if isinstance(ratio, int):
                     found = self._size(source, axis, through)
@@ -96,10 +98,13 @@ class Builder:
         return None
 
     def release(self, nodes: Collection[Node]) -> None:
-        """Have the Shape nodes that read the outputs of `nodes` read earlier tensors, so that `nodes` can go."""
-        work = self.work
+        """Let what needs only the shape or the type of an output of `nodes` do without it, so that they can go."""
+        axes, work = self.axes, self.work
         for value in [value for node in nodes for value in node.writes]:
-            for reader in [node for node in value.consumers if work.op(node) == "Shape" and node.scope is value.scope]:
-                wanted = range(len(self.axes.dims(value)))[reader.attribute("start", 0) : reader.attribute("end")]
-                if wanted and (shape := self.shape([(value, axis) for axis in wanted], nodes)).producer is not reader:
-                    work.bypass(reader, shape)
+            for reader in [n for n in value.consumers if axes.reads_no_items(n, value) and n.scope is value.scope]:
+                if reader.is_op("CastLike"):
+                    work.become(reader, "Cast", reader.inputs[:1], to=axes.shapes[value].element)
+                elif wanted := range(len(axes.dims(value)))[reader.attribute("start", 0) : reader.attribute("end")]:
+                    shape = self.shape([(value, axis) for axis in wanted], nodes)
+                    if shape.producer is not reader:
+                        work.bypass(reader, shape)

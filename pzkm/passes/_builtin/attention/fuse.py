@@ -61,7 +61,12 @@ def _at_node(work: RewriteContext, node: Node) -> None:
     if work.has_operator(node, "Attention"):
         _fuse(axes, found)
     else:
-        work.known.setdefault(_add_gain, {})[node] = found.replaced
+        work.known.setdefault(_add_gain, {})[node] = [*found.replaced, *_splitting(axes, found)]
+
+
+def _splitting(axes: Axes, found: Attention) -> list[Node]:
+    """Return the nodes that split the heads of the queries, keys and values."""
+    return [node for each in found.operands for node in _upstream_moves(axes, each.source.view.value, found.softmax)]
 
 
 def _add_gain(work: RewriteContext) -> None:
@@ -69,7 +74,7 @@ def _add_gain(work: RewriteContext) -> None:
     waiting: dict[Node, list[Node]] = work.known.get(_add_gain, {})
     count = len({node for nodes in waiting.values() for node in nodes})
     for node in waiting:
-        work.left[node] += f"; with it, {len(waiting):,} would take the place of {count:,} nodes or more"
+        work.left[node] += f"; that would turn about {count:,} nodes into {len(waiting):,}"
 
 
 def _check_speed(axes: Axes, found: Attention) -> None:

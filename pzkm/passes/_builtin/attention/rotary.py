@@ -117,7 +117,7 @@ def _sums_products(axes: Axes, node: Node) -> bool:
 def _roots(axes: Axes, node: Node) -> list[Node]:
     """Return the node and those that join its output with other channels, from the last to the first."""
     roots = [node]
-    while len(roots) < 6 and len(readers := axes.readers(roots[-1].writes[0]) or ()) == 1:
+    while len(roots) < 6 and len(readers := axes.readers(roots[-1].writes[0]) or []) == 1:
         if axes.work.op(readers[0]) not in (*RESHAPING, "Concat"):
             break
         roots += readers
@@ -129,8 +129,7 @@ def _rotations(sums: Array) -> Iterator[tuple[Rotation, list[tuple[Channel, Chan
     count = sum(len(terms) == 2 for terms in sums)
     if not count or count % 2:
         return
-    first: Sequence[Product] = sums[0]
-    data, start = first[0].data.value, min(term.data.place for term in first)
+    data, start = sums[0][0].data.value, min(term.data.place for term in sums[0])
     by_data = [{term.data: term for term in terms} for terms in sums]
     own = [Channel(data, start + place) for place in range(len(sums))]
     if any(terms != (Product(1, channel),) for terms, channel in zip(sums[count:], own[count:], strict=True)):
