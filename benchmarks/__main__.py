@@ -18,6 +18,7 @@ PARTS = (
     "read",
     "scaling",
     "optimize",
+    "attention",
     "fit",
     "quantize",
     "measure",
