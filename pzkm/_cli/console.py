@@ -103,7 +103,7 @@ def _progress_bar(label: str, total: int) -> Iterator[progress.Advance]:
             bar = progress.Progress(
                 progress.TextColumn("{task.description}", markup=False),
                 progress.BarColumn(),
-                progress.DownloadColumn(),
+                progress.TaskProgressColumn(),
                 progress.TimeRemainingColumn(),
                 console=console.Console(stderr=True),
                 transient=True,

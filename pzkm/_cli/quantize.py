@@ -31,6 +31,10 @@ def quantize(
         float | None,
         typer.Option(min=0, metavar="E", help="Give sensitive nodes more bits, until every output is within E."),
     ] = None,
+    max_drop: Annotated[
+        float | None,
+        typer.Option(min=0, metavar="D", help="Give sensitive nodes more bits, until --metric falls by at most D."),
+    ] = None,
     exclude: Annotated[
         list[str] | None, typer.Option(metavar="GLOB", help="Leave these nodes or weights as they are; repeat it.")
     ] = None,
@@ -80,6 +84,7 @@ def quantize(
         inputs=inputs or None,
         input_shapes=options.input_shapes(input_shape),
         max_error=max_error,
+        max_drop=max_drop,
         exclude=exclude or (),
         precision=precision or (),
         calibration=calibration,
@@ -121,16 +126,20 @@ def _print_weights(rows: list[QuantizedWeight]) -> None:
 
 
 def _print_nodes(rows: list[QuantizedNode]) -> None:
+    is_searched = any(row["effect"] for row in rows)
     table = [
         (
-            f"{'about ' if row['estimated'] else ''}{row['error']:.3g}",
+            f"{row['effect']:.3g}" if is_searched else f"{'about ' if row['estimated'] else ''}{row['error']:.3g}",
             row["precision"] + (f", {row['activations']}" if row["activations"] != "none" else ""),
             row["type"],
             row["name"],
         )
         for row in rows[:_MOST_ROWS]
-        if row["error"]
+        if (row["effect"] if is_searched else row["error"])
     ]
-    if table:
+    if table and is_searched:
+        print("\nNodes that would each cause the most error at the outputs, in the mode that was asked for")
+        console.print_rows([("effect", "now", "operator", "node"), *table], indent="  ")
+    elif table:
         print("\nNodes that add the most error")
         console.print_rows([("error", "precision", "operator", "node"), *table], indent="  ")

@@ -171,6 +171,8 @@ class QuantizedNode(TypedDict):
     precision: str
     activations: str
     error: float | None
+    #: After a search, the error of the outputs when this node's weight alone is quantized as asked.
+    effect: float | None
     estimated: bool
     reason: str | None
 

@@ -18,6 +18,7 @@ from pzkm._graph.input_shapes import InputShapes, set_input_shapes
 from pzkm._quantize.decisions import decisions
 from pzkm._quantize.meter import QUANTIZED, Meter, changes_shape
 from pzkm._quantize.rewrite import Result
+from pzkm._quantize.weights import Weight
 from pzkm._running.deployed import Cost, Mode
 from pzkm._running.inputs import InputSets, input_sets
 from pzkm._running.loading import new_load_failure
@@ -44,6 +45,8 @@ class Assessment:
     #: Where outputs have changed their shape: the errors when the original's decisions are kept.
     aligned: Errors = field(default_factory=dict)
     nodes: dict[Node, float] | None = None
+    #: From a search: the error of the outputs when one weight alone is quantized as asked.
+    effects: dict[Weight, float] = field(default_factory=dict)
     original_cost: Cost | None = None
     #: By the user's metric, before and after.
     scores: tuple[float | None, float | None] = (None, None)
@@ -102,7 +105,8 @@ def start_meter(
     return meter
 
 
-def assess(source: Document, index: Index, meter: Meter, result: Result) -> Assessment:
+def assess(source: Document, index: Index, meter: Meter, result: Result, score: float | None) -> Assessment:
+    """Measure a result, whose `score` by the user's metric may be known already."""
     try:
         verdict = meter.judge(result.doc, costed=True)
         if meter.baseline.mode is not Mode.WHOLE and (failure := new_load_failure([source], result.doc, QUANTIZED)):
@@ -111,7 +115,7 @@ def assess(source: Document, index: Index, meter: Meter, result: Result) -> Asse
         raise PzkmError(f"{refusal.cause}; nothing was written") from None
     found = Assessment(verdict, nodes={}, original_cost=meter.baseline.cost, notes=list(verdict.notes))
     if meter.metric:
-        found.scores = meter.score, meter.metric.of(result.doc, what=QUANTIZED)
+        found.scores = meter.score, meter.metric.of(result.doc, what=QUANTIZED) if score is None else score
     if changes_shape(verdict.outputs) and (tensors := decisions(index, result.nodes)):
         cause = f"An output's shape depends on values, through {quoted(tensors[-1].name)}, and has changed."
         try:

@@ -17,8 +17,9 @@ from pzkm._quantize.clipping import METHODS, Method
 from pzkm._quantize.draft import Draft
 from pzkm._quantize.parameters import Parameters, given_parameters
 from pzkm._quantize.placement import Placement, Placer, bias_of
-from pzkm._quantize.unfit import Cause, Screen, Unfit, refuse_zeros
-from pzkm._quantize.weights import Use, Weight
+from pzkm._quantize.unfit import Cause, Screen, Unfit
+from pzkm._quantize.uses import Use
+from pzkm._quantize.weights import Weight
 from pzkm._running.inputs import InputSets
 from pzkm._running.ranges import Distribution, measure_distributions
 
@@ -115,7 +116,8 @@ class Calibration:
             self.unfit[value] = Unfit(cause, value)
 
     def _observe(self, missing: list[Value], sets: InputSets) -> None:
-        refuse_zeros(sets)
+        if sets.all_zero:
+            raise PzkmError(f"the calibration inputs are all zero, which shows no range; give real {option('inputs')}")
         main, screen = self._index.main, Screen(self._doc, self._index, self.shapes, self._widest, self._layers)
         biases = [bias for bias in map(bias_of, self._layers) if bias and bias.constant is None]
         watched = dict.fromkeys([*missing, *biases], frozenset[int]()) | screen.watched()
@@ -137,7 +139,7 @@ class Calibration:
         if (first := next((value for value in self._widest.tensors if value in found), None)) is None:
             return {}
         warn(
-            f"tensor {quoted(first.name)} holds NaN or infinity when the model runs on set {found[first]}, "
+            f"tensor {quoted(first.name)} holds NaN or infinity when the model runs on {sets.name(found[first])}, "
             "so the layers that such values reach stay in floats"
         )
         return dict.fromkeys(found, Unfit(Cause.NOT_FINITE, first))

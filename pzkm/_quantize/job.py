@@ -19,7 +19,7 @@ from pzkm._quantize.fitting.fit import fit_weights
 from pzkm._quantize.meter import Meter
 from pzkm._quantize.plan import Activations, Candidates, Weights
 from pzkm._quantize.rewrite import rewrite
-from pzkm._quantize.search import Search
+from pzkm._quantize.search import Bounds, Search
 from pzkm._quantize.weights import find_weights, matching
 from pzkm._running.inputs import InputSets
 
@@ -67,23 +67,24 @@ class Job:
         self._notes.append(f"The model was converted from opset {opset} to {needed}, which {activations} needs.")
         return converted
 
-    def run(self, asked: Measuring | None, limit: float | None, dst: StrPath) -> tuple[Document, QuantizeReport]:
+    def run(self, asked: Measuring | None, bounds: Bounds, dst: StrPath) -> tuple[Document, QuantizeReport]:
         """Return the result, unless it is too poor to be written to `dst`. Without `asked`, nothing is measured."""
-        candidates, meter = self._candidates, None
+        candidates, meter, is_bounded = self._candidates, None, bool(bounds.given)
         found = Assessment(notes=["The error was not measured, as asked."])
         if asked:
-            sets = self._sets if limit is not None else self._fit.held_out or self._sets  # a bound holds on every set
-            started = start_meter(self._stack, candidates.doc, sets, asked, is_required=limit is not None)
+            sets = self._sets if is_bounded else self._fit.held_out or self._sets  # a bound holds on every set
+            started = start_meter(self._stack, candidates.doc, sets, asked, is_required=bounds.max_error is not None)
             meter, found = (started, found) if isinstance(started, Meter) else (None, started)
-        plan = candidates.smallest()
-        if meter and limit is not None and plan:
-            search = Search(candidates, meter, limit)
+        plan, score, effects = candidates.smallest(), None, None
+        if meter and is_bounded and plan:
+            search = Search(candidates, meter, bounds)
             plan = dict(search.run())
-            self._notes += search.notes
+            score, effects, self._notes = search.score(plan), search.effects, self._notes + search.notes
         result = rewrite(candidates, plan)
         if meter:
-            found = assess(self._source, candidates.index, meter, result)
-        found.refuse_if_ruined(self._source, dst, is_bounded=limit is not None)
+            found = assess(self._source, candidates.index, meter, result, score)
+            found.effects = effects or {}
+        found.refuse_if_ruined(self._source, dst, is_bounded)
         if not plan and not result.placement.pinned:
             warn("no weight was quantized, so the model is written as it was")
         elif candidates.activations == "static" and not result.integer_nodes and not result.placement.pinned:

@@ -13,7 +13,8 @@ from pzkm._quantize.draft import Draft
 from pzkm._quantize.parameters import Parameters
 from pzkm._quantize.placement import Placement, bias_of
 from pzkm._quantize.storage import Stored
-from pzkm._quantize.weights import Use, Weight
+from pzkm._quantize.uses import Use
+from pzkm._quantize.weights import Weight
 
 # A bias shares an int32 with the sum of the products, so it may take half the range.
 _LARGEST_BIAS = 2**30

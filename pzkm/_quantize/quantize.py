@@ -22,6 +22,7 @@ from pzkm._quantize.clipping import Method
 from pzkm._quantize.encodings import ENCODINGS, Storage
 from pzkm._quantize.job import Job
 from pzkm._quantize.plan import Activations, Candidates, Weights
+from pzkm._quantize.search import Bounds
 from pzkm._quantize.weights import matching
 from pzkm._running.error import is_float
 from pzkm._running.feeds import Inputs, flattened
@@ -42,6 +43,7 @@ def quantize(
     inputs: Inputs | None = None,
     input_shapes: InputShapes | None = None,
     max_error: float | None = None,
+    max_drop: float | None = None,
     exclude: str | Iterable[str] = (),
     precision: Mapping[str, str] | str | Iterable[str] = (),
     calibration: Method | None = None,
@@ -63,7 +65,8 @@ def quantize(
     `activations` are quantized too if that is "dynamic", or "static", which calibrates them on `inputs`:
     arrays by name, files or folders of them. The error is measured on `inputs` or else on made-up ones,
     unless `measure` is false. With `max_error`, the most sensitive nodes keep more bits, so that every output
-    is within it on every set of inputs. `exclude` holds globs for nodes, their outputs, or weights.
+    is within it on every set of inputs; with `max_drop`, so that `metric` falls by no more than that.
+    `exclude` holds globs for nodes, their outputs, or weights.
     `precision` maps such globs to "int4", "int8" or "float16", and leaves those nodes' activations in floats.
     `record_only` quantizes nothing, and annotates each node's output with calibrated parameters.
 
@@ -80,7 +83,10 @@ def quantize(
     if format not in ("pzkm", "onnx", "json"):
         raise file_error(dst, "quantized weights are of no use without their graph; write a .pzkm or .onnx file")
     patterns = [exclude] if isinstance(exclude, str) else list(exclude)
-    _check_options(weights, activations, max_error, measure)
+    bounds = Bounds(max_error, max_drop)
+    _check_options(weights, activations, bounds, measure)
+    if max_drop is not None and metric is None:
+        raise PzkmError(f"{option('max_drop')} bounds your own score, so it needs {option('metric')}")
     precisions = _precisions(precision)
     static = StaticOptions(calibration or StaticOptions().calibration, symmetric, matmul_outputs, all_layers)
     _check_choice("calibration", static.calibration, get_args(Method))
@@ -88,10 +94,9 @@ def quantize(
     if given and activations != "static" and not record_only:
         raise PzkmError(f"{option(given[0])} is only for {option('activations', 'static')}")
     recording = option("record_only", True)
-    if record_only and (inputs is None or weights != "int8" or activations == "dynamic" or max_error is not None):
-        raise PzkmError(
-            f"{recording} needs {option('inputs')}, and does not go with int4, dynamic or {option('max_error')}"
-        )
+    if record_only and (inputs is None or weights != "int8" or activations == "dynamic" or bounds.given or precisions):
+        others = f"int4, dynamic, {option('precision')} or {option('max_error')}"
+        raise PzkmError(f"{recording} needs {option('inputs')}, and does not go with {others}")
     if metric is not None and (record_only or not measure):
         raise PzkmError(f"{option('metric')} does not go with {recording if record_only else option('measure', False)}")
     check_options(inputs, input_shapes, tokenizer)
@@ -106,7 +111,7 @@ def quantize(
             doc, found = _record(source, sets, patterns, static)
         else:
             job = Job(stack, source, weights, activations, patterns, sets, precisions, static)
-            doc, found = job.run(asked if measure else None, max_error, dst)
+            doc, found = job.run(asked if measure else None, bounds, dst)
         found["bytes_before"] = source.stored_bytes() or model_bytes(source)
         doc.save(dst, compress, external_data)
     with load(dst) as written:
@@ -133,13 +138,14 @@ def _precisions(given: Mapping[str, str] | str | Iterable[str]) -> dict[str, Sto
     return found
 
 
-def _check_options(weights: str, activations: str, max_error: float | None, measure: bool) -> None:
+def _check_options(weights: str, activations: str, bounds: Bounds, measure: bool) -> None:
     _check_choice("weights", weights, get_args(Weights))
     _check_choice("activations", activations, get_args(Activations))
-    if max_error is not None and not 0 <= max_error < math.inf:
-        raise PzkmError(f"{option('max_error')} must be a number from 0, not {max_error}")
-    if max_error is not None and not measure:
-        raise PzkmError(f"{option('max_error')} has to measure, so it does not go with {option('measure', False)}")
+    for name, bound in bounds.given.items():
+        if not 0 <= bound < math.inf:
+            raise PzkmError(f"{option(name)} must be a number from 0, not {bound}")
+        if not measure:
+            raise PzkmError(f"{option(name)} has to measure, so it does not go with {option('measure', False)}")
 
 
 def _check_finite(sets: InputSets) -> None:

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-
 from pzkm._core.errors import quoted
 from pzkm._core.reports import QuantizedNode, QuantizedOutput, QuantizedWeight, QuantizeReport, finite
 from pzkm._core.traits import LINEAR_OPS
@@ -15,6 +13,8 @@ from pzkm._quantize.calibrate import is_chosen
 from pzkm._quantize.plan import UNTOUCHED, Candidates
 from pzkm._quantize.rewrite import Result
 from pzkm._quantize.unfit import Cause, Unfit
+from pzkm._quantize.uses import Use
+from pzkm._quantize.weights import Weight
 
 RAISED = "raised to meet the bound"
 
@@ -56,7 +56,7 @@ def full(source: Document, candidates: Candidates, result: Result, found: Assess
         **summary(source, result.doc, found),
         "layers": len(layers),
         "integer_layers": len(layers & result.integer_nodes),
-        "nodes": _node_rows(candidates, result, found.nodes),
+        "nodes": _node_rows(candidates, result, found),
         "weights": _weight_rows(candidates, result),
     }
 
@@ -86,7 +86,7 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
         able = "float32 Conv, MatMul and Gemm in the main graph" if is_static else "float32 MatMul and Gemm"
         found.append(
             f"Floats are still used in {len(floats):,} of the {len(layers):,} layers with a quantized weight: "
-            f"{candidates.activations} applies to {able}."
+            f"{candidates.activations} applies to {able}, other than a language model's output layer."
         )
     for cause in Cause:
         if alike := [each for each in unfit.values() if each.cause is cause]:
@@ -113,11 +113,15 @@ def _unfit_layers(candidates: Candidates, result: Result) -> dict[Node, Unfit]:
     return {node: unfit[value] for node, value in result.placement.refused.items() if value in unfit}
 
 
-def _node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, float] | None) -> list[QuantizedNode]:
+def _node_rows(candidates: Candidates, result: Result, found: Assessment) -> list[QuantizedNode]:
     """Return a row for each node that has a weight or now computes in integers, those that err most first.
 
     A node that could not be watched, as in a subgraph, has the error of its weight, and says so.
+    After a search, the effect on the outputs decides the order.
     """
+    measured, effects = found.nodes, dict[Node, float]()
+    for weight, effect in found.effects.items():
+        effects |= {use.node: max(effect, effects.get(use.node, 0)) for use in weight.uses if not _is_tied(weight, use)}
 
     def row(node: Node, precision: str) -> QuantizedNode:
         activations = candidates.activations if node in result.integer_nodes else "none"
@@ -128,6 +132,7 @@ def _node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, f
             "precision": precision,
             "activations": "dynamic" if precision == "int4" and activations != "none" else activations,
             "error": None if measured is None else finite(measured.get(node, None if node in changed else 0.0)),
+            "effect": finite(effects.get(node)),
             "estimated": False,
             "reason": None,
         }
@@ -143,8 +148,13 @@ def _node_rows(candidates: Candidates, result: Result, measured: Mapping[Node, f
             rows[node]["reason"] = RAISED if is_raised else str(unfit[node]) if node in unfit else weight.reason
             if measured is not None and node not in measured and precision != UNTOUCHED:
                 rows[node] |= {"error": finite(candidates.rounding_error(weight, precision)), "estimated": True}
-    ordered = [rows[node] for node in candidates.index.nodes() if node in rows]
-    return sorted(ordered, key=lambda row: -(row["error"] or 0))
+    nodes = [node for node in candidates.index.nodes() if node in rows]
+    return [rows[node] for node in sorted(nodes, key=lambda node: (-effects.get(node, 0), -(rows[node]["error"] or 0)))]
+
+
+def _is_tied(weight: Weight, use: Use) -> bool:
+    """Whether it looks rows up in a weight that a layer multiplies by too. The effect is put down to that layer."""
+    return use.node.is_op("Gather") and not all(other.node.is_op("Gather") for other in weight.uses)
 
 
 def _weight_rows(candidates: Candidates, result: Result) -> list[QuantizedWeight]:

@@ -1,79 +1,116 @@
-"""Finding a small model within a given error, in a number of runs that does not follow the number of layers.
+"""Finding a small, fast model within given bounds, in a number of runs that does not follow the number of layers.
 
-Errors from different weights are nearly independent, so their squares add up. A bounded number of probes tells
-how much of each weight's error reaches the outputs. That orders all steps to a higher precision by what they gain
-for each byte, and a bisection, on true measurements, finds how many of them are needed.
+Each weight's effect on the outputs orders all steps to a higher precision, by the error that they take away for
+what they cost. A bisection, on true measurements, then finds how many of them are needed.
 """
 
 from __future__ import annotations
 
 import math
 from bisect import bisect_left
+from collections import Counter
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
-from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, option, quoted
 from pzkm._graph.deciders import size_deciders
-from pzkm._quantize.meter import Meter, changes_shape, worst
+from pzkm._quantize.meter import QUANTIZED, Meter, changes_shape, worst
 from pzkm._quantize.plan import UNTOUCHED, Candidates, Plan, Precision
 from pzkm._quantize.rewrite import rewrite
+from pzkm._quantize.sensitivity import Sensitivity
 from pzkm._quantize.weights import Weight
 from pzkm._running.verdict import Errors
 
-#: Up to this many weights are probed one by one, and more in this many groups.
-MOST_PROBES = 40
-# What a probe counts as when it breaks an output altogether.
-_BROKEN = 1e3
-# The squared error that 8-bit activations typically add to a product. It only orders the steps.
-_ACTIVATION_NOISE = 0.02**2
-# A last step that adds this share of the model's size may have made earlier ones needless, or be needless itself.
+# Float activations cost no byte, but speed. Having them in every layer counts as this share of the model's size.
+_COST_OF_FLOATS = 0.25
+# A last step with this share of the whole cost may have made earlier ones needless, or be needless itself.
 _LARGE_STEP = 0.02
 # Other kernels, or the same ones fused otherwise, give a slightly different error.
 _MARGIN = 0.99
+
+_Key = tuple[Precision, ...]
+
+
+class Bounds(NamedTuple):
+    """The arguments of `pzkm.quantize` that start a search."""
+
+    max_error: float | None = None
+    max_drop: float | None = None
+
+    @property
+    def given(self) -> dict[str, float]:
+        return {name: bound for name, bound in self._asdict().items() if bound is not None}
+
+    def __str__(self) -> str:
+        return " and ".join(option(name, bound) for name, bound in self.given.items())
 
 
 class _Step(NamedTuple):
     weight: Weight
     precision: Precision
-    #: The squared error that it takes away for each byte, and in all. Float activations cost no byte.
-    worth: tuple[float, float]
+    #: The squared error that it takes away for each unit of cost.
+    worth: float
 
 
 class Search:
-    def __init__(self, candidates: Candidates, meter: Meter, limit: float) -> None:
-        self._candidates, self._meter, self._limit = candidates, meter, limit
+    def __init__(self, candidates: Candidates, meter: Meter, bounds: Bounds) -> None:
+        self._candidates, self._meter, self._bounds = candidates, meter, bounds
         self._ladders = {weight: candidates.ladder(weight) for weight in candidates.originals}
-        self._measured: dict[tuple[Precision, ...], Errors] = {}
+        self._errors: dict[_Key, Errors] = {}
+        self._scores: dict[_Key, float] = {}
+        smallest = self._plan()
+        size = sum(candidates.size(*item) for item in smallest.items())
+        self._cost_of_floats = _COST_OF_FLOATS * size / max(sum(step.integer for step in smallest.values()), 1)
+        #: The error that each weight alone causes at the outputs, if the mode as it was asked for fell short.
+        self.effects: dict[Weight, float] = {}
         self.notes: list[str] = []
 
-    def errors(self, plan: Plan) -> Errors:
-        """Return the errors of a plan's model on all the inputs."""
-        key = tuple(plan.get(weight, UNTOUCHED) for weight in self._ladders)
-        if key not in self._measured:
-            self._measured[key] = self._meter.errors(rewrite(self._candidates, plan).doc)
-        return self._measured[key]
-
     def run(self) -> Plan:
-        """Return the plan, or raise if only the model as it is keeps within the limit."""
-        if changes_shape(self.errors(self._plan())):
+        """Return the plan, or raise if only the model as it is keeps within the bounds."""
+        if self._bounds.max_error is not None and changes_shape(self._measure(self._plan())):
             self._keep_shapes()
-        if self._fits([]):
-            return self._plan()
-        steps = self._steps()
-        plan = self._plan(self._needed(steps))
-        if worst(self.errors(plan)) > self._limit or all(precision == UNTOUCHED for precision in plan.values()):
+        plan = self._plan([] if self._fits([]) else self._needed(self._steps()))
+        if all(precision == UNTOUCHED for precision in plan.values()) or not self._meets(plan):
             raise self._out_of_reach()
+        self.notes.append(self._summary(plan))
         return plan
+
+    def score(self, plan: Plan) -> float | None:
+        """Return the user's score of a plan's model, if the search has had to ask for it."""
+        return self._scores.get(self._key(plan))
 
     def _plan(self, steps: Sequence[_Step] = ()) -> dict[Weight, Precision]:
         return {weight: ladder[0] for weight, ladder in self._ladders.items()} | {step[0]: step[1] for step in steps}
 
-    def _fits(self, steps: Sequence[_Step]) -> bool:
-        return worst(self.errors(self._plan(steps))) <= self._limit * _MARGIN
+    def _key(self, plan: Plan) -> _Key:
+        return tuple(plan[weight] for weight in self._ladders)
 
-    def _size(self, steps: Sequence[_Step]) -> int:
-        return sum(self._candidates.size(*item) for item in self._plan(steps).items())
+    def _measure(self, plan: Plan) -> Errors:
+        if (key := self._key(plan)) not in self._errors:
+            self._errors[key] = self._meter.errors(rewrite(self._candidates, plan).doc)
+        return self._errors[key]
+
+    def _meets(self, plan: Plan, margin: float = 1.0) -> bool:
+        """The user's metric may take long, so it is asked last."""
+        (max_error, max_drop), metric, before = self._bounds, self._meter.metric, self._meter.score
+        if max_error is not None and worst(self._measure(plan)) > max_error * margin:
+            return False
+        if max_drop is None or metric is None or before is None:
+            return True
+        if (key := self._key(plan)) not in self._scores:
+            self._scores[key] = metric.of(rewrite(self._candidates, plan).doc, what=QUANTIZED)
+        drop = before - self._scores[key]
+        return drop <= max_drop or math.isclose(drop, max_drop)  # 0.95 - 0.94 is above 0.01
+
+    def _fits(self, steps: Sequence[_Step]) -> bool:
+        return self._meets(self._plan(steps), _MARGIN)
+
+    def _weight_cost(self, weight: Weight, precision: Precision) -> float:
+        is_slowed = self._ladders[weight][0].integer and not precision.integer
+        return self._candidates.size(weight, precision) + self._cost_of_floats * is_slowed
+
+    def _cost(self, steps: Sequence[_Step]) -> float:
+        return sum(self._weight_cost(*item) for item in self._plan(steps).items())
 
     def _keep_shapes(self) -> None:
         """Raise the weights that decide a shape, all together, until the outputs have the original's shapes."""
@@ -83,92 +120,76 @@ class Search:
             for weight in deciding:
                 ladder = self._ladders[weight]
                 self._ladders[weight] = ladder[ladder.index(floor) if floor in ladder else -1 :]
-            if not changes_shape(self.errors(self._plan())):
+            if not changes_shape(self._measure(self._plan())):
                 kept = "are untouched" if floor == UNTOUCHED else f"have at least {floor.storage}"
                 self.notes.append(f"The weights that decide the shape of an output {kept}.")
                 return
 
-    def _own_errors(self) -> dict[Weight, float]:
-        """Return the error that each weight causes at its own nodes, at its lowest precision."""
-        plan = self._plan()
-        measured = self._meter.node_errors(rewrite(self._candidates, plan))
-        errors = {}
-        for weight, precision in plan.items():
-            found = [measured[use.node] for use in weight.uses if use.node in measured]
-            errors[weight] = math.hypot(*found) if found else self._candidates.rounding_error(weight, precision)
-        return {weight: min(error, _BROKEN) for weight, error in errors.items()}
-
-    def _shares(self) -> dict[Weight, float]:
-        """Return the squared error that each weight causes at the outputs, at its lowest precision."""
-        lowest = {weight: precision for weight, precision in self._plan().items() if precision != UNTOUCHED}
-        own = self._own_errors() if len(lowest) > MOST_PROBES else dict.fromkeys(lowest, 1.0)
-        # The outputs that are furthest off need the most help.
-        whole = {name: min(total.error, _BROKEN) for name, total in self.errors(lowest).items()}
-        watched = [name for name, error in whole.items() if error >= max(whole.values()) / 2]
-        shares: dict[Weight, float] = {}
-        for group in _groups(list(lowest), own):
-            probe = rewrite(self._candidates, {weight: lowest[weight] for weight in group}).doc
-            errors = self._meter.errors(probe, self._meter.sets.first())
-            reached = sum(min(errors[name].error, _BROKEN) ** 2 for name in watched if name in errors)
-            total = sum(own[weight] ** 2 for weight in group)
-            shares |= {weight: reached * own[weight] ** 2 / total if total else 0.0 for weight in group}
-        return shares
+    def _watched(self) -> list[str]:
+        """Return the outputs to rank by: those beyond the bound on the error, or else all but caches."""
+        errors, limit = self._measure(self._plan()), self._bounds.max_error
+        beyond = [name for name, found in errors.items() if limit is not None and found.error > limit * _MARGIN]
+        return beyond or [name for name, found in errors.items() if not found.role.cache] or list(errors)
 
     def _steps(self) -> list[_Step]:
         """Return every step to a higher precision, the most worthwhile first."""
-        steps = []
-        for weight, share in self._shares().items():
-            ladder, size = self._ladders[weight], self._candidates.size
-            noise = [self._candidates.rounding_error(weight, step) ** 2 for step in ladder]
-            if ladder[0].integer:
-                noise[0] += _ACTIVATION_NOISE
-            left = [share * each / noise[0] if noise[0] else 0.0 for each in noise]
-            worth = math.inf, math.inf
-            for (low, low_error), (high, high_error) in pairwise(zip(ladder, left, strict=True)):
-                gain, cost = max(low_error - high_error, 0), size(weight, high) - size(weight, low)
-                worth = min(worth, (gain / cost if cost > 0 else math.inf, gain))  # so that they stay in order
-                steps.append(_Step(weight, high, worth))
-        return sorted(steps, key=lambda step: step.worth, reverse=True)
+        sensitivity = Sensitivity(self._candidates, self._meter, self._ladders, self._watched())
+        self.effects, steps = sensitivity.effects, []
+        for weight, ladder in self._ladders.items():
+            rungs, most = list(zip(ladder, sensitivity.shares(weight), strict=True)), math.inf
+            # A step that gains little may lead to one that gains much, so each time take the best that is in reach.
+            while len(rungs) > 1:
+                low, share = rungs[0]
+                costs = [max(self._weight_cost(weight, high) - self._weight_cost(weight, low), 1) for high, _ in rungs]
+                worth, best = max((max(share - rungs[n][1], 0) / costs[n], -n) for n in range(1, len(rungs)))
+                most = min(most, worth)  # so that they stay in order
+                steps += [_Step(weight, high, most) for high, _ in rungs[1 : 1 - best]]
+                rungs = rungs[-best:]
+        return sorted(steps, key=lambda step: -step.worth)
 
     def _needed(self, steps: list[_Step]) -> list[_Step]:
-        """Return few of the steps that together meet the limit; all of them if none do."""
+        """Return few of the steps that together meet the bounds; all of them if none do."""
         count = _least(lambda count: self._fits(steps[:count]), 1, len(steps))
         taken, earlier, last = steps[:count], steps[: count - 1], steps[count - 1 : count]
-        if self._size(taken) - self._size(earlier) < _LARGE_STEP * self._size(taken):
+        if not last or self._cost(taken) - self._cost(earlier) < _LARGE_STEP * self._cost(taken):
             return taken
         fewer = [*earlier[: _least(lambda count: self._fits([*earlier[:count], *last]), 0, len(earlier))], *last]
         others = [step for step in steps if step.weight is not last[0].weight or step in earlier]
-        most = _least(lambda count: self._size(others[:count]) >= self._size(fewer), 0, len(others) + 1) - 1
+        most = _least(lambda count: self._cost(others[:count]) >= self._cost(fewer), 0, len(others) + 1) - 1
         if most < count or not self._fits(others[:most]):
             return fewer
         return others[: _least(lambda count: self._fits(others[:count]), count, most)]
 
+    def _summary(self, plan: Plan) -> str:
+        """Say how many layers left the mode that was asked for, and for what."""
+        candidates = self._candidates
+        mode = f"{candidates.weights_type} {candidates.activations}".removesuffix(" none")
+        layers = {use.node for weight in plan for use in weight.uses}
+        asked = candidates.smallest()
+        left = {use.node: step for weight, step in plan.items() if step != asked[weight] for use in weight.uses}
+        if not left:
+            return f"No layer had to leave {mode} to meet {self._bounds}."
+        floats = "" if candidates.activations == "none" else " with float activations"
+        counts = Counter(
+            "their own type" if step == UNTOUCHED else step.storage + (floats if "int" in step.storage else "")
+            for step in left.values()
+        )
+        where = ", ".join(f"{count:,} for {name}" for name, count in counts.most_common())
+        return f"To meet {self._bounds}, {len(left):,} of the {len(layers):,} layers left {mode}: {where}."
+
     def _out_of_reach(self) -> PzkmError:
-        tried = [errors for plan, errors in self._measured.items() if any(step != UNTOUCHED for step in plan)]
-        name, total = max(min(tried or self._measured.values(), key=worst).items(), key=lambda item: item[1].error)
-        found = total.note or f"has an error of {total.error:.3g}"
+        scores = [score for key, score in self._scores.items() if set(key) != {UNTOUCHED}]
+        tried = [errors for key, errors in self._errors.items() if set(key) != {UNTOUCHED}] or self._errors.values()
+        if scores:
+            found = f"the metric is {max(scores):.6g}, against the original's {self._meter.score:.6g}"
+        else:
+            name, total = max(min(tried, key=worst).items(), key=lambda item: item[1].error)
+            found = f"output {quoted(name)} {total.note or f'has an error of {total.error:.3g}'}"
         return PzkmError(
-            f"an error of {self._limit:g} is out of reach: in the closest model that is any smaller, "
-            f"output {quoted(name)} {found}; nothing was written"
+            f"{self._bounds} is out of reach: in the closest model that is any smaller, {found}; nothing was written"
         )
 
 
 def _least(holds: Callable[[int], bool], low: int, high: int) -> int:
     """Return, by bisection, a number at which `holds` becomes true. It is not asked about `high`."""
     return low + bisect_left(range(low, high), True, key=holds)
-
-
-def _groups(weights: list[Weight], own: dict[Weight, float]) -> list[list[Weight]]:
-    """Return groups to probe. Weights that are large or err much stand alone; the rest go by shape and depth."""
-    if len(weights) <= MOST_PROBES:
-        return [[weight] for weight in weights]
-    few = MOST_PROBES // 8
-    largest = sorted(weights, key=lambda weight: -weight.count)[:few]
-    alone = dict.fromkeys([*largest, *sorted(weights, key=lambda weight: -own[weight])[:few]])
-    rest = sorted(
-        (weight for weight in weights if weight not in alone),
-        key=lambda weight: (weight.uses[0].node.proto.op_type, list(weight.tensor.dims), weight.uses[0].node.position),
-    )
-    count = MOST_PROBES - len(alone)
-    bounds = pairwise(len(rest) * number // count for number in range(count + 1))
-    return [*([weight] for weight in alone), *(rest[start:end] for start, end in bounds)]

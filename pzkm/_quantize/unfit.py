@@ -12,14 +12,15 @@ import numpy as np
 from onnx import TensorProto
 
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError, option, quoted
+from pzkm._core.errors import quoted
 from pzkm._core.traits import LINEAR_OPS, Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index, Node, Value
 from pzkm._graph.order import reachable
 from pzkm._graph.shapes import Shapes
 from pzkm._quantize.placement import Placement, moves_data
-from pzkm._quantize.weights import Use, Weight
+from pzkm._quantize.uses import Use
+from pzkm._quantize.weights import Weight
 from pzkm._running.inputs import InputSets
 from pzkm._running.ranges import ChannelRanges, Distribution
 
@@ -29,6 +30,7 @@ _UNEVEN = 12
 _MOST_NOISE = 0.25
 # With fewer values than this in a channel, its variance says nothing.
 _LEAST_SAMPLES = 16
+_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
 # What follows these has the same range, whatever that of their input. BatchNormalization has fixed statistics.
 _RESCALING = ops_with(Trait.NORMALIZATION | Trait.ATTENTION) - {"BatchNormalization"} | {"Softmax", "GridSample"}
 
@@ -155,16 +157,6 @@ class Screen:
                     coarse.append(node.reads[0])
         for value, origin in reachable(coarse, partial(_moved_from, joins=False)).items():
             yield value, Unfit(Cause.COARSE, origin)
-
-
-_INDEX_TYPES = (TensorProto.INT32, TensorProto.INT64)
-
-
-def refuse_zeros(sets: InputSets) -> None:
-    if not any(not isinstance(array, np.ndarray) or array.any() for feeds in sets for array in feeds.values()):
-        raise PzkmError(
-            f"the calibration inputs are all zero, which shows no range; give real ones with {option('inputs')}"
-        )
 
 
 def _counts(array: Array) -> bool:

@@ -31,8 +31,8 @@ PARAMETERS = {
     "fold_all timeout tokenizer force",
     "pack": "folder dst compress exclude force",
     "profile": "path inputs input_shapes run runtime timeout tokenizer",
-    "quantize": "src dst weights activations inputs input_shapes max_error exclude precision calibration symmetric "
-    "matmul_outputs all_layers outputs metric timeout tokenizer measure record_only compress "
+    "quantize": "src dst weights activations inputs input_shapes max_error max_drop exclude precision calibration "
+    "symmetric matmul_outputs all_layers outputs metric timeout tokenizer measure record_only compress "
     "external_data force",
     "run": "path inputs output providers runtime timeout tokenizer force",
     "session": "path providers sess_options verify",

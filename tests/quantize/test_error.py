@@ -9,7 +9,7 @@ from quantizing import build, mlp, node, normal, outputs_of, precisions, quantiz
 from tools import cli
 
 import pzkm
-from pzkm._quantize import meter, search
+from pzkm._quantize import meter, sensitivity
 
 
 def with_outlier(layers, layer):
@@ -163,7 +163,7 @@ def test_activations_become_floats_before_weights_grow(tmp_path):
 def test_the_search_does_not_run_once_for_each_layer(tmp_path, monkeypatch):
     runs, errors = [], meter.Meter.errors
     monkeypatch.setattr(meter.Meter, "errors", lambda *arguments: runs.append(1) or errors(*arguments))
-    monkeypatch.setattr(search, "MOST_PROBES", 8)
+    monkeypatch.setattr(sensitivity, "MOST_PROBES", 8)
     model, feeds = with_outlier(48, 20)
     result, report = quantized(model, tmp_path, inputs=feeds, max_error=0.02, measure=True)
     assert true_error(model, result, feeds) <= 0.02

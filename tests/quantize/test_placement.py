@@ -262,7 +262,7 @@ def test_nan_inside_the_model_names_its_file(tmp_path):
     with pytest.warns(pzkm.PzkmWarning) as caught:
         _, report = static(model, tmp_path, tmp_path)
     first, second = (str(warning.message) for warning in caught)
-    assert "'s' holds NaN" in first and "no layer computes in integers" in second
+    assert "'s' holds NaN" in first and "negative.npz" in first and "no layer computes in integers" in second
     assert reasons(report) == {"/y": "'s' holds NaN or infinity"}
 
 
