@@ -9,6 +9,7 @@ from pzkm._graph.index import Node
 
 #: A node as `{"path", "index"}`, or a port as `{"path", "port", "name"}`.
 Place = dict[str, Any]
+Verdict = Literal["good", "bad", "unknown"]
 
 
 @dataclass
@@ -18,9 +19,13 @@ class Row:
     label: str
     operator: str = ""
     place: Place | None = None
-    #: A number in the layer's unit, or "Infinity"; for changes, "added", "removed", "changed" or "other".
+    #: A number in the layer's unit; for changes, "added", "removed", "changed" or "other".
     value: float | str | None = None
     note: str = ""
+    #: Why there is no number: the amount is "unknown", the result is "broken", or this is the "origin" of that.
+    gap: Literal["origin", "broken", "unknown"] | None = None
+    #: What the page shows in the number's place, such as "NaN".
+    gap_text: str = ""
     #: For the sidebar: each has a `field`, and any of `before`, `after` and `note`.
     details: list[dict[str, str]] = field(default_factory=list)
 
@@ -34,6 +39,9 @@ class Layer:
     source: str
     summary: list[str]
     rows: list[Row]
+    verdict: Verdict | None = None
+    #: For errors: those below it are painted in light colours, even if they are the largest.
+    tolerance: float = 0.0
 
 
 def drawn_with(node: Node) -> Node:

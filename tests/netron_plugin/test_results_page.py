@@ -4,7 +4,7 @@ from xml.etree import ElementTree
 
 import pytest
 from browser import block, by_id, drawn, evaluate, node, open_model, sidebar_item
-from models import model_of, saved, small_cnn
+from models import ROOT, model_of, saved, small_cnn
 from onnx import helper
 from surgery import parse
 
@@ -113,6 +113,28 @@ def test_a_heat_map_has_totals_on_blocks_and_rows_that_lead_to_their_nodes(page,
 
 
 @pytest.mark.slow
+def test_colours_and_badges_are_no_healthier_and_no_worse_than_the_result(page, serve):
+    def show(model, report):
+        old = ROOT / "tests" / "golden" / "1.1" / "reports"
+        open_model(page, serve(old / f"{model}.onnx", report=old / f"{report}.json"))
+        page.locator("#blocks-button").click()
+        drawn(page)
+
+    def styled(style):
+        return texts(page.locator(f"#canvas .result-{style}"))
+
+    show("model", "compare_nan")
+    assert styled("heat-4") == ["first inf"] and texts(page.locator(".results-label"))[0] == "square"
+    page.get_by_role("button", name="Error", exact=True).click()
+    drawn(page)
+    assert styled("heat-4") == ["first inf"] and styled("heat-3")
+    show("model", "compare")
+    assert len(styled("heat-0")) == page.locator("#canvas .result").count() > 0
+    show("fragile", "profile_uncounted")
+    assert styled("unknown") == ["not counted"] and not any("%" in text for text in texts(page.locator(".result")))
+
+
+@pytest.mark.slow
 def test_exported_pictures_keep_the_colours_and_have_the_legend(page, heat_map):
     block(page, "/net").click()
     drawn(page)
@@ -126,7 +148,7 @@ def test_exported_pictures_keep_the_colours_and_have_the_legend(page, heat_map):
     assert len(styles("result-heat-4")) == 3  # the legend, the hot layer and the frame's heading
     assert all("fill: rgb(118, 18, 12)" in style for style in styles("result-heat-4"))
     assert "fill: rgb(47, 102, 112)" in styles("block-frame")[0]
-    assert "1 s over all nodes" in "".join(picture.itertext())
+    assert "Multiply-adds: 80 k." in "".join(picture.itertext())
     assert not page.locator("#canvas .legend").count()
     with page.expect_download() as download:
         page.keyboard.press("ControlOrMeta+Shift+e")

@@ -7,7 +7,12 @@ import { Block } from './block.js';
 import { subgraphsOf } from './wiring.js';
 
 const SIGNS = { added: '+', removed: '\u2212', changed: '\u2260' };
-const HEAT_STEPS = 5;
+const [HEAT_STEPS, CALM_STEPS] = [5, 3];
+// Why a row has no number, the worst first.
+const GAP_STYLES = { origin: 'heat-4', broken: 'heat-3', unknown: 'unknown' };
+const GAPS = Object.keys(GAP_STYLES);
+
+const largest = (amounts) => amounts.reduce((one, other) => Math.max(one, other), 0);
 
 const digits = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 });
 const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
@@ -31,9 +36,9 @@ export const FORMATS = {
 class Layer {
 
     /** Each of the `rows` has its node or port as `item`, if it is drawn. */
-    constructor({ name, unit, source, summary, rows }) {
-        Object.assign(this, { name, unit, source, summary, rows });
-        this._rowsOf = Map.groupBy(rows.filter(({ item }) => item), ({ item }) => item);
+    constructor(data) {
+        Object.assign(this, data);
+        this._rowsOf = Map.groupBy(this.rows.filter(({ item }) => item), ({ item }) => item);
         this._inside = new WeakMap();
     }
 
@@ -89,21 +94,20 @@ class Amounts extends Layer {
     constructor(data) {
         super(data);
         this._isSummed = this.unit !== 'error';
-        const amounts = this.rows.map(({ value }) => Number(value)).filter(Number.isFinite);
-        this._total = this._combine(amounts);
-        this._largestRow = amounts.reduce((one, other) => Math.max(one, other), 0);
+        this._format = FORMATS[this.unit];
+        this._gaps = GAPS.filter((gap) => this.rows.some((row) => row.gap === gap));
+        // A share of a total that leaves something out would mislead.
+        this._total = this._isSummed && this._gaps.length === 0 ? this._combine(this.rows) : 0;
+        this._largestRow = largest(this.rows.map(({ value }) => value));
+        // The hottest colours are for what is wrong: not for a result that passes, nor beside one that breaks down.
+        const isCalm = this.verdict === 'good' || this._gaps.some((gap) => gap !== 'unknown');
+        this._steps = isCalm ? CALM_STEPS : HEAT_STEPS;
         this._top = 0;
-        if (this._isSummed) {
-            this.summary = [`${this._format(this._total)} over all nodes`, ...this.summary];
-        }
     }
 
-    _format(amount) {
-        return Number.isFinite(amount) ? FORMATS[this.unit](amount) : '\u221E';
-    }
-
-    _combine(amounts) {
-        return amounts.reduce((one, other) => this._isSummed ? one + other : Math.max(one, other), 0);
+    _combine(rows) {
+        const amounts = rows.map(({ value }) => value);
+        return this._isSummed ? amounts.reduce((sum, amount) => sum + amount, 0) : largest(amounts);
     }
 
     /** An item's own amount covers what it hides. */
@@ -111,48 +115,60 @@ class Amounts extends Layer {
         return this.rowsOf(item).length > 0 ? this.rowsOf(item) : this.rowsInside(item);
     }
 
-    _amountOf(item) {
-        const amounts = this._rowsFor(item).filter(({ value }) => value !== null).map(({ value }) => Number(value));
-        return amounts.length > 0 ? this._combine(amounts) : null;
-    }
-
+    /** An error at the tolerance never gets more than the middle colour. */
     scaleTo(items) {
-        const amounts = items.map((item) => this._amountOf(item)).filter(Number.isFinite);
-        this._top = amounts.reduce((one, other) => Math.max(one, other), 0);
+        const amounts = items.map((item) => this._combine(this._rowsFor(item)));
+        this._top = largest([...amounts, this._largestRow && this.tolerance * this._steps / (CALM_STEPS - 1)]);
     }
 
     /** The amount at which each colour after the first begins. */
     get _thresholds() {
         // A block's sum is many times that of a node, while errors lie close together.
-        const share = (step) => this._isSummed ? 3 ** (step - HEAT_STEPS) : step / HEAT_STEPS;
-        return Array.from({ length: HEAT_STEPS - 1 }, (_, i) => this._top * share(i + 1));
+        const share = (step) => this._isSummed ? 3 ** (step - this._steps) : step / this._steps;
+        return Array.from({ length: this._steps - 1 }, (_, i) => this._top * share(i + 1));
     }
 
     get legend() {
-        const texts = ['less', ...this._thresholds.map((amount) => `\u2265${this._format(amount)}`)];
-        return this._top > 0 ? texts.map((text, step) => ({ style: `heat-${step}`, text })) : [];
+        const texts = this._top > 0 ? ['less', ...this._thresholds.map((least) => `\u2265${this._format(least)}`)] : [];
+        const gapCell = (gap) => {
+            const cells = this.rows.filter((row) => row.gap === gap).map((row) => this.cell(row));
+            return { ...cells[0], text: [...new Set(cells.map(({ text }) => text))].slice(0, 2).join(', ') };
+        };
+        return [...texts.map((text, i) => ({ style: `heat-${i}`, text })), ...this._gaps.toReversed().map(gapCell)];
     }
 
-    describe(amount) {
-        const share = this._isSummed && this._total > 0 && Number.isFinite(amount) ? amount / this._total : null;
-        const shareText = share < 0.001 ? '<0.1%' : percent.format(share);
-        return this._format(amount) + (share === null ? '' : ` \u00B7 ${shareText}`);
+    /** What some rows come to together, in words, and the worst `gap` among them. */
+    describe(rows) {
+        const amount = this._combine(rows);
+        const [worst] = GAPS.flatMap((gap) => rows.find((row) => row.gap === gap) ?? []);
+        if (worst) {
+            const isPart = worst.gap === 'unknown' && amount > 0;
+            return { gap: worst.gap, text: isPart ? `${this._format(amount)} + ?` : worst.gap_text };
+        }
+        const share = amount / this._total;
+        const shareText = this._total > 0 ? ` \u00B7 ${share < 0.001 ? '<0.1%' : percent.format(share)}` : '';
+        return { amount, text: this._format(amount) + shareText };
     }
 
-    cell({ value }) {
-        const amount = Number(value);
-        const bar = Math.min(1, amount / this._largestRow) || 0;
-        return { text: value === null ? '\u2013' : this._format(amount), bar };
+    cell({ value, gap, gap_text }) {
+        if (gap) {
+            return { style: GAP_STYLES[gap], text: gap === 'unknown' ? '?' : gap_text, isWide: true };
+        }
+        return { text: this._format(value), bar: value / Math.max(this._largestRow, this.tolerance) || 0 };
     }
 
     badges(item) {
-        const amount = this._amountOf(item);
-        if (amount === null) {
+        const rows = this._rowsFor(item);
+        if (rows.length === 0) {
             return [];
+        }
+        const { amount, gap, text } = this.describe(rows);
+        if (gap) {
+            return [{ style: GAP_STYLES[gap], text }];
         }
         const step = this._thresholds.filter((threshold) => amount > 0 && amount >= threshold).length;
         const isLargest = !this._isSummed && this.rowsOf(item).length === 0;
-        return [{ style: `heat-${step}`, text: (isLargest ? 'max ' : '') + this.describe(amount) }];
+        return [{ style: `heat-${step}`, text: (isLargest ? 'max ' : '') + text }];
     }
 }
 

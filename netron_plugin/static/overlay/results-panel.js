@@ -14,9 +14,9 @@ const scopeOf = ({ item, label }) => {
 };
 
 const matches = (row, terms) => {
-    const { label, operator, note, value } = row;
-    const text = `${label} ${operator} ${note} ${scopeOf(row)} ${typeof value === 'string' ? value : ''}`.toLowerCase();
-    return terms.every((term) => text.includes(term));
+    const { label, operator, note, value, gap_text } = row;
+    const text = [label, operator, note, scopeOf(row), typeof value === 'string' ? value : gap_text].join(' ');
+    return terms.every((term) => text.toLowerCase().includes(term));
 };
 
 /** A long name may break after each of its scopes. */
@@ -29,7 +29,8 @@ export class ResultsPanel {
         this._source = make('h1');
         this._tabs = make('div', { className: 'results-tabs' });
         this._summary = make('div', { className: 'results-summary' });
-        this._legend = svg('svg', { ...LEGEND, 'role': 'img', 'aria-label': 'Legend' });
+        const viewBox = `0 0 ${LEGEND.width} ${LEGEND.height}`;
+        this._legend = svg('svg', { viewBox, 'role': 'img', 'aria-label': 'Legend' });
         this._filter = make('input', { type: 'search', placeholder: 'Filter', 'aria-label': 'Filter the list' });
         this._filter.oninput = () => this._list(PAGE);
         this._rows = make('div', { className: 'results-rows' });
@@ -56,6 +57,7 @@ export class ResultsPanel {
             this._layer = layer;
             this._source.textContent = layer.source;
             results.layers.forEach((item, i) => this._tabs.children[i].setAttribute('aria-pressed', item === layer));
+            this._summary.dataset.verdict = layer.verdict ?? '';
             this._summary.replaceChildren(...layer.summary.map((line) => make('p', {}, ...breakable(line))));
             this._list(PAGE);
             this._rows.scrollTop = 0;
@@ -80,8 +82,9 @@ export class ResultsPanel {
     }
 
     _row(row) {
-        const { text, style, bar } = this._layer.cell(row);
+        const { text, style, bar, isWide } = this._layer.cell(row);
         const cell = make('span', { className: style ? `results-sign result-${style}` : 'results-amount' }, text);
+        cell.classList.toggle('results-gap', Boolean(isWide));
         cell.style.setProperty('--bar', `${100 * (bar ?? 0)}%`);
         const isMissing = !row.item && row.details.length === 0;
         const notes = [row.operator, scopeOf(row), row.note, isMissing && 'not in this model'];

@@ -19,7 +19,7 @@ const describe = (layer, row) => {
     if (layer.unit === 'changes') {
         return row.details.map(describeDetail);
     }
-    const amount = row.value === null ? '' : layer.describe(Number(row.value));
+    const amount = layer.describe([row]).text;
     const rank = `number ${(layer.rows.indexOf(row) + 1).toLocaleString('en')} in the list`;
     return [line(layer.name, [amount, row.note, rank].filter((part) => part).join(' \u00B7 '))];
 };
