@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+from typing import NamedTuple
+
 import numpy as np
 from onnx import TensorProto
 
+from pzkm._core.arrays import Array
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.index import Node, Scope, Value
+from pzkm._graph.order import reachable
 from pzkm._quantize.draft import Draft, Step
 from pzkm._quantize.products import as_matmul, balanced
 from pzkm._quantize.storage import Stored
@@ -13,12 +18,38 @@ from pzkm._quantize.uses import Use
 from pzkm._quantize.weights import Weight
 
 _AXES_AS_INPUT = 18
-_CONSTANTS = {
-    "step": np.array(1 / 127, np.float32),
-    "zero_point": np.array(128, np.uint8),
-    "least_peak": np.array(np.finfo(np.float32).tiny),
-    "last_axis": np.array([-1], np.int64),
-}
+# The zero points for rows that are about symmetric, and for those that GELU and its like leave barely negative.
+_CENTERED, _LOW = 128, 32
+_RECTIFIERS = ("Relu", "Gelu", "FastGelu", "BiasGelu", "QuickGelu", "HardSwish", "Swish", "Mish")
+_PASSING = ops_with(Trait.RESHAPING) | {"Transpose", "Dropout"}
+_GATES = ("Erf", "Tanh", "Sigmoid")
+_MOST_IN_A_GATE = 16
+
+
+def _is_rectified(value: Value) -> bool:
+    """Whether it comes from Relu, GELU or the like, also where that is written out as an input times its own gate."""
+    while (node := value.producer) and node.proto.op_type in _PASSING and node.inputs[0]:
+        value = node.inputs[0]
+    if node is None or not node.is_op("Mul"):
+        return node is not None and node.proto.op_type in _RECTIFIERS
+    nodes: list[Node] = []
+
+    def preceding(value: Value) -> list[Value]:
+        node = value.producer
+        if node is None or not node.is_op("Add", "Mul", "Div", "Pow", *_GATES) or len(nodes) > _MOST_IN_A_GATE:
+            return []
+        nodes.append(node)
+        return [read for read in node.reads if read.constant is None]
+
+    sources = [found for found in reachable([value], preceding) if found.producer not in nodes]
+    is_gated = any(node.is_op("Mul") and all(read.constant is None for read in node.reads) for node in nodes)
+    return len(sources) == 1 and is_gated and any(node.is_op(*_GATES) for node in nodes)
+
+
+class _Rows(NamedTuple):
+    codes: Value
+    scale: Value
+    zero_point: Value
 
 
 class DynamicProducts:
@@ -26,47 +57,47 @@ class DynamicProducts:
 
     def __init__(self, draft: Draft) -> None:
         self._draft = draft
-        self._rows: dict[tuple[Value, Scope], tuple[Value, Value]] = {}
-        self._constants: dict[tuple[str, Scope], Value] = {}
+        self._rows: dict[tuple[Value, Scope], _Rows] = {}
 
-    def _constant(self, node: Node, name: str) -> Value:
-        if (name, node.scope) not in self._constants:
-            self._constants[name, node.scope] = self._draft.constant(node, f"row_{name}", _CONSTANTS[name])
-        return self._constants[name, node.scope]
+    def _constant(self, node: Node, name: str, array: Array) -> Value:
+        key, draft = (name, node.scope, array.tobytes()), self._draft
+        if key not in draft.shared:
+            draft.shared[key] = draft.constant(node, f"row_{name}", array)
+        return draft.shared[key]
 
-    def _quantized(self, value: Value, node: Node) -> tuple[Value, Value]:
-        """Return an activation's codes and the scale of each row, which the products that read it share."""
-        if (value, node.scope) not in self._rows:
-            compute, name = self._draft.compute, value.name
-            sizes = compute(node, "Abs", [value], f"{name}_abs")
+    def _quantize(self, value: Value, node: Node, zero_point: int) -> _Rows:
+        """The zero point is fixed, as ONNX Runtime takes none for each row. The scale makes both ends of a row fit."""
+        compute, name = self._draft.compute, value.name
+
+        def scale_for(reduction: str, steps: int) -> Value:
             if node.scope.opsets[""] < _AXES_AS_INPUT:
-                peak = compute(node, "ReduceMax", [sizes], f"{name}_peak", axes=[-1])
+                end = compute(node, reduction, [value], f"{name}_end", axes=[-1])
             else:
-                peak = compute(node, "ReduceMax", [sizes, self._constant(node, "last_axis")], f"{name}_peak")
-            peak = compute(node, "Max", [peak, self._constant(node, "least_peak")], f"{name}_nonzero_peak")
-            unit, step = compute(node, "Div", [value, peak], f"{name}_unit"), self._constant(node, "step")
-            codes = compute(
-                node, "QuantizeLinear", [unit, step, self._constant(node, "zero_point")], f"{name}_quantized"
+                axes = self._constant(node, "axis", np.array([-1], np.int64))
+                end = compute(node, reduction, [value, axes], f"{name}_end")
+            return compute(
+                node, "Div", [end, self._constant(node, "steps", np.array(steps, np.float32))], f"{name}_step"
             )
-            self._rows[value, node.scope] = codes, compute(node, "Mul", [peak, step], f"{name}_scale")
-        return self._rows[value, node.scope]
+
+        least = self._constant(node, "least_scale", np.array(np.finfo(np.float32).tiny))
+        ends = scale_for("ReduceMax", 255 - zero_point), scale_for("ReduceMin", -zero_point)
+        scale = compute(node, "Max", [*ends, least], f"{name}_scale")
+        unit = self._constant(node, "unit", np.ones((), np.float32))
+        offset = self._constant(node, "zero_point", np.array(zero_point, np.uint8))
+        steps = compute(node, "Div", [value, scale], f"{name}_steps")
+        return _Rows(compute(node, "QuantizeLinear", [steps, unit, offset], f"{name}_quantized"), scale, offset)
 
     def rewrite(self, weight: Weight, use: Use, stored: Stored) -> None:
         draft, node = self._draft, self._draft.nodes[use.node]
         left, steps = as_matmul(draft, node, weight)
-        codes, scale = self._quantized(balanced(draft, node, left, stored.factors), node)
-        inputs = [
-            codes,
-            stored.codes((1 - use.axis, use.axis)),
-            self._constant(node, "zero_point"),
-            stored.zero_point(),
-        ]
+        left = balanced(draft, node, left, stored.factors)
+        if (left, node.scope) not in self._rows:  # the products that read one tensor share its codes
+            zero_point = _LOW if _is_rectified(use.node.reads[0]) else _CENTERED
+            self._rows[left, node.scope] = self._quantize(left, node, zero_point)
+        rows = self._rows[left, node.scope]
+        inputs = [rows.codes, stored.codes((1 - use.axis, use.axis)), rows.zero_point, stored.zero_point()]
         draft.graph.set_operator(node, "MatMulInteger")
         draft.released += draft.graph.set_inputs(node, inputs)
         # With the two scales multiplied first, ONNX Runtime fuses all this, and then scales a bias by the rows' too.
-        scaling: list[Step] = [
-            ("Cast", [], {"to": TensorProto.FLOAT}),
-            ("Mul", [stored.scale()], {}),
-            ("Mul", [scale], {}),
-        ]
-        draft.finish_with(node, [*scaling, *steps])
+        scaling: list[Step] = [("Mul", [stored.scale()], {}), ("Mul", [rows.scale], {})]
+        draft.finish_with(node, [("Cast", [], {"to": TensorProto.FLOAT}), *scaling, *steps])

@@ -13,6 +13,10 @@ from pzkm._quantize.weights import Weight
 
 # Beside the mean of 1, so that a block of unused inputs still gets a scale that fits it.
 _LEAST_POWER = 0.01
+# Exporters put these between a normalisation and a product, to flatten a batch or to keep only its last token.
+_KEEPING_ROWS = ops_with(Trait.RESHAPING) | {"Slice"}
+# Smaller factors are not worth their nodes, and larger ones cost the other inputs' weights too many bits.
+_OUTLIER_FACTORS = (1.5, 8)
 
 
 def _gain(weight: Weight, length: int) -> TensorProto | None:
@@ -24,11 +28,13 @@ def _gain(weight: Weight, length: int) -> TensorProto | None:
             return None
         return tensor
 
-    product = weight.uses[0].node
-    left = product.input(0)
-    if len(weight.uses) > 1 or left is None or product.attribute("transA"):
+    products = [use.node for use in weight.uses if not use.node.is_op("Gather")]
+    left = products[0].input(0)
+    if len(products) > 1 or left is None or products[0].attribute("transA"):
         return None
     node = left.producer
+    while node and node.proto.op_type in _KEEPING_ROWS and node.inputs[0]:
+        node = node.inputs[0].producer
     if node and node.is_op("Add"):  # of the normalisation's bias
         shifted = [value for value in node.reads if vector(value) is None]
         node = shifted[0].producer if len(shifted) == 1 else None
@@ -49,3 +55,11 @@ def estimated_power(doc: Document, weight: Weight, length: int) -> Array | None:
     power = np.square(gain / peak)
     relative: Array = np.maximum(power / power.mean(), _LEAST_POWER).astype(np.float32)
     return relative
+
+
+def outlier_factors(doc: Document, weight: Weight) -> Array | None:
+    """Return factors that tame the inputs of a matrix which a normalisation amplifies far more than the rest."""
+    if (power := estimated_power(doc, weight, weight.tensor.dims[1 - weight.axis])) is None:
+        return None
+    factors: Array = np.clip((power / np.median(power)) ** 0.25, 1, _OUTLIER_FACTORS[1])
+    return factors if factors.max() >= _OUTLIER_FACTORS[0] else None

@@ -11,7 +11,7 @@ from pzkm._core.blobs import Blob
 from pzkm._graph.index import Node, Value
 from pzkm._quantize.draft import Draft, Step
 from pzkm._quantize.parameters import Parameters
-from pzkm._quantize.products import as_matmul
+from pzkm._quantize.products import as_matmul, balanced
 from pzkm._quantize.uses import Use
 from pzkm._quantize.weights import Weight
 
@@ -52,6 +52,10 @@ class Stored:
     def zero_point(self, broadcast: bool = False) -> Value:
         return self._parameter("zero_point", self.parameters.zero_point, broadcast)
 
+    def _input_factors(self) -> Value:
+        assert self.factors is not None
+        return self._parameter("factors", self.factors[:, None] if self.parameters.axis else self.factors, False)
+
     def _parameter(self, kind: str, array: Array, broadcast: bool) -> Value:
         if broadcast and self.parameters.axis is not None:
             array = array.reshape(-1, *[1] * (len(self._weight.tensor.dims) - 1 - self.parameters.axis))
@@ -72,12 +76,15 @@ class Stored:
         if has_offset:
             offset = draft.compute(before, "Cast", [self.zero_point(True)], f"{name}_offset", to=data_type)
             restored = draft.compute(before, "Sub", [restored, offset], f"{name}_centered")
-        if self._weight.stored_dims == list(self._weight.tensor.dims):
-            draft.redefine(self._value, before, "Mul", [restored, self.scale(True)])
-        else:
-            restored = draft.compute(before, "Mul", [restored, self.scale(True)], f"{name}_restored")
-            shape = draft.constant(before, f"{name}_shape", np.array(self._weight.stored_dims, np.int64))
-            draft.redefine(self._value, before, "Reshape", [restored, shape])
+        steps: list[tuple[str, Value]] = [("Mul", self.scale(True))]
+        if self.factors is not None and uses:
+            steps.append(("Div", self._input_factors()))
+        if self._weight.stored_dims != list(self._weight.tensor.dims):
+            shape = np.array(self._weight.stored_dims, np.int64)
+            steps.append(("Reshape", draft.constant(before, f"{name}_shape", shape)))
+        for op, operand in steps[:-1]:
+            restored = draft.compute(before, op, [restored, operand], f"{name}_restored")
+        draft.redefine(self._value, before, steps[-1][0], [restored, steps[-1][1]])
         small = [use for use in uses if stays_small and self._can_dequantize(use)]
         is_restored = len(small) < len(uses)
         draft.annotate(self._codes, self.scale(is_restored), self.zero_point(is_restored) if has_offset else None)
@@ -106,7 +113,7 @@ class Stored:
             restored = draft.compute(node, "DequantizeLinear", [codes, one], stem)
             steps.insert(0, ("Mul", [self.scale()], {}))
         draft.graph.set_operator(node, "MatMul")
-        draft.released += draft.graph.set_inputs(node, [left, restored])
+        draft.released += draft.graph.set_inputs(node, [balanced(draft, node, left, self.factors), restored])
         draft.finish_with(node, steps)
 
     def _gather_first(self, node: Node, offset: Value | None) -> None:
@@ -121,5 +128,8 @@ class Stored:
         steps: list[Step] = [("Cast", [], {"to": self._weight.tensor.data_type})]
         if offset:
             steps.append(("Sub", [for_rows(offset, "offset")], {}))
-        draft.finish_with(node, [*steps, ("Mul", [for_rows(self.scale(True), "scale")], {})])
+        steps.append(("Mul", [for_rows(self.scale(True), "scale")], {}))
+        if self.factors is not None:
+            steps.append(("Div", [self._input_factors()], {}))
+        draft.finish_with(node, steps)
         draft.released += draft.graph.set_input(node, 0, self._codes)

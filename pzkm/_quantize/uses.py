@@ -62,6 +62,8 @@ class Readers(NamedTuple):
     others: list[Node]
     #: Whether a graph returns it.
     is_returned: bool
+    #: The nodes that pass it on to the rest.
+    between: list[Node]
 
 
 def _channel_axis(node: Node, slot: int, rank: int) -> int | None:
@@ -168,7 +170,8 @@ def find_readers(value: Value, dims: list[int], shapes: Shapes) -> Readers:
                             max(range(len(dims) - 1), key=dims.__getitem__) if node.is_op("Add") else alias.order[axis]
                         )
                         uses.append(Use(node, slot, stored, alias.order, alias.is_cast, alias.is_direct))
-    return Readers(uses, others, any(alias.value.output_of for alias in aliases))
+    between = [alias.value.producer for alias in aliases[1:] if alias.value.producer]
+    return Readers(uses, others, any(alias.value.output_of for alias in aliases), between)
 
 
 def _is_table(dims: list[int]) -> bool:

@@ -41,6 +41,8 @@ class Weight:
     other_readers: list[Node] = field(default_factory=list)
     #: Whether a graph returns it.
     is_returned: bool = False
+    #: The nodes that pass it on to its uses, such as the Transpose that stands for a tied copy.
+    between: list[Node] = field(default_factory=list)
     #: Whether it gives a language model's scores for each token.
     is_output_layer: bool = False
     given: Parameters | None = None
@@ -61,8 +63,8 @@ class Weight:
         return elements.BY_ONNX[self.tensor.data_type]
 
     def is_among(self, named: Container[Node | Value]) -> bool:
-        """Whether it is named itself, or through a node that uses it."""
-        return self.value in named or any(use.node in named for use in self.uses)
+        """Whether it is named itself, or through a node that uses it or passes it on."""
+        return self.value in named or any(node in named for node in (*self.between, *(u.node for u in self.uses)))
 
 
 def _weight(doc: Document, shapes: Shapes, value: Value, tensor: TensorProto) -> Weight:

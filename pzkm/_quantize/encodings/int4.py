@@ -15,7 +15,7 @@ from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob, Span, whole_units
 from pzkm._quantize.draft import Draft
 from pzkm._quantize.encodings.base import Encoding, IntegerUses, Original
-from pzkm._quantize.encodings.block_scales import BLOCK, shifted_grid, symmetric_grid, symmetric_search
+from pzkm._quantize.encodings.block_scales import BLOCK, ScaleType, shifted_grid, symmetric_grid, symmetric_search
 from pzkm._quantize.fitting.balance import Exponents
 from pzkm._quantize.fitting.gptq import Rounder
 from pzkm._quantize.fitting.moments import Covariance
@@ -81,7 +81,7 @@ class Int4(Encoding):
         self._power = estimated_power(original.doc, weight, self._inputs)
         # With int8 activations and its optimiser off, ONNX Runtime gives zeros for scales that a Cast computes.
         is_half = not integer and _HALF_SCALE_PEAKS[0] <= float(channels.peaks.max()) <= _HALF_SCALE_PEAKS[1]
-        self._scale_type = np.dtype(np.float16 if is_half or self._matrix.dtype == np.float16 else np.float32)
+        self._scale_type: ScaleType = np.dtype(np.float16) if is_half else self._matrix.dtype
         self._is_shifted = original.covariance is not None and not original.is_symmetric
         self._bands: list[Span] | None = None
 

@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import starmap
 
 import numpy as np
+from onnx import TensorProto
 
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob
@@ -16,6 +17,7 @@ from pzkm._quantize.encodings.base import Encoding, IntegerUses, Original
 from pzkm._quantize.fitting.balance import Exponents
 from pzkm._quantize.fitting.gptq import Grid, Rounder
 from pzkm._quantize.fitting.moments import Covariance
+from pzkm._quantize.gains import outlier_factors
 from pzkm._quantize.parameters import Parameters
 from pzkm._quantize.storage import Stored
 from pzkm._quantize.tiles import ComputedBlob, Matrix, as_float, digest, side_by_side
@@ -24,8 +26,8 @@ _LARGEST_CODE = 127
 # An x86 processor without VNNI adds each two products of bytes in 16 bits, and saturates. So where a weight meets
 # integers, no two neighbours may add up to more than this, since 128 * 255 fits.
 _LARGEST_PAIR = 128
-# Activations and weights have as many bits, so they share the outliers equally.
-_BALANCE = Exponents(0.5, 0.5)
+# Activations and weights have as many bits, so they share the outliers. Measured on MiniLM and SmolLM2.
+_BALANCE = Exponents(0.45, 0.25)
 
 
 def _round_kernels(exact: Array) -> Array:
@@ -99,7 +101,7 @@ class _Codes:
         scales = as_float(self._parameters.scale)
         scales = np.repeat(scales, outputs // channels.count) if is_transposed else np.resize(scales, outputs)
         rounder = Rounder(covariance.matrices(channels.factors), unit=2 if for_integers else 1)
-        grid = Grid(*np.float32([1, -_LARGEST_CODE, _LARGEST_CODE]).reshape(3, 1, 1))
+        grid = Grid(*np.array([1, -_LARGEST_CODE, _LARGEST_CODE], np.float32).reshape(3, 1, 1))
 
         def encode(strip: Array, first: int) -> bytes:
             steps = strip / scales[first : first + layout.groups * strip.shape[2]].reshape(layout.groups, 1, -1)
@@ -131,6 +133,14 @@ class Int8(Encoding):
     def _balanced(self) -> Channels:
         return self.original.balanced(_BALANCE)
 
+    @cached_property
+    def _for_floats(self) -> Channels:
+        """A few inputs of an output layer are so strong that the errors of their weights would decide each token."""
+        doc, weight = self.original.doc, self.weight
+        is_plain = weight.tensor.data_type == TensorProto.FLOAT and all(use.axis == weight.axis for use in weight.uses)
+        factors = outlier_factors(doc, weight) if weight.is_output_layer and is_plain and not weight.given else None
+        return self.original.channels if factors is None else Channels(doc, weight, factors)
+
     def _parameters(self, channels: Channels, for_integers: bool, least: Array | float = 0.0) -> Parameters:
         """Return symmetric parameters, with scales of at least `least` in the weight's own type."""
         if self.weight.given:
@@ -148,7 +158,9 @@ class Int8(Encoding):
 
     def write(self, draft: Draft, integer: IntegerUses) -> Stored:
         original, for_integers = self.original, bool(integer.uses)
-        channels = self._balanced if for_integers and integer.are_dynamic else original.channels
+        channels = (
+            self._for_floats if not for_integers else self._balanced if integer.are_dynamic else original.channels
+        )
         parameters = self._parameters(channels, for_integers, integer.least_scales)
         codes = _Codes(original, channels, parameters)
         if original.covariance and (codes.recipe, for_integers) not in self._fitted:

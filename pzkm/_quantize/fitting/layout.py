@@ -112,7 +112,7 @@ class Tap:
         rank = len(self.layout.kernel)
         spans = [(size - 1) * step + 1 for size, step in zip(self.layout.kernel, self.dilations, strict=True)]
         padded = np.pad(image, [(0, 0), *zip(self.pads[:rank], self.pads[rank:], strict=True), (0, 0)])
-        windows = sliding_window_view(padded, spans, tuple(range(1, rank + 1)))  # type: ignore[call-overload]
+        windows = sliding_window_view(padded, spans, tuple(range(1, rank + 1)))
         found: Array = windows[tuple(slice(None, None, step) for step in (1, *self.strides, 1, *self.dilations))]
         return found
 

@@ -24,7 +24,6 @@ _STRONGEST_ROW = 4
 _LEAST_DAMPING = 1e-3
 # Of the variance that is assumed for an image, the share that is common to all places of a kernel.
 _SMOOTHNESS = 0.5
-K = {"a": 0.7, "b": 0.2, "c": 0.1, "floor": 1e-3, "clip": 4, "center": 1}
 
 
 class Moments(NamedTuple):
@@ -54,7 +53,7 @@ class _Sums:
         if not (is_useful := np.isfinite(powers) & (powers > 0)).all():
             rows, powers = rows[is_useful], powers[is_useful]
         if len(rows):
-            rows *= np.sqrt(np.minimum(1, K["clip"] * np.median(powers) / powers))[:, None]
+            rows *= np.sqrt(np.minimum(1, _STRONGEST_ROW * np.median(powers) / powers))[:, None]
             parts = layout.split(rows.T.reshape(layout.groups, layout.inputs, -1))
             self._products += parts @ parts.swapaxes(1, 2)
             self._sums += parts.sum(2)
@@ -97,13 +96,14 @@ class Covariance:
     def __init__(self, seen: Sequence[Moments]) -> None:
         self._seen, self.layout = seen, seen[0].layout
         self._rows = sum(moments.rows for moments in seen)
-        squares, means = (sum(getattr(m, field) for m in seen) / self._rows for field in ("squares", "sums"))
-        variance = np.maximum(squares - K["center"] * np.square(means), 0)
+        squares, means = np.sum([(moments.squares, moments.sums) for moments in seen], 0) / self._rows
+        variance = np.maximum(squares - np.square(means), 0)
         scarcity = min(self.layout.width, self.layout.inputs) / self._rows
         # A group that saw only zeros gets a little of the others' strength, and so is rounded as without data.
-        least = K["floor"] * (squares + squares.mean(1, keepdims=True)) + 1e-12 * squares.max()
-        common = (K["b"] * math.sqrt(scarcity) + K["c"] * scarcity) * variance.mean(1, keepdims=True)
-        self._damping: Array = K["a"] * math.sqrt(scarcity) * variance + common + least
+        least = _LEAST_DAMPING * (squares + squares.mean(1, keepdims=True)) + 1e-12 * squares.max()
+        # The shares were tuned on inputs that were not fitted, with 12 to 6,000 rows.
+        common = (0.2 * math.sqrt(scarcity) + 0.1 * scarcity) * variance.mean(1, keepdims=True)
+        self._damping: Array = 0.7 * math.sqrt(scarcity) * variance + common + least
         #: The mean square of each input, as [part, input].
         self.power: Array = squares + self._damping
 
