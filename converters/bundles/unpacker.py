@@ -12,7 +12,7 @@ from functools import partial
 from pzkm._core import progress
 from pzkm._core.blobs import Blob, Span, in_memory
 from pzkm._core.copying import write_blobs
-from pzkm._core.errors import SourceChangedError, StrPath, errors_in_file, file_error, quoted
+from pzkm._core.errors import SourceChangedError, StrPath, errors_in_file, file_error, listed, quoted, warn_of_file
 from pzkm._core.source import FileSource
 from pzkm._format import bundle_writer
 from pzkm._format.bundle import BundleReader
@@ -55,6 +55,8 @@ def _with_links(bundle: BundleReader, own_name: str, is_in_place: bool) -> dict[
     assert isinstance(bundle.source, FileSource)
     members = list(bundle.members())
     models = [member for member in members if member.graph is not None]
+    if whole := [path for path in bundle.models if bundle.records[path].graph is None]:
+        warn_of_file(bundle.source, f"compressed and 2021 models get no link: {listed(whole)}")
     linked = {name for model in models for name in (model.path, *model.data_files)}
     files = [(member.path, file_of(member)) for member in members if member.path not in linked]
     homes = [own_name] if is_in_place else []

@@ -97,7 +97,7 @@ class BundleReader:
     def of(cls, source: Source) -> BundleReader | None:
         """Return the bundle in `source`, or None if it holds anything else. Only the list of members is read."""
         with errors_in_file(source):
-            if not header.may_be_bundle(source.read(0, min(source.size, header.LENGTH))):
+            if not header.may_be_bundle(source.read(0, min(source.size, header.MAX_HEADER_LENGTH))):
                 return None
             head = reader.read_header(source)
             root, _ = reader.read_root(source, head)

@@ -124,6 +124,13 @@ def test_a_newer_bundle_is_linked_over_an_older_one_by_force(bundle, tmp_path):
         assert_runs(out / name, seeds)
 
 
+def test_a_model_that_gets_no_link_is_named(folder, bundle, tmp_path):
+    pzkm.convert(folder / "head.pzkm", folder / "head.pzkm", compress=True)
+    pzkm.pack(folder, bundle)
+    with pytest.warns(pzkm.PzkmWarning, match=r"no link: 'head.pzkm'"):
+        assert "head.pzkm" in pzkm.unpack(bundle, tmp_path / "out", link=True)
+
+
 def test_convert_links_to_a_member(bundle, tmp_path):
     pzkm.convert(bundle / "onnx/decoder.onnx", tmp_path / "link.onnx", link=True)
     assert_runs(tmp_path / "link.onnx", MODELS["onnx/decoder.onnx"])
