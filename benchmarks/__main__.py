@@ -21,6 +21,7 @@ PARTS = (
     "attention",
     "fit",
     "quantize",
+    "static",
     "measure",
     "viewer",
     "editor",
