@@ -9,7 +9,8 @@ from contextlib import contextmanager, suppress
 import numpy as np
 from onnx import TensorProto
 
-from pzkm._core.errors import PzkmError
+from pzkm._core.errors import PzkmError, option
+from pzkm._core.guard import forced
 from pzkm._edits.batch_axes import declared_sizes, given_axes, guessed_axes
 from pzkm._edits.batch_flow import BatchAxis, BatchFlow, HardcodedBatch, Repeat
 from pzkm._edits.batch_proof import SAMPLES, BatchProof, BatchVerdict
@@ -172,7 +173,10 @@ def set_batch(session: EditSession, value: Batch, axes: Members | None = None) -
                 (verdict, doubts), repair = second, True
     _change(session, chosen, value, old, repair)
     if verdict.failure:
-        session.warnings.append("; ".join((f"the batch is wrong: {verdict.failure}", *doubts)))
+        fault = "; ".join((f"the batch is wrong: {verdict.failure}", *doubts))
+        if not forced():
+            raise PzkmError(f"{fault}; to write it all the same, give {option('force', True)}")
+        session.warnings.append(fault)
     elif doubts and not verdict.complete:
         session.warnings.append("; ".join(("the batch could not be proved in ONNX Runtime", *doubts)))
 

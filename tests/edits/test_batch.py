@@ -5,6 +5,7 @@ from models import CASES, small_cnn
 from surgery import edit, op, parse, ports, run
 
 from pzkm import PzkmError, PzkmWarning
+from pzkm._core.guard import guarded
 
 FAULTS = CASES.parent / "faults"
 
@@ -110,9 +111,9 @@ def test_the_same_batch_changes_nothing():
     assert edit(MODELS["heads"], op("set_batch", value=1)) == MODELS["heads"]
 
 
-def test_picking_one_sample_is_warned_of():
+def test_picking_one_sample_is_refused():
     source = "(float[1,3] x) => (float[3] y) <int64 first = {0}> { y = Gather(x, first) }"
-    with pytest.warns(PzkmWarning, match="'y' works only with the old batch size"):
+    with pytest.raises(PzkmError, match="'y' works only with the old batch size"):
         edit(source, op("set_batch", value=2))
 
 
@@ -125,7 +126,7 @@ def test_a_model_that_cannot_take_another_batch_says_so():
     source = "(float[1,3] x) => (float[3] y) <int64[1] axes = {0}> { y = Squeeze(x, axes) }"
     with pytest.raises(PzkmError, match="Squeeze"):
         edit(source, op("set_batch", value=2))
-    with pytest.warns(PzkmWarning, match="only with the old batch size"):
+    with pytest.raises(PzkmError, match="only with the old batch size"):
         edit(source, op("set_batch", value="n"))
 
 
@@ -184,8 +185,14 @@ def test_a_named_batch_that_works_is_left_alone():
     ],
     ids=["softmax", "cumsum", "mean", "product", "table"],
 )
-def test_samples_that_are_mixed_are_warned_of(source, runtime):
-    with pytest.warns(PzkmWarning, match="the batch is wrong" if runtime else "could not be proved"):
+def test_samples_that_are_mixed_are_refused_unless_forced(source, runtime):
+    if runtime:
+        with pytest.raises(PzkmError, match=r"the batch is wrong.*force=True"):
+            edit(source, op("set_batch", value="batch"))
+    with (
+        guarded(None, force=True),
+        pytest.warns(PzkmWarning, match="the batch is wrong" if runtime else "could not be proved"),
+    ):
         edit(source, op("set_batch", value="batch"))
 
 

@@ -248,8 +248,7 @@ def test_a_folder_gives_the_file_that_transformers_loads(tmp_path):
     shard = safetensors(tmp_path / "model-00001-of-00002.safetensors", {"w": stale})
     (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": {"w": shard.name}}))
     whole, model = safetensors(tmp_path / "model.safetensors", {"w": fresh}), network(("", "Add", "w"), w=floats(4))
-    pzkm.edit(model, tmp_path / "out.onnx", load_weights=tmp_path)
-    assert whole.exists()
+    assert pzkm.edit(model, tmp_path / "out.onnx", load_weights=tmp_path)["checkpoints"] == [str(whole)]
     np.testing.assert_equal(read_weights(onnx.load(tmp_path / "out.onnx")), [fresh])
     with pytest.raises(pzkm.PzkmError, match="one of 2 shards"):
         read(shard)
