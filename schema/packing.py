@@ -13,7 +13,7 @@ from collections.abc import Callable, Sequence
 from operator import sub
 from typing import Any
 
-from pzkm._core.blobs import join_many
+from pzkm._core.blobs import batched_parts
 from pzkm.schema.limits import TABLE_SIZE
 
 _u32 = struct.Struct("<I").pack
@@ -78,8 +78,11 @@ class Packing:
 
     def finish(self) -> builtins.bytes:
         """Return all that was packed. It must be placed at a multiple of eight."""
+        return b"".join(self.finished_parts())
+
+    def finished_parts(self) -> list[builtins.bytes]:
         self.add(_PADDING[self.size % 8])
-        return join_many(self._parts[::-1])
+        return batched_parts(self._parts[::-1])
 
     def pad(self, size: int) -> None:
         """Put zeros in front until there are at least `size` bytes."""
@@ -117,7 +120,7 @@ class Packing:
         return position
 
     def numbers(self, values: Sequence[int], code: str) -> int:
-        numbers = array(code, values)
+        numbers = values if isinstance(values, array) and values.typecode == code else array(code, values)
         return self.bytes(numbers.tobytes(), numbers.itemsize, numbers.itemsize)
 
     def strings(self, texts: Sequence[str]) -> int:

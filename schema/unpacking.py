@@ -88,10 +88,10 @@ class Unpacking:
             self.reach(depth)
         return self._vtables.get(at - _i32(self.buffer, at)[0]) or self.slots(at)
 
-    def count_table(self, size: int) -> None:
-        """Count a table of `size` bytes that is read without `enter`. Its depth is for the caller to `reach`."""
-        self.expanded += _TABLE_SIZE
-        self._allowance -= size
+    def count_tables(self, count: int, size: int) -> None:
+        """Count tables of `size` bytes that are read without `enter`. Their depth is for the caller to `reach`."""
+        self.expanded += count * _TABLE_SIZE
+        self._allowance -= count * size
         if self._allowance < 0:
             raise PzkmError(_OVERLAP)
 
@@ -150,7 +150,8 @@ class Unpacking:
             if (count := self._take(at, width)) < _LONG:
                 values = struct.unpack_from(f"<{count}{code}", self.buffer, at + 4)
             else:
-                values = array(code, builtins.bytes(self.buffer[at + 4 : at + 4 + count * width]))
+                values = numbers = array(code)
+                numbers.frombytes(memoryview(self.buffer)[at + 4 : at + 4 + count * width])
             self._vectors[at, code] = values
         self.expanded += len(values) * width
         return values

@@ -7,6 +7,8 @@ from pzkm._format.contents import now, runtime_ids
 from pzkm.schema import records
 from pzkm.schema.records import DataLayout, DataType, TensorType
 
+_DYNAMIC, _UNDEFINED, _ND = TensorType.DYNAMIC, DataType.UNDEFINED, DataLayout.ND
+
 
 class Scope(dict[bytes | None, records.Connect]):
     """A graph's tensors. Looking up a name gives its connection, and makes the tensor if it is new."""
@@ -17,7 +19,7 @@ class Scope(dict[bytes | None, records.Connect]):
     def __missing__(self, name: bytes | None) -> records.Connect:
         id = len(self.tensors)
         text = None if name is None else name.decode("utf-8", "surrogateescape")
-        self.tensors.append(records.Tensor(id, text, TensorType.DYNAMIC, DataType.UNDEFINED, DataLayout.ND))
+        self.tensors.append(records.Tensor(id, text, _DYNAMIC, _UNDEFINED, _ND))
         connect = self[name] = records.Connect(None, False, id)
         return connect
 

@@ -35,6 +35,12 @@ class _Texts(dict[bytes | None, str | None]):
         return text
 
 
+def _as_signed(values: array[int]) -> array[int]:
+    numbers = array("q")
+    numbers.frombytes(memoryview(values).cast("B"))
+    return numbers
+
+
 class Importer:
     """Without `read_weights` the result is for looking at, not for saving: no data file need exist."""
 
@@ -48,6 +54,8 @@ class Importer:
         self._op_types = _Texts()
         self._known: dict[tuple[type, bytes], tuple[Any, int]] = {}
         self._attribute_sets: dict[tuple[bytes, ...], tuple[records.Attributes, int]] = {}
+        #: By the end of a node: its type and attributes, and the depth at which they were read.
+        self._operations: dict[bytes, tuple[str | None, records.Attributes | None, int]] = {}
         self._shapes: dict[tuple[int, ...], records.TensorShape] = {}
         self._special: dict[type, Callable[[Values], Any]] = {
             records.Function: self._function,
@@ -94,7 +102,7 @@ class Importer:
             elif field.type in ("float", "double"):
                 value = b"".join(value) if isinstance(value, list) else value
             elif field.vector and field.type == "long":
-                value = array("q", value.tobytes()) if isinstance(value, array) else list(map(signed, value))
+                value = _as_signed(value) if isinstance(value, array) else list(map(signed, value))
             elif field.vector and field.type == "string":
                 value = list(map(_Texts().__getitem__, value))
             elif field.vector:
@@ -174,22 +182,25 @@ class Importer:
         return tensor
 
     def layer(self, id: int, node: bytes, scope: Scope) -> records.Layer:
-        """Read a node. Nodes are most of a graph, so one of only the usual fields, in order, takes a short way."""
+        """Nodes are most of a graph, so one that differs from an earlier only in names takes a short way."""
         fields = split_usual_node(node)
-        if fields is None:
-            return self._any_layer(id, node, scope)
-        inputs, outputs, name, op_type, attributes = fields
+        if fields is None or (operation := self._operations.get(fields[3])) is None or operation[2] < self._depth:
+            values = _read_node(node)
+            layer = self._any_layer(id, values, scope)
+            if fields and _NODE_FIELDS.issuperset(values):
+                self._operations[fields[3]] = layer.type, layer.attrs, self._depth
+            return layer
+        inputs, outputs, name, _ = fields
         return records.Layer(
             id,
             None if name is None else name.decode("utf-8", "surrogateescape"),
-            self._op_types[op_type],
+            operation[0],
             (scope[inputs[0]],) if len(inputs) == 1 else tuple(map(scope.__getitem__, inputs)),
             (scope[outputs[0]],) if len(outputs) == 1 else tuple(map(scope.__getitem__, outputs)),
-            self._attributes(attributes) if attributes else None,
+            operation[1],
         )
 
-    def _any_layer(self, id: int, node: bytes, scope: Scope) -> records.Layer:
-        values = _read_node(node)
+    def _any_layer(self, id: int, values: Values, scope: Scope) -> records.Layer:
         get, connect = values.get, scope.__getitem__
         name, op_type = get("name"), get("type")
         layer = records.Layer(

@@ -20,7 +20,7 @@ def _write_numbers(key: bytes, values: bytes, width: int | None) -> Written:
 def write_integers(number: int, values: Sequence[int]) -> Written:
     key = varint(number << 3 | VARINT)
     if len(values) > LONG // 4:
-        return _write_numbers(key, array("q", values).tobytes(), None)
+        return _write_numbers(key, (values if isinstance(values, array) else array("q", values)).tobytes(), None)
     return Written(b"".join([key + varint(value) for value in values]))
 
 

@@ -28,6 +28,7 @@ _RUNS: dict[str, Callable[..., tuple[Any, int]]] = {
     "string_data": runs.read_messages,
     "value_info": runs.read_messages,
 }
+_LONGEST_REST = 512
 _WIRES = {"string": LENGTH, "table": LENGTH, "float": FIXED32, "double": FIXED64}
 
 # For each record, by name, the fields that mirror an ONNX field.
@@ -82,12 +83,12 @@ def to_bytes(text: str) -> bytes:
     return text.encode("utf-8", "surrogateescape")
 
 
-def split_usual_node(node: bytes) -> tuple[list[bytes], list[bytes], bytes | None, bytes, tuple[bytes, ...]] | None:
-    """Return a node's inputs, outputs, name, type and attributes, if it has just these, in order, and none is long.
+def split_usual_node(node: bytes) -> tuple[list[bytes], list[bytes], bytes | None, bytes] | None:
+    """Return a node's inputs, outputs and name, and its other fields unread, if those come first and are short.
 
     For such a node this is much quicker than `Message.read`.
     """
-    inputs, outputs, attributes, name, at = [], [], [], None, 0
+    inputs, outputs, name, at = [], [], None, 0
     try:
         while node[at] == 0x0A and (size := node[at + 1]) < 128:
             inputs.append(node[at + 2 : (at := at + 2 + size)])
@@ -95,11 +96,6 @@ def split_usual_node(node: bytes) -> tuple[list[bytes], list[bytes], bytes | Non
             outputs.append(node[at + 2 : (at := at + 2 + size)])
         if node[at] == 0x1A and (size := node[at + 1]) < 128:
             name = node[at + 2 : (at := at + 2 + size)]
-        if node[at] != 0x22 or (size := node[at + 1]) >= 128:
-            return None
-        op_type = node[at + 2 : (at := at + 2 + size)]
-        while at < len(node) and node[at] == 0x2A and (size := node[at + 1]) < 128:
-            attributes.append(node[at + 2 : (at := at + 2 + size)])
+        return (inputs, outputs, name, node[at:]) if node[at] == 0x22 and len(node) < at + _LONGEST_REST else None
     except IndexError:
         return None
-    return (inputs, outputs, name, op_type, tuple(attributes)) if at == len(node) else None

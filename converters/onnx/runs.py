@@ -44,18 +44,18 @@ def read_strings(data: bytes, at: int, key: int, first: bytes) -> tuple[list[byt
         return items, at
     with suppress(KeyError):
         items.extend(map(_Strings().__getitem__, pieces))
-    return items, at + sum(map(len, items)) - len(first) + 2 * (len(items) - 1)
+    return items, len(data) - sum(len(piece) + 1 for piece in pieces[len(items) - 1 :])
 
 
 def read_integers(data: bytes, at: int, key: int, first: int) -> tuple[array[int], int]:
     from pzkm.converters.onnx import bulk
 
-    values, at = bulk.read_fields(data, at, key, None)
-    return array("Q", first.to_bytes(8, "little") + values), at
+    values = array("Q", [first])
+    return values, bulk.read_fields(data, at, key, None, values.frombytes)
 
 
 def read_floats(data: bytes, at: int, key: int, first: bytes) -> tuple[list[bytes], int]:
     from pzkm.converters.onnx import bulk
 
-    values, at = bulk.read_fields(data, at, key, 4)
-    return [first, values], at
+    values = [first]
+    return values, bulk.read_fields(data, at, key, 4, values.append)

@@ -159,7 +159,12 @@ def digest(blob: Blob, algorithm: str) -> bytes:
 
 def join_many(parts: list[bytes]) -> bytes:
     """Join in batches, because `bytes.join` takes 80 bytes for each part, which is often more than the part has."""
-    return b"".join([b"".join(parts[at : at + 1024]) for at in range(0, len(parts), 1024)])
+    return b"".join(batched_parts(parts))
+
+
+def batched_parts(parts: list[bytes]) -> list[bytes]:
+    """Return a list with the same bytes that is cheap to join."""
+    return parts if len(parts) <= 1024 else [b"".join(parts[at : at + 1024]) for at in range(0, len(parts), 1024)]
 
 
 def whole_units(chunks: Iterator[bytes], unit: int) -> Iterator[bytes]:

@@ -55,7 +55,7 @@ class UnknownNameError(PzkmError, KeyError):
 
 def printable(text: str) -> str:
     """Return `text` on one line, with whatever could steer a terminal written as an escape."""
-    return _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
+    return text if text.isprintable() else _UNSAFE.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def quoted(name: str | bytes | None) -> str:

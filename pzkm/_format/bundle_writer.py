@@ -29,7 +29,7 @@ _ANY_BYTES = Method(repeats=True)
 def graph_file(model: records.PModel) -> bytes:
     """Return a model as the PzkM file without segments that is a member's `graph`."""
     head = Head(model, 0)
-    return head.finish([], head.length)
+    return bytes(head.finish([], head.length))
 
 
 class _Table:

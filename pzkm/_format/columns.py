@@ -6,11 +6,11 @@ As in `schema/packing.py`, a position is a distance from the end of the buffer. 
 from __future__ import annotations
 
 import struct
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
-from itertools import chain
-from operator import attrgetter
-from typing import Any
+from functools import cache, partial
+from itertools import chain, count
+from typing import Any, cast
 
 import numpy as np
 
@@ -20,19 +20,27 @@ from pzkm.schema.limits import TABLE_SIZE
 from pzkm.schema.packer import LAYOUTS, Packer
 from pzkm.schema.packing import Layout
 
+_BLOCK = 2048
+
+
+@cache
+def _getter(field: str) -> Callable[[Iterable[Any]], list[Any]]:
+    """Return a reader of one field of many records. Compiled for that field, it takes half of attrgetter's time."""
+    return cast(Callable[[Iterable[Any]], list[Any]], eval(f"lambda records: [record.{field} for record in records]"))
+
 
 def _numbers(values: Iterable[int]) -> Array:
     return np.fromiter(values, np.int64)
 
 
-def _write_tables(packer: Packer, layout: Layout, count: int, columns: Sequence[tuple[str, Array]]) -> Array:
+def _write_tables(packer: Packer, layout: Layout, rows: int, columns: Sequence[tuple[str, Array]]) -> Array:
     """Write tables that have the same fields, given as `struct` letters and values. Return their positions.
 
     An offset has no letter, and its value is the position that it points to.
     """
     vtable = packer.vtable(layout)
-    positions = packer.size + layout.size * np.arange(count, 0, -1)
-    tables, at = np.zeros((count, layout.size), np.uint8), 0
+    positions = packer.size + layout.size * np.arange(rows, 0, -1)
+    tables, at = np.zeros((rows, layout.size), np.uint8), 0
     for code, values in (("i", vtable - positions), *columns):
         width = struct.calcsize(f"<{code or 'I'}")
         tables[:, at : at + width].view(f"<{code or 'I'}")[:, 0] = values if code else positions - at - values
@@ -50,7 +58,7 @@ def _write_names(packer: Packer, names: list[str]) -> Array:
     paddings = 4 - lengths % 4
     ends = np.cumsum(4 + lengths + paddings)
     starts = ends - paddings - lengths - 4
-    block = np.zeros(ends[-1], np.uint8)
+    block = np.zeros(ends.max(initial=0), np.uint8)
     block.view("<u4")[starts // 4] = lengths
     runs = np.stack([np.full_like(lengths, 4), lengths, paddings], axis=1)
     block[np.repeat(np.tile([False, True, False], len(names)), runs.ravel())] = np.frombuffer(data, np.uint8)
@@ -66,14 +74,12 @@ class _Ports:
         self._packer = packer
         self._ids: dict[str, Array] = {}
         for field in ("input_id", "output_id"):
-            connects = list(chain.from_iterable(map(attrgetter(field), layers)))
-            if set(map(attrgetter("name"), connects)) - {None} or any(map(attrgetter("necessary"), connects)):
+            connects = list(chain.from_iterable(_getter(field)(layers)))
+            if any(connect.name is not None or connect.necessary for connect in connects):
                 return
-            self._ids[field] = _numbers(map(attrgetter("tensor_id"), connects))
-        used = np.flatnonzero(np.bincount(np.concatenate(list(self._ids.values()))))
-        self._positions = np.zeros(used.max(initial=0) + 1, np.int64)
-        layout = LAYOUTS[records.Connect].of("tensor_id")
-        self._positions[used] = _write_tables(packer, layout, len(used), [("I", used)])
+            self._ids[field] = _numbers(_getter("tensor_id")(connects))
+        self._used = used = np.unique(np.concatenate(list(self._ids.values())))
+        self._positions = _write_tables(packer, LAYOUTS[records.Connect].of("tensor_id"), len(used), [("I", used)])
 
     def write(self, field: str, vectors: list[Sequence[records.Connect]]) -> Array:
         packer = self._packer
@@ -84,7 +90,7 @@ class _Ports:
         words = np.empty(len(counts) + len(ids), "<u4")
         places = np.delete(np.arange(len(words)), starts)
         top = packer.size + words.nbytes
-        words[starts], words[places] = counts, top - 4 * places - self._positions[ids]
+        words[starts], words[places] = counts, top - 4 * places - self._positions[self._used.searchsorted(ids)]
         packer.add(words.tobytes())
         packer.expanded += (4 + TABLE_SIZE) * len(ids)
         positions: Array = top - 4 * starts
@@ -116,7 +122,30 @@ def _column(packer: Packer, field: records.Field, values: list[Any]) -> tuple[Ar
     return column, column != 0
 
 
-def write_all(packer: Packer, items: Sequence[records.Layer] | Sequence[records.Tensor]) -> list[int]:
+def _write_offsets(packer: Packer, positions: Array) -> int:
+    """As `Packer.offsets`."""
+    top = packer.size + 4 * len(positions)
+    packer.expanded += 4 * len(positions)
+    packer.add((np.arange(top, packer.size, -4) - positions).astype("<u4").tobytes())
+    return packer.add(struct.pack("<I", len(positions)))
+
+
+def write_strings(packer: Packer, texts: Sequence[str]) -> int:
+    """Write a vector of strings of which few may be distinct, such as the modes of a forest's nodes."""
+    index: dict[str, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(index.__getitem__, texts), np.int64, len(texts))
+    positions = _numbers(map(packer.string, index))
+    packer.expanded += int((np.bincount(codes) - 1) @ _numbers(map(len, index)))
+    return _write_offsets(packer, positions[codes])
+
+
+def write_all(packer: Packer, items: Sequence[records.Layer] | Sequence[records.Tensor]) -> int:
+    """Write a vector of tables, in blocks whose records stay in the processor's cache from one field to the next."""
+    blocks = [_write_block(packer, items[at : at + _BLOCK]) for at in range(0, len(items), _BLOCK)]
+    return _write_offsets(packer, np.concatenate(blocks))
+
+
+def _write_block(packer: Packer, items: Sequence[records.Layer] | Sequence[records.Tensor]) -> Array:
     """Write a table for each record, and return their positions."""
     kind = type(items[0])
     fields, layouts = {field.name: field for field in records.FIELDS[kind]}, LAYOUTS[kind]
@@ -124,7 +153,7 @@ def write_all(packer: Packer, items: Sequence[records.Layer] | Sequence[records.
     masks, columns = np.zeros(len(items), np.int64), {}
     for name, bit in layouts.bits.items():
         field = fields[name]
-        values = list(map(attrgetter(field.counts or name), items))
+        values = _getter(field.counts or name)(items)
         if ports and field.target == "Connect":
             column, present = ports.write(name, values), np.ones(len(items), bool)
         elif not field.counts and values[0] == field.default and values.count(field.default) == len(values):
@@ -139,4 +168,4 @@ def write_all(packer: Packer, items: Sequence[records.Layer] | Sequence[records.
         own = [(code, column[rows]) for bit, (code, column) in columns.items() if mask & bit]
         positions[rows] = _write_tables(packer, layouts[mask], len(rows), own)
     packer.expanded += TABLE_SIZE * len(items)
-    return list(positions.tolist())
+    return positions

@@ -6,8 +6,6 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from copy import copy
-from itertools import chain
-from operator import attrgetter
 from typing import Any, Protocol
 
 from pzkm._core import elements
@@ -16,8 +14,6 @@ from pzkm._core.errors import PzkmError, quoted
 from pzkm.schema import records
 
 Dim = int | str | None
-
-_PORTS, _TENSOR_ID = attrgetter("input_id", "output_id"), attrgetter("tensor_id")
 
 
 class Closable(Protocol):
@@ -221,10 +217,10 @@ def reference_faults(model: records.PModel, segment_count: int) -> Iterator[str]
     for position, graph in enumerate(all_graphs(model)):
         tensors = graph.tensor_buffer
         where = f" of graph {quoted(graph.name)}" if position else ""
-        ports = chain.from_iterable(chain.from_iterable(map(_PORTS, graph.layer_buffer)))
-        for layer in graph.layer_buffer if max(map(_TENSOR_ID, ports), default=-1) >= len(tensors) else ():
+        count = len(tensors)
+        for layer in graph.layer_buffer:
             for connect in (*layer.input_id, *layer.output_id):
-                if connect.tensor_id >= len(tensors):
+                if connect.tensor_id >= count:
                     name = quoted(layer.name or layer.type)
                     yield f"layer {name}{where} refers to tensor id {connect.tensor_id}, which does not exist"
         declared = [value.tensor_id for value in (*graph.input, *graph.output, *graph.value_info)]

@@ -43,7 +43,7 @@ def _checksum(header: bytes) -> int:
     return crc32(header[:_CRC_AT] + bytes(4) + header[_CRC_AT + 4 :])
 
 
-def pack(root: int, graph: bytes | bytearray, file_length: int, features: Sequence[str] = ()) -> bytes:
+def pack(root: int, graph: bytes | memoryview, file_length: int, features: Sequence[str] = ()) -> bytes:
     """Return the header for `graph`, the bytes that follow it up to the end of the FlatBuffer."""
     minor = max((FEATURES[name] for name in features), default=MINOR)
     before = root, IDENTIFIER, MAGIC, LENGTH, MAJOR, minor

@@ -11,7 +11,7 @@ from pzkm.schema.packer import Packer
 if TYPE_CHECKING:
     from pzkm._format.compression import PackedList
 
-#: From this many layers or tensors on, packing them by columns is worth importing numpy for.
+#: From this many layers, tensors or strings on, packing them by columns is worth importing numpy for.
 MANY = 5000
 
 
@@ -21,7 +21,14 @@ class GraphPacker(Packer):
             return self.offsets(list(map(write, items)))
         from pzkm._format import columns
 
-        return self.offsets(columns.write_all(self, items))
+        return columns.write_all(self, items)
+
+    def strings(self, texts: Sequence[str]) -> int:
+        if len(texts) < MANY or not self._shares:
+            return super().strings(texts)
+        from pzkm._format import columns
+
+        return columns.write_strings(self, texts)
 
 
 class ListPacker(GraphPacker):

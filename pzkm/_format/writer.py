@@ -63,14 +63,16 @@ class Head:
                 raise PzkmError("the graph is larger than 2 GiB even without its weights")
             if packer.expanded <= limits.max_expanded(packer.size):
                 break
-        self._graph = bytearray(packer.finish())
-        self.length = header.LENGTH + len(self._graph)
+        self._bytes = bytearray().join([bytes(header.LENGTH), *packer.finished_parts()])
+        self.length = len(self._bytes)
         self._root = self.length - root
 
-    def finish(self, segments: Sequence[Segment], file_length: int) -> bytes:
+    def finish(self, segments: Sequence[Segment], file_length: int) -> bytearray:
         table = b"".join([_SEGMENT.pack(*segment) for segment in segments])
-        self._graph[len(self._graph) - len(table) :] = table
-        return header.pack(self._root, self._graph, file_length, self._features) + self._graph
+        self._bytes[self.length - len(table) :] = table
+        with memoryview(self._bytes) as view:
+            view[: header.LENGTH] = header.pack(self._root, view[header.LENGTH :], file_length, self._features)
+        return self._bytes
 
 
 def _aligned(offset: int) -> int:
@@ -175,7 +177,7 @@ class VirtualFile:
             self.size = offset + blob.size
         if self.size >= 2**53:
             raise PzkmError("its weights claim an impossible size")
-        self.head = head.finish(segments, self.size)
+        self.head = bytes(head.finish(segments, self.size))
 
     def read(self, offset: int, length: int) -> Iterator[bytes]:
         """Yield a range of the file, cut short at its end. Only the weights in the range are read."""
