@@ -16,6 +16,7 @@ from contextlib import suppress
 from typing import Any
 
 from pzkm._core.atomic import writing
+from pzkm._running import transfer
 
 # A process takes a fifth of a second to start, so some wait for further work.
 _MOST_IDLE, _IDLE_SECONDS = 2, 5.0
@@ -34,6 +35,7 @@ class Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
+            pipesize=2**20,
             env=os.environ | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))},
         )
         self._death: str | None = None
@@ -56,9 +58,8 @@ class Worker:
 
         timer = None if seconds is None else _later(seconds, expire)
         try:
-            pickle.dump((method, arguments), process.stdin, pickle.HIGHEST_PROTOCOL)
-            process.stdin.flush()
-            failure, result = pickle.load(process.stdout)
+            transfer.dump((method, arguments), process.stdin)
+            failure, result = transfer.load(process.stdout)
         except (OSError, EOFError, pickle.UnpicklingError):
             status = process.wait()
             self._log.seek(0)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import pickle
 import tempfile
 from collections.abc import Hashable, Iterator
 from contextlib import ExitStack, contextmanager
@@ -12,6 +11,7 @@ from typing import Any
 
 from pzkm._core.atomic import writing
 from pzkm._core.locks import scratch_folder
+from pzkm._running import transfer
 
 MEMORY_BUDGET = 32 * 2**20
 _LEAST_TO_SPILL = 2**12
@@ -53,13 +53,13 @@ class TensorStore:
         self._folder = self._folder or self._stack.enter_context(temporary_folder())
         path = self._spilled[key] = os.path.join(self._folder, str(next(self._numbers)))
         with writing(self._folder), open(path, "wb") as file:
-            pickle.dump(value, file, pickle.HIGHEST_PROTOCOL)
+            transfer.dump(value, file)
 
     def __getitem__(self, key: Hashable) -> Any:
         if key in self._held:
             return self._held[key]
         with open(self._spilled[key], "rb") as file:
-            return pickle.load(file)
+            return transfer.load(file)
 
     def discard(self, key: Hashable) -> None:
         self._bytes -= size_of(self._held.pop(key, None))

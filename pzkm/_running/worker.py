@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import os
-import pickle
 import signal
 import sys
 import threading
 from queue import SimpleQueue
 from typing import Any
 
+from pzkm._running import transfer
 from pzkm._running.engines import ENGINES, Engine
 
 
@@ -54,7 +54,7 @@ def _receive(requests: SimpleQueue[Any]) -> None:
     """On a thread of its own, so that a run which never ends does not outlive a parent that was killed."""
     try:
         while True:
-            requests.put(pickle.load(sys.stdin.buffer))
+            requests.put(transfer.load(sys.stdin.buffer))
     finally:
         os._exit(0)
 
@@ -72,8 +72,7 @@ def main() -> None:
             except Exception as error:  # the runtimes' exceptions share no base class
                 reply = str(error) or type(error).__name__, None
             # The inputs stay until here: older runtimes return the items of a sequence in their memory.
-            pickle.dump(reply, replies, pickle.HIGHEST_PROTOCOL)
-            replies.flush()
+            transfer.dump(reply, replies)
             del reply, arguments
 
 
