@@ -81,13 +81,15 @@ class OutputRun:
         )
 
     def _whole(self) -> Iterator[Observation]:
-        with self._runtime.load(self._doc.skeleton(), what=self._what, new_process=self._costed) as session:
+        doc, costed = self._doc, self._costed
+        one_file = costed and doc.format == "onnx" and not doc.external_data
+        with self._runtime.load(doc.skeleton(), what=self._what, new_process=costed, one_file=one_file) as session:
             self.notes, peak = session.notes, None
             for number, values in enumerate(self._sets):
-                outputs = session.outputs(values, None if self._costed and not number else self._names)
-                peak = session.peak_bytes() if self._costed and not number else peak
+                outputs = session.outputs(values, None if costed and not number else self._names)
+                peak = session.peak_bytes() if costed and not number else peak
                 for name in self._names:
                     yield Observation(number, name, outputs.pop(name))
             # Last, since each run moves the generators of random operators on.
-            if self._costed:
+            if costed:
                 self.cost = Cost(statistics.median(session.repeat(self._sets.readers[0](), *_TIMED_RUNS)), peak)

@@ -12,6 +12,7 @@ from pzkm._running.ports import Port, Ports
 CPU_PROVIDER = "CPUExecutionProvider"
 FOLDER_KEY = "session.model_external_initializers_file_folder_path"
 MODEL_FILE, OPTIMIZED_FILE = "model.onnx", "optimized.onnx"
+_MOST_AXES = 16
 
 Provider = str | tuple[str, dict[Any, Any]]
 
@@ -51,7 +52,7 @@ class Engine:
 
 
 class OnnxRuntime(Engine):
-    def __init__(self, model: bytes, folder: str | None, providers: list[Provider], settings: Settings) -> None:
+    def __init__(self, model: bytes | str, folder: str | None, providers: list[Provider], settings: Settings) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
@@ -147,25 +148,35 @@ class OpenVino(Engine):
         self._core, self._path = openvino.Core(), os.path.join(folder, MODEL_FILE)
         self._model = onnx.load(self._path, load_external_data=False)
         self.ports = Ports.declared_in(self._model)
-        self._unranked = [info for info in self._model.graph.input if not info.type.tensor_type.HasField("shape")]
-        self._ranks: list[int] | None = None
+        self._unranked = {info.name for info in self._model.graph.input if not info.type.tensor_type.HasField("shape")}
+        self._compiled_for: object = None
         if not self._unranked:
             self._prepare({})
 
     def _prepare(self, feeds: dict[str, Any]) -> None:
-        """Its CPU device compiles only for inputs of known rank."""
-        ranks = [feeds[info.name].ndim for info in self._unranked]
-        if ranks == self._ranks:
+        """Its CPU device must know every rank: an input without one gets its shape, and a list of sizes its values."""
+        from onnx import ModelProto, helper, numpy_helper
+
+        given = {name: feeds[name] for name in sorted(self._unranked)}
+        sizes = {
+            name: array
+            for name, array in given.items()
+            if array.dtype.kind == "i" and array.ndim < 2 and array.size <= _MOST_AXES
+        }
+        key = [array.shape for array in given.values()], [array.tolist() for array in sizes.values()]
+        if key == self._compiled_for:
             return
-        for info, rank in zip(self._unranked, ranks, strict=True):
-            dims = info.type.tensor_type.shape.dim
-            del dims[:]
-            info.type.tensor_type.shape.SetInParent()
-            for _ in range(rank):
-                dims.add()
+        model = ModelProto()
+        model.CopyFrom(self._model)
+        inputs = [info for info in self._model.graph.input if info.name not in sizes]
+        del model.graph.input[:]
+        model.graph.input.extend(inputs)
+        model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in sizes.items())
+        for info in (info for info in model.graph.input if info.name in given):
+            info.type.CopyFrom(helper.make_tensor_type_proto(info.type.tensor_type.elem_type, given[info.name].shape))
         with open(self._path, "wb") as file:
-            file.write(self._model.SerializeToString())
-        self._compiled, self._ranks = self._core.compile_model(self._path, "CPU"), ranks
+            file.write(model.SerializeToString())
+        self._compiled, self._compiled_for = self._core.compile_model(self._path, "CPU"), key
 
     def _compute(self, names: list[str], feeds: dict[str, Any]) -> list[Any]:
         # It merges the names of tensors that are the same, and drops inputs that nothing reads.

@@ -13,6 +13,7 @@ from pzkm._core.errors import PzkmError, file_error, printable
 from pzkm._core.parallel import thread_pool
 from pzkm._core.source import Stamp
 from pzkm._format.header import ALIGNMENT
+from pzkm._running.engines import MODEL_FILE
 from pzkm._running.store import temporary_folder
 from pzkm.converters.onnx import writer as onnx_write
 from pzkm.converters.onnx.protobuf import MAX_MESSAGE, Values, size_of
@@ -22,7 +23,8 @@ from pzkm.converters.onnx.skeleton import Reference, Skeleton
 class MappedModel(NamedTuple):
     """A model for ONNX Runtime, the folder of its weights, and the files there as they were when read."""
 
-    model: bytes
+    #: Serialized, or the path of its file.
+    model: bytes | str
     folder: str | None
     stamps: dict[str, Stamp]
     #: The weights in those files, whose checksums nothing has checked yet.
@@ -85,6 +87,13 @@ def unpacked(skeleton: Skeleton, stack: ExitStack) -> MappedModel:
     if size_of(parts) > MAX_MESSAGE:
         raise PzkmError("ONNX Runtime cannot load it: its small and sparse weights take more than 2 GiB")
     return MappedModel(onnx_write.joined(parts), folder, {}, [])
+
+
+def in_one_file(skeleton: Skeleton, stack: ExitStack) -> MappedModel:
+    """Write an ONNX file that holds the weights, and lasts as long as `stack`. A runtime copies those as it loads."""
+    path = os.path.join(stack.enter_context(temporary_folder()), MODEL_FILE)
+    onnx_write.write(skeleton, path)
+    return MappedModel(path, None, {}, [])
 
 
 @contextmanager

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
@@ -110,6 +111,7 @@ class Runtime:
 
     def refusal(self, doing: str, cause: Exception) -> RuntimeRefusal:
         text = " ".join(str(cause).split()).removeprefix("[ONNXRuntimeError] : ")
+        text = re.sub(r"Load model from .*? failed:", "", text)  # which is a temporary file
         return RuntimeRefusal(f"{self.title} cannot {doing}: {printable(text[:1000])}")
 
     @contextmanager
@@ -120,14 +122,18 @@ class Runtime:
         *,
         what: str = "the model",
         new_process: bool = False,
+        one_file: bool = False,
     ) -> Iterator[Session]:
-        """Yield a session. `what` is the model's name in an error. Only in a `new_process` is the peak its own."""
+        """Yield a session. `what` is the model's name in an error.
+
+        The peak of memory is the model's own only in a `new_process`, and that of a plain ONNX file with `one_file`.
+        """
         if not self.is_installed:
             import_extra(self.engine, self.engine)
         path = model.path if isinstance(model, Skeleton) else None
         with ExitStack() as stack:
             with errors_in_file(path):
-                plan = self._plan(model, stack) if isinstance(model, Skeleton) else model
+                plan = self._plan(model, stack, one_file) if isinstance(model, Skeleton) else model
                 worker = processes.acquire(unused=new_process)
                 session = Session(self, worker, what, path, is_brief=settings.brief)
                 stack.callback(session.close)
@@ -139,11 +145,13 @@ class Runtime:
                 plan.check_files()
             yield session
 
-    def _plan(self, model: Skeleton, stack: ExitStack) -> mapping.MappedModel:
+    def _plan(self, model: Skeleton, stack: ExitStack, one_file: bool) -> mapping.MappedModel:
+        if self.is_onnx_runtime and one_file:
+            return mapping.in_one_file(model, stack)
         if self.is_onnx_runtime:
             return mapping.mapped(model, _MOST_INLINE_BYTES) or mapping.unpacked(model, stack)
         plan = mapping.unpacked(model, stack)  # the others look for weights only beside a model's file
-        assert plan.folder is not None
+        assert plan.folder is not None and isinstance(plan.model, bytes)
         with writing(plan.folder), open(os.path.join(plan.folder, MODEL_FILE), "wb") as file:
             file.write(plan.model)
         return plan

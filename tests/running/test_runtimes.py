@@ -40,6 +40,16 @@ def test_another_runtime_runs_compares_and_times(other):
     assert found["seconds"] > 0 and found["nodes"][0]["seconds"] is None and "each node" in found["notes"][0]
 
 
+def test_stages_may_begin_with_a_list_of_sizes(other, monkeypatch):
+    monkeypatch.setattr("pzkm._running.staged._FIRST_WATCHED", 1)
+    monkeypatch.setattr("pzkm._running.staged._MOST_WATCHED", 1)
+    model = parse(
+        "(float[n,48] x0) => (float[] y) {s = Shape(x0) t = Concat<axis=0>(one, s) y = Reshape(x0, t)}", one=[1]
+    )
+    found = pzkm.compare(model, model, [X, {"x0": X["x0"][:2]}], runtime=other)
+    assert found["agree"] and found["matched"] == 3
+
+
 def test_the_node_where_runtimes_diverge_is_named():
     """Before opset 11 a negative index is out of range, and ONNX Runtime counts it from the end all the same."""
     if not runtime.Runtime.named("openvino").is_installed:
