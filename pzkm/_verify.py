@@ -11,7 +11,7 @@ import numpy as np
 
 from pzkm._core import arrays, elements, progress
 from pzkm._core.blobs import Blob, Span
-from pzkm._core.errors import PzkmError, PzkmWarning, printable, quoted
+from pzkm._core.errors import PzkmError, PzkmWarning, printable
 from pzkm._core.source import ModelLike, Source
 from pzkm._format import header, reader, segments, values
 from pzkm._format.bundle import BundleReader
@@ -153,10 +153,8 @@ def _bundle_findings(bundle: BundleReader) -> Iterator[Finding | PzkmError]:
     for path in bundle.records:
         source = MemberSource(bundle, path)
         for finding in _collected(_member_findings(source, sound)):
-            if finding.message.startswith(_prefix(bundle.source)) and quoted(path) in finding.message:
-                yield finding
-            else:
-                yield replace(finding, message=f"{printable(path)}: {finding.message.removeprefix(_prefix(source))}")
+            message = finding.message.removeprefix(_prefix(source)).removeprefix(_prefix(bundle.source))
+            yield replace(finding, message=f"{printable(path)}: {message}")
     yield from _damaged(bundle.spare_blobs())
 
 
