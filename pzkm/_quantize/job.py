@@ -10,6 +10,7 @@ from pzkm._core.reports import QuantizeReport
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
 from pzkm._graph.opset import OpsetError, opset_of, with_opset
+from pzkm._graph.tied import with_tied_weights
 from pzkm._quantize import report
 from pzkm._quantize.assess import Assessment, Measuring, assess, start_meter
 from pzkm._quantize.calibrate import StaticOptions, pinned_tensors
@@ -40,7 +41,7 @@ class Job:
         static: StaticOptions,
     ) -> None:
         self._stack, self._source, self._sets, self._notes = stack, source, sets, list[str]()
-        doc = self._in_opset(weights, activations)
+        doc = with_tied_weights(self._in_opset(weights, activations))
         index = Index(doc.proto)
         candidates = Candidates(doc, index, weights, activations, matching(index, patterns), precisions)
         self._candidates = stack.enter_context(closing(candidates))

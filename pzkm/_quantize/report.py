@@ -70,6 +70,12 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
     asked = [precision.storage == candidates.weights_type for precision in smallest]
     if not all(asked):
         found.append("Only matrices that nothing but MatMul and Gemm reads get int4; other weights get int8.")
+    uses = (use for weight in result.plan for use in weight.uses)
+    parted = any(not use.is_direct and use.node.proto.op_type in LINEAR_OPS for use in uses)
+    if parted and (candidates.weights_type, candidates.activations) != ("int8", "none"):
+        found.append(
+            "Weights that are sliced or joined as the model loads are only stored in int8; run optimize first."
+        )
     if candidates.activations == "none" or not result.plan:
         return found
     is_static = candidates.activations == "static"
@@ -79,10 +85,13 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
         for use in weight.uses
         if precision == candidates.ladder(weight)[0]
         and weight not in candidates.chosen
-        and not use.node.is_op("Gather")
+        and not use.node.is_op("Gather", "Add")
     }
+    last = {use.node for weight in result.plan if weight.is_output_layer for use in weight.uses} & layers
+    for node in sorted(last - result.integer_nodes, key=lambda node: node.position):
+        found.append(f"The output layer {quoted(node.title)} is given floats, as a few of its inputs dwarf the rest.")
     unfit = _unfit_layers(candidates, result)
-    if floats := layers - result.integer_nodes - unfit.keys():
+    if floats := layers - result.integer_nodes - unfit.keys() - last:
         able = "float32 Conv, MatMul and Gemm in the main graph" if is_static else "float32 MatMul and Gemm"
         found.append(
             f"Floats are still used in {len(floats):,} of the {len(layers):,} layers with a quantized weight: "

@@ -27,7 +27,7 @@ _LARGEST_CODE = 127
 # integers, no two neighbours may add up to more than this, since 128 * 255 fits.
 _LARGEST_PAIR = 128
 # Activations and weights have as many bits, so they share the outliers. Measured on MiniLM and SmolLM2.
-_BALANCE = Exponents(0.45, 0.25)
+_BALANCE = Exponents(0.35, 0.15)
 
 
 def _round_kernels(exact: Array) -> Array:

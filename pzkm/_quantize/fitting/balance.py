@@ -32,7 +32,8 @@ class Balance:
     """The matrices that one tensor is multiplied by. They share their factors, so that it is divided only once."""
 
     def __init__(self, input_power: Array, matrices: Sequence[Channels]) -> None:
-        self._input_power, self._matrices = input_power, matrices
+        # An input that was quiet may only have been missed, so none counts as weaker than the median.
+        self._input_power, self._matrices = np.maximum(input_power, np.median(input_power)), matrices
 
     @cached_property
     def _weight_power(self) -> Array:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -16,14 +17,15 @@ from pzkm._quantize.tiles import Matrix, as_float
 from pzkm._quantize.uses import Use
 from pzkm._quantize.weights import Weight
 
-#: A layer with more inputs is fitted in parts, since time and memory grow with the square of their number.
-WIDEST_PART = 2048
-#: The inputs of a part are padded to a multiple of this, so that no block of a weight lies in two parts.
-PART_UNIT = 32
-#: The most elements of a weight that are rounded together.
-STRIP = 2**21
+# A layer with more inputs is fitted in parts, since time and memory grow with the square of their number.
+_WIDEST_PART = 2048
+_NARROWEST_PART = 64
+# The inputs of a part are padded to a multiple of this, so that no block of a weight lies in two parts.
+_PART_UNIT = 32
+# The most elements of a weight that are rounded together.
+_STRIP = 2**21
 # The most elements that are taken from one tensor. Beyond that, rows are sampled.
-_MOST_SAMPLED = 2**23
+_MOST_SAMPLED = 2**22
 
 
 @dataclass(frozen=True)
@@ -34,16 +36,25 @@ class Layout:
     inputs: int
     groups: int = 1
     kernel: tuple[int, ...] = ()
+    #: Into how many pieces each of the widest runs is cut.
+    cuts: int = 1
 
     @property
     def parts(self) -> int:
-        return self.groups if self.groups > 1 else -(-self.inputs // WIDEST_PART)
+        return self.groups if self.groups > 1 else -(-self.inputs // _WIDEST_PART) * self.cuts
 
     @property
     def width(self) -> int:
         """The inputs of one part, with its padding."""
-        length, unit = (self.inputs, 2) if self.groups > 1 else (-(-self.inputs // self.parts), PART_UNIT)
-        return -(-length // unit) * unit
+        if self.groups > 1:
+            return self.inputs + self.inputs % 2
+        return -(-self.inputs // (self.parts * _PART_UNIT)) * _PART_UNIT
+
+    def narrowed(self, width: int) -> Layout:
+        """Return the layout with each run cut into equal pieces, of at least this many inputs."""
+        units, least = self.width // _PART_UNIT, max(width, _NARROWEST_PART)
+        cuts = [count for count in range(1, self.width // least + 1) if units % count == 0]
+        return replace(self, cuts=cuts[-1]) if cuts and self.groups == 1 else self
 
     @cached_property
     def _order(self) -> Array | slice:
@@ -78,7 +89,7 @@ class Layout:
 
         `by_column` says that the matrix has a column for each output, and not a row.
         """
-        size = matrix.rows * matrix.columns if self.groups > 1 else max(STRIP, self.inputs)
+        size = matrix.rows * matrix.columns if self.groups > 1 else max(_STRIP, self.inputs)
         for tile, row, column in matrix.tiles(matrix.rows if by_column else 1, size):
             lines = tile[None] if by_column else tile.reshape(self.groups, -1, self.inputs).swapaxes(1, 2)
             yield self.split(as_float(lines)), column if by_column else row
@@ -111,8 +122,10 @@ class Tap:
         """Return [batch, place..., channel] as a view of [batch, place..., channel, kernel...]."""
         rank = len(self.layout.kernel)
         spans = [(size - 1) * step + 1 for size, step in zip(self.layout.kernel, self.dilations, strict=True)]
-        padded = np.pad(image, [(0, 0), *zip(self.pads[:rank], self.pads[rank:], strict=True), (0, 0)])
-        windows = sliding_window_view(padded, spans, tuple(range(1, rank + 1)))
+        # The edges of a large image count for little, and are not worth a copy of it.
+        if image.size <= _MOST_SAMPLED or any(map(operator.lt, image.shape[1:], spans)):
+            image = np.pad(image, [(0, 0), *zip(self.pads[:rank], self.pads[rank:], strict=True), (0, 0)])
+        windows = sliding_window_view(image, spans, tuple(range(1, rank + 1)))
         found: Array = windows[tuple(slice(None, None, step) for step in (1, *self.strides, 1, *self.dilations))]
         return found
 
@@ -135,7 +148,7 @@ def tap_of(weight: Weight, use: Use) -> Tap | None:
     if node.is_op("ConvTranspose") and groups == 1:  # each place of its kernel is an output of its own
         return Tap(value, Layout(dims[0]), 1)
     layout = Layout(math.prod(dims[1:]), groups, tuple(dims[2:]))
-    if not node.is_op("Conv") or (groups > 1 and (layout.inputs > WIDEST_PART or weight.count > 4 * STRIP)):
+    if not node.is_op("Conv") or (groups > 1 and (layout.inputs > _WIDEST_PART or weight.count > 4 * _STRIP)):
         return None
     ones = [1] * len(layout.kernel)
     dilations = tuple(node.attribute("dilations", ones))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Collection, Sequence
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -22,8 +23,10 @@ from pzkm._running.staged import StagedRun
 _STRONGEST_ROW = 4
 # What is added to the diagonal however many rows there are, as a share of each entry and of the mean entry.
 _LEAST_DAMPING = 1e-3
-# Of the variance that is assumed for an image, the share that is common to all places of a kernel.
-_SMOOTHNESS = 0.5
+# Neighbouring places of an image correlate by at least this. Inputs that fall short, such as noise, are not believed.
+_LEAST_SMOOTHNESS = 0.3
+# Few rows say little about which inputs go together, so a part gets no more inputs than this many for each row.
+_INPUTS_PER_ROW = 8
 
 
 class Moments(NamedTuple):
@@ -55,7 +58,8 @@ class _Sums:
         if len(rows):
             rows *= np.sqrt(np.minimum(1, _STRONGEST_ROW * np.median(powers) / powers))[:, None]
             parts = layout.split(rows.T.reshape(layout.groups, layout.inputs, -1))
-            self._products += parts @ parts.swapaxes(1, 2)
+            for run in [slice(None)] if layout.groups > 1 else range(layout.parts):  # wide parts go one by one
+                self._products[run] += parts[run] @ parts[run].swapaxes(-1, -2)
             self._sums += parts.sum(2)
             self._rows += len(rows)
 
@@ -63,7 +67,9 @@ class _Sums:
         squares = self._products.diagonal(axis1=1, axis2=2).astype(np.float64)
         if not 0 < squares.sum() < math.inf:
             return None
-        return Moments(self._tap.layout, self._rows, self._sums, squares, spool.add([self._products.tobytes()]))
+        return Moments(
+            self._tap.layout, self._rows, self._sums, squares, spool.add(part.tobytes() for part in self._products)
+        )
 
 
 def measure_moments(doc: Document, taps: Collection[Tap], sets: InputSets, spool: Spool) -> dict[Tap, Moments]:
@@ -94,35 +100,43 @@ class Covariance:
     """
 
     def __init__(self, seen: Sequence[Moments]) -> None:
-        self._seen, self.layout = seen, seen[0].layout
-        self._rows = sum(moments.rows for moments in seen)
+        self._seen, self._rows, whole = seen, sum(moments.rows for moments in seen), seen[0].layout
+        self.layout = whole.narrowed(_INPUTS_PER_ROW * self._rows)
         squares, means = np.sum([(moments.squares, moments.sums) for moments in seen], 0) / self._rows
         variance = np.maximum(squares - np.square(means), 0)
-        scarcity = min(self.layout.width, self.layout.inputs) / self._rows
+        scarcity = min(whole.width, whole.inputs) / self._rows
         # A group that saw only zeros gets a little of the others' strength, and so is rounded as without data.
         least = _LEAST_DAMPING * (squares + squares.mean(1, keepdims=True)) + 1e-12 * squares.max()
         # The shares were tuned on inputs that were not fitted, with 12 to 6,000 rows.
         common = (0.2 * math.sqrt(scarcity) + 0.1 * scarcity) * variance.mean(1, keepdims=True)
-        self._damping: Array = 0.7 * math.sqrt(scarcity) * variance + common + least
+        damping = 0.7 * math.sqrt(scarcity) * variance + common + least
         #: The mean square of each input, as [part, input].
-        self.power: Array = squares + self._damping
+        self.power: Array = (squares + damping).reshape(self.layout.parts, -1)
 
     def matrices(self, factors: Array | None) -> Array:
         """Return the mean products as [part, input, input], with each input divided by its factor."""
         parts, width = self.power.shape
         found = np.zeros((parts, width, width), np.float32)
-        for moments in self._seen:
-            found += np.frombuffer(moments.products.read_range(0, moments.products.size), np.float32).reshape(
-                found.shape
-            )
+        cuts = self.layout.cuts
+        for moments, part in product(self._seen, range(parts // cuts)):
+            size = moments.products.size // moments.layout.parts
+            whole = np.frombuffer(moments.products.read_range(part * size, size), np.float32)
+            found[part * cuts : (part + 1) * cuts] += np.einsum("aiaj->aij", whole.reshape(cuts, width, cuts, width))
         found /= self._rows
-        if math.prod(self.layout.kernel) > 1:
-            spread = np.sqrt(_SMOOTHNESS * self._damping).astype(np.float32)
-            found += self.layout.same_channel() * spread[:, :, None] * spread[:, None, :]
         found[:, range(width), range(width)] = self.power
+        if math.prod(self.layout.kernel) > 1:
+            found += self._missing_smoothness(found)
         if factors is not None:
             divisors = self.layout.split(factors[None, :, None])
             divisors = np.where(divisors > 0, divisors, 1)
             found /= divisors
             found /= divisors.swapaxes(1, 2)
         return found
+
+    def _missing_smoothness(self, found: Array) -> Array:
+        """Return what to add so that a kernel's errors cancel on a smooth image, as they do without data."""
+        spread = np.sqrt(self.power).astype(np.float32)
+        smooth: Array = self.layout.same_channel() * spread[:, :, None] * spread[:, None, :]
+        own = self.power.sum()
+        correlation = (found.sum(where=smooth > 0) - own) / (smooth.sum() - own)
+        return smooth * np.float32(0.1 + 3 * np.clip(1 - correlation / _LEAST_SMOOTHNESS, 0, 1))
