@@ -9,8 +9,8 @@ from benchmarks.harness import Call, Report
 CONVERSIONS = (
     ("Kokoro", "Kokoro", 0.25, 1),
     ("Piper", "Piper", 0.7, 3),
-    ("Forest", "the forest", 6, 7),
-    (100_000, "100,000 nodes", 4, 1),
+    ("Forest", "the forest", 2, 7),
+    (100_000, "100,000 nodes", 2, 1),
 )
 
 

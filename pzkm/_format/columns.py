@@ -112,9 +112,11 @@ def _column(packer: Packer, field: records.Field, values: list[Any]) -> tuple[Ar
     elif field.name == "name":
         column = np.zeros(len(values), np.int64)
         column[[name is not None for name in values]] = _write_names(packer, [n for n in values if n is not None])
-    elif field.vector or not field.code:
+    elif field.vector:
         write = _writer(packer, field)
-        column = _numbers([0 if value is None or (field.vector and not value) else write(value) for value in values])
+        column = _numbers([write(value) if value else 0 for value in values])
+    elif not field.code:
+        column = _write_each_once(packer, _writer(packer, field), values)
     elif field.default is None:
         return _numbers([value or 0 for value in values]), np.array([value is not None for value in values])
     else:
@@ -130,13 +132,20 @@ def _write_offsets(packer: Packer, positions: Array) -> int:
     return packer.add(struct.pack("<I", len(positions)))
 
 
+def _write_each_once(packer: Packer, write: Callable[[Any], int], values: Sequence[Any]) -> Array:
+    """Return the position of each string or record, of which few may be distinct. Every use counts as expanded."""
+    index: dict[Any, int] = defaultdict(count().__next__)
+    codes = np.fromiter(map(index.__getitem__, values), np.int64, len(values))
+    positions = []
+    for value, uses in zip(index, np.bincount(codes).tolist(), strict=True):
+        before = packer.expanded
+        positions.append(0 if value is None else write(value))
+        packer.expanded += (packer.expanded - before) * (uses - 1)
+    return _numbers(positions).take(codes)
+
+
 def write_strings(packer: Packer, texts: Sequence[str]) -> int:
-    """Write a vector of strings of which few may be distinct, such as the modes of a forest's nodes."""
-    index: dict[str, int] = defaultdict(count().__next__)
-    codes = np.fromiter(map(index.__getitem__, texts), np.int64, len(texts))
-    positions = _numbers(map(packer.string, index))
-    packer.expanded += int((np.bincount(codes) - 1) @ _numbers(map(len, index)))
-    return _write_offsets(packer, positions[codes])
+    return _write_offsets(packer, _write_each_once(packer, packer.string, texts))
 
 
 def write_all(packer: Packer, items: Sequence[records.Layer] | Sequence[records.Tensor]) -> int:
