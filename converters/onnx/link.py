@@ -191,7 +191,7 @@ def _check(source: Source, recorded: bytes, location: str) -> None:
     if fingerprint(source) != recorded:
         raise PzkmError(
             f"it is a link to {quoted(location)}, which has been replaced since; "
-            "make the link again with `pzkm convert --link`"
+            f"make the link again: convert that file with {option('link', True)}"
         )
 
 

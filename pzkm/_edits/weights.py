@@ -13,6 +13,7 @@ from pzkm._edits.fields import Dtype, Json, Name, Path, Place, Shape
 from pzkm._edits.session import EditSession
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
+from pzkm._graph.opset import allow_element
 from pzkm._graph.types import element_name, shape_text, type_of
 
 
@@ -108,6 +109,7 @@ def set_weight(
         for info in value.infos:  # before IR 4 a weight was declared as an input too
             info.type.CopyFrom(type_of(new))
     overwrite(session, value, new)
+    allow_element(session.graph, new.data_type)
 
 
 def add_weight(
@@ -125,5 +127,6 @@ def add_weight(
     tensor = _given(session.doc, name, (values, file, npy), dtype, None)
     reshape(tensor, shape)
     session.will_change([name])
+    allow_element(session.graph, tensor.data_type)
     if session.graph.add_constant(scope, tensor).producer:
         session.pending.moved.add(name)

@@ -244,3 +244,8 @@ def test_an_empty_array_of_an_impossible_shape_is_refused(shape, tmp_path):
         np.lib.format.write_array_header_1_0(file, {"descr": "<f4", "fortran_order": False, "shape": shape})
     with pytest.raises(PzkmError, match=r"w\.npy: its shape is impossible"):
         edit(CHAIN, op("add_weight", name="new", file=str(tmp_path / "w.npy")))
+
+
+def test_a_weight_of_a_newer_type_raises_the_ir_version():
+    for dtype, version in (("int8", 8), ("int4", 10)):
+        assert edit(small_cnn(), op("add_weight", name="codes", values=[1, 2], dtype=dtype)).ir_version == version

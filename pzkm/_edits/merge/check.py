@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 
 from pzkm._core.errors import errors_in_file
-from pzkm._edits.merge.plan import Plan, Port
+from pzkm._edits.merge.plan import MergePlan, PartPort
 from pzkm._graph.document import Document
 from pzkm._running.check import Check, Checked, made_up_sets
 from pzkm._running.deployed import Mode, OutputRun
@@ -22,7 +22,12 @@ class _Chain(Baseline):
     """The parts give the outputs that `merged` must have."""
 
     def __init__(
-        self, plan: Plan, public: Mapping[Port, str], merged: Document, parts: Sequence[Document], sets: InputSets
+        self,
+        plan: MergePlan,
+        public: Mapping[PartPort, str],
+        merged: Document,
+        parts: Sequence[Document],
+        sets: InputSets,
     ) -> None:
         self._plan, self._public, self._parts = plan, public, parts
         super().__init__(merged, sets)
@@ -31,24 +36,24 @@ class _Chain(Baseline):
         plan, public, numbers = self._plan, self._public, range(len(self.sets))
         with TensorStore() as tensors:
 
-            def feeds(sources: Mapping[str, Port], number: int) -> Values:
+            def feeds(sources: Mapping[str, PartPort], number: int) -> Values:
                 return {name: tensors[number, port] for name, port in sources.items() if (number, port) in tensors}
 
             for number, given in enumerate(self.sets):
                 for port in (port for port in plan.inputs if public[port] in given):
                     tensors[number, port] = given[public[port]]
             for part, doc in zip(plan.order, self._parts, strict=True):
-                sources = {name: plan.feeds.get(port := Port(part, name, True), port) for name in part.inputs}
+                sources = {name: plan.feeds.get(port := PartPort(part, name, True), port) for name in part.inputs}
                 sets = InputSets([partial(feeds, sources, number) for number in numbers])
                 with errors_in_file(part.label):
                     for number, name, value in OutputRun(doc, sets, chosen_outputs(doc, None), mode):
-                        tensors[number, Port(part, name, False)] = value
+                        tensors[number, PartPort(part, name, False)] = value
             for number in numbers:
                 yield from (Observation(number, public[port], tensors[number, port]) for port in plan.outputs)
 
 
 def check_merge(
-    check: Check, plan: Plan, merged: Document, public: Mapping[Port, str], sets: InputSets | None
+    check: Check, plan: MergePlan, merged: Document, public: Mapping[PartPort, str], sets: InputSets | None
 ) -> Checked:
     if not check.is_wanted:
         return Checked()

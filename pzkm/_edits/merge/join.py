@@ -9,7 +9,7 @@ from onnx import GraphProto, ModelProto, ValueInfoProto, helper
 
 from pzkm._core.errors import PzkmError
 from pzkm._edits.merge import reconcile
-from pzkm._edits.merge.plan import Plan, Port
+from pzkm._edits.merge.plan import MergePlan, PartPort
 from pzkm._graph.check import check
 from pzkm._graph.document import Document
 from pzkm._graph.finding import new_findings, summed_up
@@ -22,7 +22,7 @@ from pzkm.passes._pipeline import run_passes
 _CONTENTS = ("node", "initializer", "sparse_initializer", "input", "value_info", "quantization_annotation")
 
 
-def joined(plan: Plan) -> tuple[Document, dict[Port, str]]:
+def joined(plan: MergePlan) -> tuple[Document, dict[PartPort, str]]:
     """Return the merged model, checked, and the names that its inputs and outputs have."""
     reconcile.fit_ports(plan)
     public = reconcile.separate_tensors(plan)
@@ -40,7 +40,7 @@ def joined(plan: Plan) -> tuple[Document, dict[Port, str]]:
     return run_passes(doc, ["merge_equal_weights"]), public
 
 
-def _side_by_side(plan: Plan) -> Document:
+def _side_by_side(plan: MergePlan) -> Document:
     """Return all the graphs in one, as yet unconnected and without outputs."""
     versions = reconcile.imports(plan.order)
     functions = reconcile.gather_functions(plan.order)
@@ -77,10 +77,10 @@ def _add_notes(holder: ModelProto | GraphProto, other: ModelProto | GraphProto) 
             holder.metadata_props.add(key=key, value=entry.value)
 
 
-def _wire(graph: MutableGraph, plan: Plan, public: Mapping[Port, str]) -> None:
+def _wire(graph: MutableGraph, plan: MergePlan, public: Mapping[PartPort, str]) -> None:
     main = graph.main
 
-    def merged(port: Port) -> Value:
+    def merged(port: PartPort) -> Value:
         return main.values[plan.origin(port).value.name]
 
     for port in plan.outputs:
@@ -99,11 +99,11 @@ def _wire(graph: MutableGraph, plan: Plan, public: Mapping[Port, str]) -> None:
         graph.remove_weight(old)
         graph.remove_input(old)
     # What only the outputs that were not asked for need goes.
-    ends = [port for part in plan.parts for port in (Port(part, name, False) for name in part.outputs)]
+    ends = [port for part in plan.parts for port in (PartPort(part, name, False) for name in part.outputs)]
     graph.remove_unused([merged(port) for port in ends])
 
 
-def _declaration(port: Port, name: str) -> ValueInfoProto:
+def _declaration(port: PartPort, name: str) -> ValueInfoProto:
     info = copy.deepcopy(next(each.proto for each in port.value.declarations if each.field == "output"))
     info.name = name
     return info

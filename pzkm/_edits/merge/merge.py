@@ -15,7 +15,7 @@ from pzkm._edits.extract import names_of
 from pzkm._edits.merge.check import check_merge
 from pzkm._edits.merge.destination import check_not_a_stage
 from pzkm._edits.merge.join import joined, order_inputs
-from pzkm._edits.merge.plan import Plan
+from pzkm._edits.merge.plan import MergePlan
 from pzkm._edits.merge.reconcile import in_one_opset
 from pzkm._edits.split import MANIFEST, port_entry
 from pzkm._graph.document import Document, load
@@ -65,7 +65,7 @@ def merge(
         docs = [stack.enter_context(load(source)) for source in sources]
         first_inputs, first_outputs = _ports_before_split(docs)
         with collector_paused():
-            plan = Plan(in_one_opset(docs, opset), pairs, names_of(outputs) or first_outputs, first_inputs)
+            plan = MergePlan(in_one_opset(docs, opset), pairs, names_of(outputs) or first_outputs, first_inputs)
             merged, public = joined(plan)
         order_inputs(merged, first_inputs)
         check_not_a_stage(dst, merged, pairs)

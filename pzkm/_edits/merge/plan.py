@@ -38,7 +38,7 @@ class Part:
         self.outputs = {value.name: value for value in self.graph.main.outputs}
 
 
-class Port(NamedTuple):
+class PartPort(NamedTuple):
     part: Part
     name: str
     is_input: bool
@@ -51,7 +51,7 @@ class Port(NamedTuple):
         return f"{'input' if self.is_input else 'output'} {quoted(self.name)} of {self.part.label}"
 
 
-class Plan:
+class MergePlan:
     """An input takes the output that `connect` gives it, or else one of its name, or else shares an input.
 
     A streaming model keeps its state to itself, unless its name is in `shared` or paired with itself.
@@ -62,7 +62,7 @@ class Plan:
     ) -> None:
         self.parts = list(parts)
         #: For each input that is no longer one, the output or the other model's input that feeds it.
-        self.feeds: dict[Port, Port] = {}
+        self.feeds: dict[PartPort, PartPort] = {}
         self._needs: dict[Part, set[Part]] = {part: set() for part in parts}
         self._told_to_share = set(shared)
         for output, input in dict.fromkeys(connect):
@@ -76,7 +76,7 @@ class Plan:
                 self._link(port, port.name, later)
         #: The parts in running order.
         self.order = _running_order(self.parts, self._needs)
-        self.inputs: list[Port] = []
+        self.inputs: list[PartPort] = []
         for port in self._free_inputs(self.order):
             if first := next((other for other in self.inputs if self._shares(other, port)), None):
                 self.feeds[port] = first
@@ -84,8 +84,8 @@ class Plan:
                 self.inputs.append(port)
         self.outputs = self._outputs(outputs)
 
-    def _free_inputs(self, parts: Sequence[Part] = ()) -> Iterator[Port]:
-        ports = (Port(part, name, True) for part in parts or self.parts for name in part.inputs)
+    def _free_inputs(self, parts: Sequence[Part] = ()) -> Iterator[PartPort]:
+        ports = (PartPort(part, name, True) for part in parts or self.parts for name in part.inputs)
         return (port for port in ports if port not in self.feeds)
 
     def _connect(self, output: str, input: str) -> None:
@@ -104,12 +104,12 @@ class Plan:
             cause = f"it is fed by {taken} already" if taken else "a model would feed itself"
             raise PzkmError(f"cannot connect {quoted(output)} to {quoted(input)}: {cause}")
 
-    def _link(self, port: Port, output: str, later: bool) -> bool:
+    def _link(self, port: PartPort, output: str, later: bool) -> bool:
         """Feed an input from the nearest model before or after its own that has the output."""
         place = self.parts.index(port.part)
         for part in self.parts[place + 1 :] if later else self.parts[:place][::-1]:
             if output in part.outputs and not self._depends(part, port.part):
-                self.feeds[port] = Port(part, output, False)
+                self.feeds[port] = PartPort(part, output, False)
                 self._needs[port.part].add(part)
                 return True
         return False
@@ -120,13 +120,13 @@ class Plan:
             needed += self._needs[each].difference(needed)
         return other in needed
 
-    def _shares(self, one: Port, other: Port) -> bool:
+    def _shares(self, one: PartPort, other: PartPort) -> bool:
         if not _can_share(one, other):
             return False
         is_chain = self._depends(other.part, one.part)
         return one.name in self._told_to_share or not all(self._is_state(port, is_chain) for port in (one, other))
 
-    def _is_state(self, port: Port, by_type: bool) -> bool:
+    def _is_state(self, port: PartPort, by_type: bool) -> bool:
         """Whether the model returns this input's next value, beside its result, for its caller to feed back.
 
         Names tell, as `state` and `state_out` do. With `by_type`, so does an output for each input of its type.
@@ -135,30 +135,32 @@ class Plan:
         if len(part.inputs) < 2 or len(part.outputs) < 2:
             return False
 
-        def alike(ports: Iterable[Port]) -> list[Port]:
+        def alike(ports: Iterable[PartPort]) -> list[PartPort]:
             fitting = (each for each in ports if not elements_differ(each.value.declared, kind))
             return [each for each in fitting if not shapes_differ(each.value.declared, kind)]
 
         consumed = set(self.feeds.values())
-        returned = [each for each in alike(Port(part, name, False) for name in part.outputs) if each not in consumed]
+        returned = [
+            each for each in alike(PartPort(part, name, False) for name in part.outputs) if each not in consumed
+        ]
         if any(_stem(each.name) == _stem(port.name) for each in returned):
             return True
         fed = {each for each, source in self.feeds.items() if not source.is_input}
-        taken = set(alike(Port(part, name, True) for name in part.inputs)) - fed
+        taken = set(alike(PartPort(part, name, True) for name in part.inputs)) - fed
         # One output is the result, and in the first stage one input is the data.
         is_first = not self._needs[part]
         return by_type and max(len(taken) - is_first, 1) <= min(len(returned), len(part.outputs) - 1)
 
-    def shared(self) -> dict[Port, list[Port]]:
+    def shared(self) -> dict[PartPort, list[PartPort]]:
         """Return the inputs that several models read, each with the later models' inputs of its name."""
-        found: dict[Port, list[Port]] = {}
+        found: dict[PartPort, list[PartPort]] = {}
         for port, source in self.feeds.items():
             if source.is_input:
                 found.setdefault(source, []).append(port)
         return found
 
-    def _outputs(self, names: Sequence[str]) -> list[Port]:
-        ports = [Port(part, name, False) for part in self.order for name in part.outputs]
+    def _outputs(self, names: Sequence[str]) -> list[PartPort]:
+        ports = [PartPort(part, name, False) for part in self.order for name in part.outputs]
         if not names:
             consumed = set(self.feeds.values())
             return [port for port in ports if port not in consumed]
@@ -167,7 +169,7 @@ class Plan:
             raise PzkmError(f"no model has an output {quoted(missing[0])}{suggest(missing[0], last)}")
         return [last[name] for name in dict.fromkeys(names)]
 
-    def origin(self, port: Port) -> Port:
+    def origin(self, port: PartPort) -> PartPort:
         """Follow connections, and outputs that only hand an input on, to where the tensor comes from."""
         while True:
             if port in self.feeds:
@@ -194,7 +196,7 @@ def _stem(name: str) -> str:
     return _OLD_OR_NEW.sub("", name).lower()
 
 
-def _can_share(one: Port, other: Port) -> bool:
+def _can_share(one: PartPort, other: PartPort) -> bool:
     """Whether the inputs have one name, and the same default or none."""
     if one.name != other.name:
         return False

@@ -9,7 +9,7 @@ from typing import cast
 from onnx import FunctionProto, TypeProto
 
 from pzkm._core.errors import PzkmError, errors_in_file, printable, quoted, warn
-from pzkm._edits.merge.plan import Part, Plan, Port
+from pzkm._edits.merge.plan import MergePlan, Part, PartPort
 from pzkm._graph.document import Document
 from pzkm._graph.index import FunctionKey, Value
 from pzkm._graph.mutable import MutableGraph
@@ -54,7 +54,7 @@ def imports(parts: Sequence[Part]) -> dict[str, int]:
     return versions
 
 
-def fit_ports(plan: Plan) -> None:
+def fit_ports(plan: MergePlan) -> None:
     """Name every clash of type or shape. Where there is none, a model names its sizes as those that it is fed."""
     clashes: list[str] = []
     analyses: dict[Part, Shapes] = {}
@@ -100,7 +100,7 @@ def _rename_sizes(part: Part, fed: Mapping[str, set[int | str]], earlier: set[st
     return {new.get(name, name) for name in own}
 
 
-def _type_at(port: Port, shapes: Shapes) -> TypeProto | None:
+def _type_at(port: PartPort, shapes: Shapes) -> TypeProto | None:
     """A declared size may be stale, so it only fills in what cannot be inferred."""
     inferred, declared = shapes.type_proto(port.value, guess=False), port.value.declared
     if not is_typed(inferred) or shape_of(inferred) is None:
@@ -120,14 +120,14 @@ def _narrow(value: Value, other: TypeProto | None) -> None:
             set_shape(info.type, shape)
 
 
-def separate_tensors(plan: Plan) -> dict[Port, str]:
+def separate_tensors(plan: MergePlan) -> dict[PartPort, str]:
     """Leave no tensor name in two models, and return the names of the whole's inputs and outputs.
 
     Those keep their names if they can, and then whatever comes first.
     """
     names = Names(lambda name: any(part.graph.name_counts[name] for part in plan.parts))
     owners: dict[str, Value] = {}
-    public: dict[Port, str] = {}
+    public: dict[PartPort, str] = {}
     for port in (*plan.inputs, *plan.outputs):
         value, name = plan.origin(port).value, port.name
         if owners.setdefault(name, value) is not value:

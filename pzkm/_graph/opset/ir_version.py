@@ -34,6 +34,12 @@ def set_ir_version(graph: MutableGraph, version: int) -> None:
     graph.model.ir_version = version
 
 
+def allow_element(graph: MutableGraph, element: int) -> None:
+    """Raise the IR version if it is older than this element type."""
+    if element >= TensorProto.BFLOAT16 and (needed := _element_needs(element)) > graph.model.ir_version:
+        set_ir_version(graph, needed)
+
+
 def _needs(scope: Scope) -> Iterator[int]:
     if isinstance(body := scope.body, FunctionProto):
         yield 10 if body.overload or body.value_info else 9 if body.attribute_proto else 8

@@ -19,7 +19,7 @@ from pzkm._running.feeds import Inputs
 from pzkm._running.inputs import given_sets
 from pzkm._running.ranges import measure_ranges
 from pzkm._running.repeatable import with_equal_seeds
-from pzkm.passes._builtin.float16_plan import Plan
+from pzkm.passes._builtin.float16_plan import Float16Plan
 from pzkm.passes._builtin.float16_ranges import FLOAT, FLOAT16
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
@@ -32,7 +32,7 @@ class _Conversion:
         #: The declaration and the node of each such value, which outlive it.
         self._notes: dict[Value, tuple[tuple[ValueInfoProto, ...], Node | None]] = {}
 
-    def apply(self, plan: Plan) -> None:
+    def apply(self, plan: Float16Plan) -> None:
         work = self._work
         for node, slots in plan.nodes.items():
             inputs = list(node.inputs)
@@ -112,7 +112,7 @@ def _convert(work: RewriteContext, inputs: Inputs | None) -> None:
     if inputs is not None:
         (seeded,) = with_equal_seeds(work.doc)
         measured = measure_ranges(seeded, given_sets(work.doc, inputs))
-    plan = Plan(work, measured, arithmetic=measured is not None or forced())
+    plan = Float16Plan(work, measured, arithmetic=measured is not None or forced())
     sizing = (value.constant for value in plan.size_deciders)
     kept = sum(work.doc.nbytes(tensor) for tensor in sizing if tensor is not None and tensor.data_type == FLOAT)
     if kept >= max(work.bytes // 20, SMALL):

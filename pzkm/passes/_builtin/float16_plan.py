@@ -36,7 +36,7 @@ class Slots(NamedTuple):
     outputs: list[int]
 
 
-class Plan:
+class Float16Plan:
     """`measured` has the ranges of the main graph's tensors on real inputs, if there are any.
 
     Without `arithmetic`, every node computes in float32.
