@@ -26,6 +26,10 @@ class Opaque(Exception):
     """The channels cannot be followed."""
 
 
+#: With what numpy raises for an index or a shape that a runtime would refuse too.
+FAILURES = (Opaque, IndexError, ValueError)
+
+
 def objects(items: list[Any], shape: tuple[int, ...]) -> Array:
     return np.fromiter(items, object, len(items)).reshape(shape)
 

@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 from onnx import TensorProto
 
-from pzkm._core.traits import Trait, ops_with
+from pzkm._core.traits import LINEAR_OPS, Trait, ops_with
 from pzkm._graph.index import Value
 from pzkm._graph.types import element_name
 from pzkm.passes._builtin.attention.axes import LONGEST_CHAIN, Axes, Move
@@ -28,6 +28,8 @@ _NEARLY_LOWEST = float(np.nextafter(np.float32(-_LARGEST), np.float32(0)))
 _SWALLOWING = 2.0**29
 #: A key whose score is set to minus this gets no weight beside one that keeps its score.
 _HIDING = 1e4
+#: Scores, and what may be added to them without hiding a key, are taken to stay within this.
+_MODEST = _HIDING / 10
 
 
 class Unfusable(Exception):
@@ -81,12 +83,16 @@ def _derived_bound(axes: Axes, value: Value, steps: int) -> float:
         return math.inf
     if op in ops_with(Trait.BOUNDED):
         return 2
+    if op in LINEAR_OPS or op == "Einsum":  # a learned bias, which is of the size of the scores
+        return _MODEST
+    if op == "Div" and (scaled := axes.scaled(node)):
+        return abs(scaled[1]) * _bound(axes, scaled[0], steps - 1)
     operands = node.reads[1:] if op == "Where" else node.reads
     combine: Callable[[list[float]], float] = max
     if op in ("Add", "Sub", "Mul"):
         combine = math.prod if op == "Mul" else sum
     elif op not in ("Where", "Concat", "Max", "Min"):
-        if op not in (*ops_with(Trait.DATA_MOVEMENT), "GatherND", "GatherElements", "Cast", "Neg", "Trilu"):
+        if op not in (*ops_with(Trait.DATA_MOVEMENT), "GatherND", "GatherElements", "Cast", "Neg", "Trilu", "Resize"):
             return math.inf
         operands = operands[:1]
     return combine([_bound(axes, operand, steps - 1) for operand in operands])
@@ -119,7 +125,7 @@ class MaskBuilder:
         if bias is None:
             return Mask()
         is_narrow = self._element != FLOAT
-        if bound < (_HIDING / 10 if is_narrow else math.inf):
+        if bound <= (_MODEST if is_narrow else _LARGEST):
             return Mask(build.cast(bias, self._element))
         top = op("ReduceMax", bias, build.constant([-1]))
         query_rows = output_rows = None

@@ -17,7 +17,7 @@ from pzkm._graph.index import Node, Value
 from pzkm.passes._builtin.attention.axes import LONGEST_CHAIN, RESHAPING, Axes, Layout, View, in_form, labelled
 from pzkm.passes._builtin.attention.building import Builder
 from pzkm.passes._builtin.attention.heads import JOINED, best_route_from
-from pzkm.passes._builtin.attention.lanes import Opaque, labels, moved, objects, tail
+from pzkm.passes._builtin.attention.lanes import FAILURES, Opaque, labels, moved, objects, tail
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 
 #: The roles that the axes of a rotated tensor may have. The tables of cosines and sines are the same for all heads.
@@ -151,7 +151,7 @@ def _rotations(sums: Array) -> Iterator[tuple[Rotation, list[tuple[Channel, Chan
 
 
 def _are_equal(axes: Axes, one: Channel, other: Channel) -> bool:
-    with suppress(Opaque):
+    with suppress(*FAILURES):
         return one == other or bool(labels(axes, one.value)[one.place] == labels(axes, other.value)[other.place])
     return False
 
@@ -174,7 +174,7 @@ def _at_node(work: RewriteContext, node: Node) -> None:
         return
     for root in _roots(axes, node):
         sums, found = _Sums(axes, root), None
-        with suppress(Opaque):
+        with suppress(*FAILURES):
             found = next(_rotations(sums.of(root.writes[0], 1)), None)
         if found is None:
             continue
