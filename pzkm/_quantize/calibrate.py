@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from onnx import TensorProto
 
+from pzkm._core.arrays import Array
 from pzkm._core.errors import PzkmError, option, quoted, warn
 from pzkm._graph.annotations import KEYS, add_parameters, parameters_of
 from pzkm._graph.deciders import size_deciders
@@ -22,6 +23,7 @@ from pzkm._quantize.uses import Use
 from pzkm._quantize.weights import Weight
 from pzkm._running.inputs import InputSets
 from pzkm._running.ranges import Distribution, measure_distributions
+from pzkm._running.stages import Schedule
 
 # Tells recorded parameters, which every tensor gets, from those that the user chose for one. Where a tensor
 # is unfit for rounding, the name of the cause follows.
@@ -72,8 +74,8 @@ class Calibration:
         self.pinned = pinned_tensors(doc, index, excluded)
         self.parameters: dict[Value, Parameters] = {}
         self.unfit: dict[Value, Unfit] = {}
-        #: The largest magnitude in each bias that nodes compute.
-        self.bias_peaks: dict[Value, float] = {}
+        #: The biases that nodes compute from constants.
+        self.computed_biases: dict[Value, Array] = {}
         placer = Placer(doc, index, excluded, self.pinned, self._is_in_sight, options.matmul_outputs)
         self._widest = placer.place(layers)
 
@@ -119,11 +121,15 @@ class Calibration:
         if sets.all_zero:
             raise PzkmError(f"the calibration inputs are all zero, which shows no range; give real {option('inputs')}")
         main, screen = self._index.main, Screen(self._doc, self._index, self.shapes, self._widest, self._layers)
-        biases = [bias for bias in map(bias_of, self._layers) if bias and bias.constant is None]
-        watched = dict.fromkeys([*missing, *biases], frozenset[int]()) | screen.watched()
+        is_constant = Schedule(self._index).is_constant
+        biases = [bias for bias in map(bias_of, self._layers) if bias and not bias.constant and is_constant(bias)]
+        biases = [bias for bias in biases if len(self.shapes[bias].dims or ()) == 1]
+        watched = dict.fromkeys(missing, frozenset[int]()) | screen.watched() | {bias: {0} for bias in biases}
         axes = {value.name: each for value, each in watched.items() if value.scope is main}
         seen = {main.values[name]: each for name, each in measure_distributions(self._doc, sets, axes).items()}
-        self.bias_peaks = {bias: max(-seen[bias].low, seen[bias].high, 0) for bias in biases if bias in seen}
+        for bias in biases:
+            if bias in seen and seen[bias].channels:
+                self.computed_biases[bias] = seen[bias].channels[0].high
         unfit = screen.unfit(seen, sets) | self._non_finite(seen, sets)
         for value in missing:
             if value in unfit:

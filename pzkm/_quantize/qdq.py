@@ -6,7 +6,6 @@ import numpy as np
 
 from pzkm._core.arrays import Array
 from pzkm._graph.annotations import parameters_of
-from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
 from pzkm._quantize.calibrate import Calibration
 from pzkm._quantize.draft import Draft
@@ -20,15 +19,6 @@ from pzkm._quantize.weights import Weight
 _LARGEST_BIAS = 2**30
 
 
-def _constant(doc: Document, value: Value | None) -> Array | None:
-    while value and value.producer and value.producer.is_op("Identity"):  # how torch shares equal biases
-        value = value.producer.inputs[0]
-    if value is None or value.constant is None or len(value.constant.dims) != 1:
-        return None
-    array = doc.array(value.constant).astype(np.float64)
-    return array if np.isfinite(array).all() else None
-
-
 class StaticQuantizer:
     def __init__(self, draft: Draft, placement: Placement, calibration: Calibration) -> None:
         self._draft, self._placement, self._calibration = draft, placement, calibration
@@ -39,6 +29,20 @@ class StaticQuantizer:
     def _input(self, use: Use) -> Parameters:
         return self._parameters(self._placement.readers[use.node][0])
 
+    def _bias(self, value: Value | None, channels: int) -> Array | None:
+        """Return a bias, if it is a constant with a finite number for each channel, or one for all."""
+        computed = self._calibration.computed_biases
+        # Torch shares equal biases through Identity.
+        while value and value not in computed and value.producer and value.producer.is_op("Identity"):
+            value = value.producer.inputs[0]
+        if value is not None and value in computed:
+            bias = computed[value]
+        elif value is not None and value.constant is not None and len(value.constant.dims) == 1:
+            bias = self._draft.doc.array(value.constant).astype(np.float64)
+        else:
+            return None
+        return np.resize(bias, channels) if len(bias) in (1, channels) and np.isfinite(bias).all() else None
+
     def least_scales(self, weight: Weight, uses: list[Use]) -> Array:
         """Return the smallest scales at which every bias fits. A channel may be near zero while its bias is not.
 
@@ -46,12 +50,8 @@ class StaticQuantizer:
         """
         least = np.zeros(weight.tensor.dims[weight.axis])
         for use in uses:
-            if (value := bias_of(use.node)) is None:
-                continue
-            bias = _constant(self._draft.doc, value)
-            peaks = self._calibration.bias_peaks.get(value, 0.0) if bias is None else np.abs(bias)
-            peaks = peaks if np.shape(peaks) == least.shape else np.max(peaks, initial=0)
-            least = np.maximum(least, peaks / (float(self._input(use).scale.min()) * _LARGEST_BIAS))
+            if (bias := self._bias(bias_of(use.node), len(least))) is not None:
+                least = np.maximum(least, np.abs(bias) / (float(self._input(use).scale.min()) * _LARGEST_BIAS))
         return least
 
     def rewrite(self, weight: Weight, use: Use, stored: Stored) -> None:
@@ -72,10 +72,10 @@ class StaticQuantizer:
             self._keep_bias_apart(use.node, reader, slot)
 
     def _round_bias(self, reader: Node, slot: int, channels: int, weight: Parameters, activation: Parameters) -> bool:
-        """Write a bias in int32, if it is a constant with one number for each channel that is added as it is."""
+        """Write a bias in int32, if it is a constant that is added as it is."""
         draft, node = self._draft, self._draft.nodes[reader]
-        bias = _constant(draft.doc, reader.inputs[slot])
-        if bias is None or len(bias) != channels or activation.axis is not None or reader in self._calibration.excluded:
+        bias = self._bias(reader.inputs[slot], channels)
+        if bias is None or activation.axis is not None or reader in self._calibration.excluded:
             return False
         scale = np.asarray(weight.scale * activation.scale)
         fits = scale.all() and (np.abs(bias) <= scale.astype(np.float64) * 1.5 * _LARGEST_BIAS).all()

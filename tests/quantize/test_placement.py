@@ -156,6 +156,14 @@ def test_a_product_is_fused_with_any_bias_and_a_dead_channel(tmp_path, case, fol
     assert errors(model, result, feeds) < 0.03
 
 
+def test_a_mask_after_a_product_is_no_bias(tmp_path):
+    feeds = {"x": normal(6, 32), "mask": np.where(normal(6, 16) > 0, 0, -1e9).astype("f")}
+    nodes = [node("MatMul", "x w", "m"), node("Add", "m mask", "a"), node("Softmax", "a", "y")]
+    model = build(nodes, feeds, {"w": normal(32, 16) / 6})
+    result, _ = static(model, tmp_path, feeds)
+    assert integer_layers(result, tmp_path) == 1 and errors(model, result, feeds) < 0.03
+
+
 def detector(head):
     """Return a model whose output has 4 rows of boxes in pixels, and then 6 of scores."""
     feeds = {"x": normal(1, 4, 12, 12)}
