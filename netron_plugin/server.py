@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterator
-from importlib import import_module
 from itertools import chain
 from typing import TYPE_CHECKING
 
@@ -137,7 +136,9 @@ def create_app(
         return flask.send_file(files[url], assets.MEDIA_TYPES[files[url].suffix])
 
     if path is not None and edit:
-        _add_model(app, follow_images(import_module("pzkm.netron_plugin.editor").install(app, path)))
+        from pzkm.netron_plugin.editor.routes import install  # this imports onnx too
+
+        _add_model(app, follow_images(install(app, path)))
     elif path is not None and has_results:
         _add_results(app, path, diff, report)
     elif path is not None:

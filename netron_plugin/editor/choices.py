@@ -13,8 +13,8 @@ from pzkm._graph.index import Value
 from pzkm._graph.operators import KNOWN_DOMAINS, operator, operator_names
 from pzkm._graph.types import describe, type_of
 from pzkm.netron_plugin.editor.form_values import operator_text
-from pzkm.netron_plugin.editor.places import Path, scope_at
 from pzkm.netron_plugin.editor.session import Session
+from pzkm.netron_plugin.places import Path, scope_at
 
 Json = dict[str, Any]
 

@@ -18,8 +18,8 @@ from pzkm._graph.index import Node, Value
 from pzkm._graph.operators import operator_of
 from pzkm._graph.types import element_name, stated_shape
 from pzkm.netron_plugin.editor.form_values import operator_text, shape_text, split_operator, string_text
-from pzkm.netron_plugin.editor.places import Path, position_of, scope_at
 from pzkm.netron_plugin.editor.session import Session
+from pzkm.netron_plugin.places import Path, position_of, scope_at
 from pzkm.netron_plugin.values import listed
 from pzkm.passes import _catalog
 

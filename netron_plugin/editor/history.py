@@ -151,17 +151,12 @@ class History:
         if self.current is not self.source:
             self.go(self.source)
 
-    def position_of(self, id: int) -> int:
-        ids = [entry.id for entry, _ in self.current.steps()]
-        if id not in ids:
-            raise PzkmError("that edit is no longer in the list")
-        return ids.index(id)
-
-    def drop(self, position: int) -> None:
+    def drop(self, id: int) -> None:
         """Take one entry out of the list, and apply the later ones again."""
         steps = self.current.steps()
-        if not 0 <= position < len(steps):
-            raise PzkmError("there is no such edit")
+        position = next((position for position, (entry, _) in enumerate(steps) if entry.id == id), None)
+        if position is None:
+            raise PzkmError("that edit is no longer in the list")
         version = steps[position][1].parent or self.source
         self.model(version)
         for number, (entry, _) in enumerate(steps[position + 1 :], position + 2):

@@ -148,7 +148,7 @@ class _Editor:
             case "undo" | "redo" | "reset":
                 getattr(history, action)()
             case "recover":
-                history.drop(history.position_of(body["id"]) if "id" in body else body["position"])
+                history.drop(body["id"])
             case "import":
                 history.extend(_imported(body["edits"]))
             case "restore":

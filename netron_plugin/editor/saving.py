@@ -19,7 +19,7 @@ FORMATS = ("pzkm", "onnx")
 
 def _free(path: Callable[[str], str]) -> str:
     """Return the first of `path("")`, `path("-2")`, ... that neither a file nor a data file has."""
-    paths = (path(f"-{number}" * (number > 1)) for number in itertools.count(1))
+    paths = (path(f"-{number}" if number > 1 else "") for number in itertools.count(1))
     return next(path for path in paths if not os.path.lexists(path) and not os.path.lexists(f"{path}.data"))
 
 

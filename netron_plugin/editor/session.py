@@ -21,8 +21,8 @@ from pzkm._graph.finding import Finding, new_findings
 from pzkm._graph.shapes import Shapes
 from pzkm.netron_plugin.editor.history import Entry, History, Version
 from pzkm.netron_plugin.editor.imager import Imager
-from pzkm.netron_plugin.editor.places import position_of
 from pzkm.netron_plugin.editor.wording import in_page_words
+from pzkm.netron_plugin.places import position_of
 
 # These move no node, so they can be shown before the inference that may revise declared shapes.
 _QUICK = frozenset(

@@ -12,7 +12,7 @@ from pzkm._diff.difference import gap_text, plain, shown
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Scope, Value
 from pzkm._graph.modules import TORCH_SCOPES
-from pzkm.netron_plugin.editor.places import path_of, position_of
+from pzkm.netron_plugin.places import path_of, position_of
 from pzkm.netron_plugin.results.layers import Layer, Place, Row, drawn_with
 from pzkm.netron_plugin.values import listed
 

@@ -10,7 +10,7 @@ from pzkm._core import summary
 from pzkm._core.errors import PzkmError, warn
 from pzkm._core.reports import CompareReport, ErrorRow, ProfileReport, QuantizeReport, TensorRow, gives_verdict
 from pzkm._graph.index import Index, Node, Value
-from pzkm.netron_plugin.editor.places import position_of
+from pzkm.netron_plugin.places import position_of
 from pzkm.netron_plugin.results.layers import Layer, Row, Verdict, drawn_with
 from pzkm.netron_plugin.results.reading import read_report
 from pzkm.netron_plugin.results.subjects import Subjects

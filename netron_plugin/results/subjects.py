@@ -73,7 +73,7 @@ class Subjects:
 
         def writer(name: str) -> str | None:
             producer = values[name].producer if name in values else None
-            return producer and producer.title
+            return producer.title if producer else None
 
         if not self._is_identified:
             firsts = sum(writer(row["name"]) == row["node"] for row in rows)

@@ -12,7 +12,7 @@ def test_the_generated_modules_are_current(tmp_path):
 
     generate(tmp_path)
     fresh = {path.name: path.read_text("utf-8") for path in tmp_path.iterdir()}
-    assert fresh.keys() == {"pzkm.js", "pzkm-schema.js", "pzkm-traits.js"}
+    assert fresh.keys() == {"pzkm.js", "pzkm-schema.js", "pzkm-scopes.js", "pzkm-traits.js"}
     for name, text in fresh.items():
         assert text.startswith("// Generated")
         assert (assets.STATIC / name).read_text("utf-8") == text, "run `make generate`"

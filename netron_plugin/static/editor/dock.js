@@ -3,7 +3,7 @@
 import { make } from '../overlay/dom.js';
 import { viewer } from '../overlay/viewer.js';
 import { button, explained, fileButton, heading, hint, line } from './controls.js';
-import { marks, nodeFinder, withHolders } from './marks.js';
+import { marks, nodesAt, withHolders } from './marks.js';
 import { Saving, exportButton } from './saving.js';
 import { session } from './session.js';
 import { showAddNode } from './sidebars.js';
@@ -17,8 +17,7 @@ export const act = (action, members) => {
 /** Go into the graphs around a node, and open its sidebar. */
 const showNode = async (position) => {
     const { view } = viewer;
-    const find = nodeFinder();
-    const nodes = withHolders(position).map(find).filter((node) => node);
+    const nodes = nodesAt(withHolders(position));
     if (nodes[0] && nodes[0].graph !== view.activeTarget) {
         await view.pushTarget(nodes[0].graph, nodes[1] ?? null);
     }

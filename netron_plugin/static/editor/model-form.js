@@ -11,12 +11,10 @@ import { nameSetting, quantizationForm, typeSettings, weightForm } from './tenso
 
 const PASS_NAMES = { clean_up: 'Clean up', infer_shapes: 'Infer shapes', simplify: 'Simplify' };
 
-const capitalised = (text) => text[0].toUpperCase() + text.slice(1);
-
 /** `side` is 'input' or 'output'. */
 const ports = (side, tensors, graph, path) => {
     const existing = tensors.map((tensor, place) => {
-        const title = `${capitalised(side)} ${place + 1}`;
+        const title = `${side === 'input' ? 'Input' : 'Output'} ${place + 1}`;
         const remove = removeButton(title, title.toLowerCase(), { op: `remove_${side}`, name: tensor.name, graph });
         const naming = row(title.toLowerCase(), nameSetting(title, tensor), remove);
         return about(title, tensor.name, naming, row('', typeSettings(title, tensor)), note(title));

@@ -3,10 +3,11 @@
 import { Node } from '../grapher.js';
 import { Block } from './block.js';
 import { completeEdges } from './block-edges.js';
-import { make, plural, svg } from './dom.js';
+import { make, svg, viewport } from './dom.js';
 import { isSecondClick } from './double-click.js';
 import { need, wrap } from './hooks.js';
 import { layOutBlocks } from './layout.js';
+import { plural } from './numbers.js';
 import { Outline } from './outline.js';
 import { project } from './projection.js';
 
@@ -161,7 +162,7 @@ const ignoreSecondClicks = () => {
         }
     };
     for (const type of ['click', 'dblclick']) {
-        document.getElementById('target').addEventListener(type, filter, { capture: true });
+        viewport().addEventListener(type, filter, { capture: true });
     }
 };
 

@@ -1,7 +1,8 @@
 // The edges of a drawing with blocks. One edge may carry many tensors, and a tensor may have readers out of sight.
 
 import { Block } from './block.js';
-import { make, plural } from './dom.js';
+import { make } from './dom.js';
+import { plural } from './numbers.js';
 import { Outline } from './outline.js';
 
 const titleOf = (item) => item instanceof Block ? item.label : item.name || item.type?.name;

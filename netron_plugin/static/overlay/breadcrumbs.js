@@ -1,6 +1,6 @@
 // The path of the open blocks at the user's place, above the drawing, and Close all.
 
-import { make } from './dom.js';
+import { make, viewport } from './dom.js';
 import { wrap } from './hooks.js';
 import { nestedDrawings } from './subgraphs.js';
 
@@ -51,11 +51,10 @@ class Breadcrumbs {
     }
 
     update() {
-        const container = document.getElementById('target');
-        const screen = container.getBoundingClientRect();
+        const screen = viewport().getBoundingClientRect();
         this.element.hidden = this._frames.length === 0;
         this.element.style.setProperty('--left', `${screen.left}px`);
-        this.element.style.setProperty('--width', `${container.clientWidth}px`);
+        this.element.style.setProperty('--width', `${viewport().clientWidth}px`);
         const path = this._pathOn(screen);
         // Rebuilding the same path would take a button away from under a click.
         if (path.length !== this._path.length || path.some((frame, i) => frame !== this._path[i])) {
@@ -77,7 +76,7 @@ class Breadcrumbs {
 
 export const installBreadcrumbs = (viewer) => {
     const breadcrumbs = new Breadcrumbs(viewer);
-    const container = document.getElementById('target');
+    const container = viewport();
     container.after(breadcrumbs.element);
     viewer.addEventListener('draw', () => breadcrumbs.renew());
     viewer.addEventListener('jump', ({ detail }) => breadcrumbs.follow(detail));

@@ -1,8 +1,8 @@
 // The panel beside a bundle's model: the choice of its models, and the list of its other files.
 
-import { make, plural } from './dom.js';
+import { keepKey, make, viewport } from './dom.js';
 import { wrap } from './hooks.js';
-import { FORMATS } from './layers.js';
+import { FORMATS, plural } from './numbers.js';
 
 const MOST_ROWS = 500;
 
@@ -21,10 +21,8 @@ class BundlePanel {
         this._filter.oninput = () => this._list();
         this._rows = make('div', { className: 'results-rows' });
         // Results are shown only for a single model, so this panel takes the place and the styles of theirs.
-        this.element = make('aside', { 'id': 'results', 'aria-label': 'Bundle' },
+        this.element = make('aside', { 'id': 'results', 'aria-label': 'Bundle', 'onkeydown': keepKey },
             make('h1', {}, name), members.length > 20 && this._filter, this._rows);
-        // Netron would take Backspace for its own command.
-        this._filter.addEventListener('keydown', (event) => event.stopPropagation());
     }
 
     show(member) {
@@ -70,7 +68,7 @@ export const installBundlePanel = (view) => {
         if (model.bundle && !panel) {
             panel = new BundlePanel(context.identifier, model.bundle, (member) => choose(context, member));
             panel.context = context;
-            document.getElementById('target').after(panel.element);
+            viewport().after(panel.element);
         }
         panel?.show(model.member);
         return model;

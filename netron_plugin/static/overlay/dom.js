@@ -21,7 +21,8 @@ export const svg = (tag, attributes, ...children) => {
     return made;
 };
 
-export const plural = (count, noun) => `${count.toLocaleString('en')} ${noun}${count === 1 ? '' : 's'}`;
+/** The element that scrolls the drawing. */
+export const viewport = () => document.getElementById('target');
 
 /** Keep a key from Netron, which would take Backspace and the like as commands, and any key to deselect the node. */
 export const keepKey = (event) => {

@@ -3,16 +3,15 @@
 import { Tensor } from '../base.js';
 import { TensorSidebar } from '../view.js';
 import { OUTLIER_DEVIATIONS, measureDistribution } from './distribution.js';
-import { make, plural, svg } from './dom.js';
+import { make, svg } from './dom.js';
 import { wrap } from './hooks.js';
+import { FORMATS, percent, plural } from './numbers.js';
 import { elementCount } from './wiring.js';
 
 const CHART = { width: 440, height: 110, left: 36, top: 6, bottom: 18 };
 // Other formats' tensors are decoded whole, into arrays that take far more memory than the values.
 const MAX_FOREIGN_ELEMENTS = 2 ** 23;
 
-const compact = new Intl.NumberFormat('en', { notation: 'compact' });
-const percent = new Intl.NumberFormat('en', { style: 'percent', maximumSignificantDigits: 2 });
 const number = (value) => {
     const rounded = Number.isSafeInteger(value) ? value : Number(value.toPrecision(4));
     const isExtreme = rounded !== 0 && (Math.abs(rounded) < 1e-3 || Math.abs(rounded) >= 1e9);
@@ -36,7 +35,7 @@ const drawChart = ({ bins, outlierBins, min, max, width }) => {
     const grid = ticks.flatMap((count) => {
         const y = base - heightOf(count);
         const line = svg('line', { x1: left, x2: CHART.width, y1: y, y2: y });
-        return [line, label(left - 4, y + 3, 'end', compact.format(count))];
+        return [line, label(left - 4, y + 3, 'end', FORMATS.count(count))];
     });
     const zero = left + step * -min / width;
     const hasRoomForZero = zero > left + 70 && zero < CHART.width - 70;

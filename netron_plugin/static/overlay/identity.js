@@ -22,10 +22,17 @@ const byName = ({ name }) => name;
 const byOutput = ({ outputNames }) => outputNames[0] ?? '';
 const byIndex = ({ index }) => index;
 const byKey = ({ key }) => key;
-const byPath = ({ path }) => JSON.stringify(path);
+const byPath = ({ path }) =>
+    JSON.stringify(path.map((step) => step.function ?? [step.layer, step.attribute, step.index]));
 
 /** The graph of `model` at a `path`, which the server gives. */
 export const graphAt = (model, path) => match({ path }, model.allGraphs, [byPath]);
+
+/** The node or port at one of the server's places (see netron_plugin/places.py), or null if none is drawn there. */
+export const itemAt = (model, { path, index, port, name }) => {
+    const graph = graphAt(model, path);
+    return graph && (port ? match({ name }, graph[port], [byName]) : match({ index }, graph.nodes, [byIndex]));
+};
 
 /**
  * What stands in `model` for a graph, node, input or output of an earlier reading, or null. Names decide;

@@ -4,6 +4,7 @@
 // its `text` and a `style`, which names a class of drawing.css.
 
 import { Block } from './block.js';
+import { FORMATS, percent } from './numbers.js';
 import { subgraphsOf } from './wiring.js';
 
 const SIGNS = { added: '+', removed: '\u2212', changed: '\u2260' };
@@ -13,25 +14,6 @@ const GAP_STYLES = { origin: 'heat-4', broken: 'heat-3', unknown: 'unknown' };
 const GAPS = Object.keys(GAP_STYLES);
 
 const largest = (amounts) => amounts.reduce((one, other) => Math.max(one, other), 0);
-
-const digits = new Intl.NumberFormat('en', { maximumSignificantDigits: 3 });
-const compact = new Intl.NumberFormat('en', { notation: 'compact', maximumSignificantDigits: 3 });
-const percent = new Intl.NumberFormat('en', { style: 'percent', maximumSignificantDigits: 2 });
-
-/** `units` has a name for each factor of 1,000, from `smallest` up. */
-const inUnits = (smallest, units) => (amount) => {
-    const step = Math.floor(Math.log10(amount / smallest / 0.9995) / 3);
-    const unit = Math.max(0, Math.min(step, units.length - 1));
-    return `${digits.format(amount / smallest / 1000 ** unit)} ${units[unit]}`;
-};
-
-export const FORMATS = {
-    seconds: inUnits(1e-6, ['\u00B5s', 'ms', 's']),
-    bytes: inUnits(1, ['B', 'kB', 'MB', 'GB', 'TB']),
-    count: (amount) => compact.format(amount).replace('B', 'G'),
-    error: (amount) =>
-        amount === 0 || (amount >= 1e-3 && amount < 1e4) ? digits.format(amount) : amount.toExponential(1),
-};
 
 class Layer {
 

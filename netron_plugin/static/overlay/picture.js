@@ -1,6 +1,6 @@
 // Exported PNG and SVG. Netron copies only its own style sheet into them, and knows of no legend.
 
-import { svg } from './dom.js';
+import { svg, viewport } from './dom.js';
 import { wrap } from './hooks.js';
 import { LEGEND, drawLegend } from './legend.js';
 
@@ -28,9 +28,8 @@ export const installPictures = (view) => wrap(view, 'export', (exportPicture, fi
     const layer = view.model?.results?.current;
     const caption = layer && origin.appendChild(drawCaption(layer, origin.getBBox()));
     // Netron takes the drawing out of the page for a moment, which loses the place.
-    const container = document.getElementById('target');
-    const { scrollLeft: left, scrollTop: top } = container;
-    const keepPlace = () => container.scrollTo({ left, top, behavior: 'instant' });
+    const { scrollLeft: left, scrollTop: top } = viewport();
+    const keepPlace = () => viewport().scrollTo({ left, top, behavior: 'instant' });
     // It has made its copy before it first waits.
     const exporting = exportPicture(file);
     caption?.remove();

@@ -1,9 +1,8 @@
 // Keeping the user's place across a new layout: whatever was in the middle of the screen stays there.
 
+import { viewport } from './dom.js';
 import { expandable, nestedDrawings } from './subgraphs.js';
 import { forgetScroll } from './zoom.js';
-
-const container = () => document.getElementById('target');
 
 /**
  * The elements of a drawing's nodes, blocks, subgraphs, inputs and outputs, at any depth. Blocks go by their id,
@@ -26,8 +25,8 @@ export const landmarks = (drawing) => {
 
 /** Where the landmarks are on the screen: `anchor` first, then the others from the middle outwards. */
 export const notePlace = (drawing, anchor) => {
-    const { scrollLeft, scrollTop } = container();
-    const { x, y, width, height } = container().getBoundingClientRect();
+    const { scrollLeft, scrollTop } = viewport();
+    const { x, y, width, height } = viewport().getBoundingClientRect();
     const spots = Array.from(landmarks(drawing), ([item, element]) => {
         const { left, top } = element.getBoundingClientRect();
         const distance = item === anchor ? -1 : Math.hypot(left - x - width / 2, top - y - height / 2);
@@ -41,10 +40,10 @@ export const returnTo = (drawing, { scrollLeft, scrollTop, spots }, successor) =
     const elements = landmarks(drawing);
     const elementOf = ({ item }) => elements.get(item) ?? elements.get(successor(item));
     const spot = spots.find(elementOf);
-    container().scrollTo({ left: scrollLeft, top: scrollTop, behavior: 'instant' });
+    viewport().scrollTo({ left: scrollLeft, top: scrollTop, behavior: 'instant' });
     if (spot) {
         const { left, top } = elementOf(spot).getBoundingClientRect();
-        container().scrollBy({ left: left - spot.left, top: top - spot.top, behavior: 'instant' });
+        viewport().scrollBy({ left: left - spot.left, top: top - spot.top, behavior: 'instant' });
     }
     forgetScroll(drawing);
 };

@@ -1,6 +1,6 @@
 // The panel beside a drawing with results: the choice of layer, its legend, and the list of its rows.
 
-import { keepKey, make, svg } from './dom.js';
+import { keepKey, make, svg, viewport } from './dom.js';
 import { LEGEND, drawLegend } from './legend.js';
 import { Outline } from './outline.js';
 import { isNode, showRows } from './results-sidebar.js';
@@ -45,7 +45,7 @@ export class ResultsPanel {
             return;
         }
         if (!this._element.isConnected) {
-            document.getElementById('target').after(this._element);
+            viewport().after(this._element);
         }
         const layer = results.current;
         this._legend.replaceChildren(drawLegend(layer));

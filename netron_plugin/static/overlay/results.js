@@ -3,7 +3,7 @@
 import { PzkmError } from '../pzkm-error.js';
 import { Block } from './block.js';
 import { wrap } from './hooks.js';
-import { graphAt } from './identity.js';
+import { graphAt, itemAt } from './identity.js';
 import { createLayer } from './layers.js';
 import { ResultsPanel } from './results-panel.js';
 import { installResultsSidebar, isNode, showRows } from './results-sidebar.js';
@@ -17,17 +17,15 @@ export const fetchResults = async (url) => {
     return response.json();
 };
 
-const nodesByIndex = (graph) => new Map(graph.nodes.map((node) => [node.index, node]));
-
 /** Put back into a graph what only the first model of a diff has. */
-const putBack = (graph, { nodes = [], inputs = [], outputs = [], formerInputs = [] }) => {
+const putBack = (model, { path, nodes = [], inputs = [], outputs = [], formerInputs = [] }) => {
+    const graph = graphAt(model, path);
     const port = ({ name, value }) => ({ graph, name, value: [graph.value(value)], isRemoved: true });
     graph.inputs = graph.inputs.concat(inputs.map(port));
     graph.outputs = graph.outputs.concat(outputs.map(port));
     nodes.forEach((node) => Object.assign(graph.addNode(node), { isRemoved: true }));
-    const byIndex = nodesByIndex(graph);
-    for (const { index, names } of formerInputs.filter((entry) => byIndex.has(entry.index))) {
-        const reader = byIndex.get(index);
+    for (const { index, names } of formerInputs) {
+        const reader = itemAt(model, { path, index }) ?? {};
         // Netron draws these as dashed edges.
         reader.controlDependencies = [...reader.controlDependencies ?? [], ...names.map((name) => graph.value(name))];
     }
@@ -35,13 +33,8 @@ const putBack = (graph, { nodes = [], inputs = [], outputs = [], formerInputs = 
 
 /** Give a model that has not been drawn yet its `results`: the `layers`, and the `current` one. */
 export const addResults = (model, { layers, additions }) => {
-    additions.forEach((addition) => putBack(graphAt(model, addition.path), addition));
-    const nodes = new Map(model.allGraphs.map((graph) => [graph, nodesByIndex(graph)]));
-    const itemAt = ({ path, index, port, name }) => {
-        const graph = graphAt(model, path);
-        return port ? graph?.[port].find((item) => item.name === name) : nodes.get(graph)?.get(index);
-    };
-    const withItem = (row) => ({ ...row, item: row.place && itemAt(row.place) });
+    additions.forEach((addition) => putBack(model, addition));
+    const withItem = (row) => ({ ...row, item: row.place && itemAt(model, row.place) });
     const created = layers.map((layer) => createLayer({ ...layer, rows: layer.rows.map(withItem) }));
     model.results = { layers: created, current: created[0] };
 };

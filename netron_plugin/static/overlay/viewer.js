@@ -1,5 +1,6 @@
 // The viewer as the rest of the overlay, and the editor, see it.
 
+import { viewport } from './dom.js';
 import { need, wrap } from './hooks.js';
 import { counterpart } from './identity.js';
 import { Outline } from './outline.js';
@@ -161,7 +162,7 @@ class Viewer extends EventTarget {
 
     /** Bring an element of the drawing to the middle of the screen. `scrollIntoView` could move the page too. */
     scrollTo(element) {
-        const container = document.getElementById('target');
+        const container = viewport();
         const [box, screen] = [element, container].map((part) => part.getBoundingClientRect());
         const offset = (start, length) =>
             box[start] - screen[start] - Math.max(screen[length] - box[length], screen[length] / 5) / 2;
@@ -233,15 +234,14 @@ class Viewer extends EventTarget {
 
     /** Run `work` after whatever is being drawn, and mark the page as busy meanwhile. */
     _inTurn(work) {
-        const target = document.getElementById('target');
         const result = this._queue.then(work);
         const queue = result.catch(() => {}).then(() => {
             if (queue === this._queue) {
-                target.removeAttribute('aria-busy');
+                viewport().removeAttribute('aria-busy');
             }
         });
         this._queue = queue;
-        target.setAttribute('aria-busy', 'true');
+        viewport().setAttribute('aria-busy', 'true');
         return result;
     }
 }

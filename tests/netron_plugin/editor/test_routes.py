@@ -95,7 +95,7 @@ def test_new_problems_block_saving_and_old_ones_do_not(tmp_path):
 
 def test_a_recovery_that_a_later_edit_stands_against_is_refused(client):
     client.edit(op("remove_nodes", names=["act"]), op("rename_node", old="neg", new="act"))
-    assert "edit 2 depends on this one" in client.do("recover", position=0).json["error"]
+    assert "edit 2 depends on this one" in client.do("recover", id=0).json["error"]
     assert len(client.state["steps"]) == 2
 
 
