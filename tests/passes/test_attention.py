@@ -162,9 +162,10 @@ def test_a_float32_softmax_between_float16_products():
     assert "Softmax" not in fused(model(body, kind="float16", none=np.float32(0), all=LOWEST))
 
 
-def cached(
-    repeat="{x}5 = Unsqueeze({x}c, c2) {x}6 = Expand({x}5, twice) {x}7 = Reshape({x}6, merged)", mask="m = Add(s, mask)"
-):
+REPEAT = "{x}5 = Unsqueeze({x}c, c2) {x}6 = Expand({x}5, twice) {x}7 = Reshape({x}6, merged)"
+
+
+def cached(repeat=REPEAT, mask="m = Add(s, mask)"):
     caches = " ".join(f"{x}c = Concat<axis=-2>(p{x}, {x}4) {repeat.format(x=x)}" for x in "kv")
     body = f"{SPLIT} {caches} {SCORES.replace('k4', 'k7')} {mask} p = Softmax(m) o = MatMul(p, v7) {JOIN}"
     return model(body, groups=2, outputs=", float[B,2,T,8] kc, float[B,2,T,8] vc")
@@ -176,6 +177,16 @@ def test_grouped_heads_and_the_cache_go_into_the_node():
     (node,) = (node for node in result.graph.node if node.op_type == "Attention")
     assert (node.input[:3], node.input[4:], node.output) == (["q", "k", "v"], ["pk", "pv"], ["y", "kc", "vc"])
     assert {entry.name: entry.i for entry in node.attribute} == {"scale": 0, "q_num_heads": 4, "kv_num_heads": 2}
+
+
+def test_an_exported_attention_takes_in_its_heads_and_its_cache():
+    caches = " ".join(f"{x}c = Concat<axis=2>(p{x}, {x}4) {REPEAT.format(x=x)}" for x in "kv")
+    assert fused(model(f"{SPLIT} {caches} o = Attention(q4, k7, v7) {JOIN}", groups=2)) == ["Attention"]
+
+
+def test_float16_values_that_are_weighted_in_float32():
+    core = "u = Cast<to=1>(s) p = Softmax(u) w = Cast<to=1>(v4) c = MatMul(p, w) o = Cast<to=10>(c)"
+    assert fused(model(f"{SPLIT} {SCORES} {core} {JOIN}", kind="float16")) == ["Attention"]
 
 
 def test_a_mask_that_is_computed_from_the_length_of_the_cache():

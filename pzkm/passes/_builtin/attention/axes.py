@@ -11,6 +11,8 @@ from collections.abc import Container, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
+from onnx import TensorProto
+
 from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.index import Node, Value
 from pzkm._graph.shapes import Shapes, Term, Terms
@@ -21,6 +23,7 @@ RESHAPING = ops_with(Trait.RESHAPING)
 REARRANGING = RESHAPING | {"Transpose"}
 #: No exporter needs more nodes between two steps of an attention. The limit keeps each search short.
 LONGEST_CHAIN = 32
+_WIDENING = TensorProto.FLOAT16, TensorProto.FLOAT
 
 
 class Piece(NamedTuple):
@@ -221,8 +224,13 @@ class Axes:
         is_outer = [piece.place for piece in kept] == [piece.place for piece in pieces(layout, "H")[: len(kept)]]
         return before if others_stay and is_outer else None
 
-    def sources(self, view: View, reader: Node, *, scaled: bool = False, repeated: bool = False) -> Iterator[Source]:
-        """Yield the view itself, and then each tensor from which it is rearranged, or `scaled`, or `repeated`."""
+    def sources(
+        self, view: View, reader: Node, *, scaled: bool = False, repeated: bool = False, widened: bool = False
+    ) -> Iterator[Source]:
+        """Yield the view itself, and then each tensor from which it is rearranged.
+
+        On request, also look through a constant factor, a repetition of heads, and a Cast from float16 to float32.
+        """
         source = Source(view, 1.0, ())
         for _ in range(LONGEST_CHAIN):
             yield source
@@ -232,8 +240,9 @@ class Axes:
             data, before = node.reads[0], None
             if node.is_op(*REARRANGING):
                 before = self.across(node, layout, backwards=True)
-            elif node.is_op("Cast") and self.shapes[data].element == self.shapes[value].element:
-                before = layout
+            elif node.is_op("Cast"):
+                types = self.shapes[data].element, self.shapes[value].element
+                before = layout if types[0] == types[1] or (widened and types == _WIDENING) else None
             elif repeated and node.is_op("Expand", "Tile"):
                 before = self._unrepeated(node, layout)
             elif scaled and (product := self.scaled(node)):

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from onnx import TensorProto
 
@@ -18,22 +17,16 @@ from pzkm.passes._builtin.attention.axes import (
     Layout,
     Move,
     Piece,
-    Source,
     View,
     in_form,
     labelled,
     pieces,
 )
+from pzkm.passes._builtin.attention.heads import Operand, cheapest, unrepeated
 from pzkm.passes._builtin.attention.masks import MaskTerm, Unfusable
 
 _PRODUCTS = ("MatMul", "Einsum")
 _LOST = "its axes cannot be followed through {}"
-
-
-class Operand(NamedTuple):
-    source: Source
-    #: What makes [batch, heads, positions, channels] of it.
-    moves: list[Move]
 
 
 @dataclass
@@ -220,28 +213,15 @@ class _Reader:
         for view in (keys, values):
             if (own := [piece.place for piece in pieces(view.layout, "H")]) != heads[: len(own)]:
                 raise Unfusable("its heads are not grouped as Attention groups them")
-        choices = [
-            self._choices(axes.sources(queries, nodes[0], scaled=True), "B H S D"),
-            self._choices(axes.sources(keys, nodes[0], scaled=True, repeated=True), "B H T D"),
-            self._choices(axes.sources(values, nodes[-1], repeated=True), "B H T D"),
-        ]
-        if not all(choices):
+        found = cheapest(axes, axes.sources(queries, nodes[0], scaled=True), "B H S D")
+        pair = unrepeated(
+            axes,
+            axes.sources(keys, nodes[0], scaled=True, repeated=True),
+            axes.sources(values, nodes[-1], repeated=True, widened=True),
+        )
+        if not found or not pair:
             raise Unfusable(_LOST.format("the Reshapes of its inputs"))
-        counts = [count for count in choices[1] if count in choices[2]]
-        if not counts:
-            raise Unfusable("its keys and values have different numbers of heads")
-        return [next(iter(choices[0].values())), choices[1][counts[-1]], choices[2][counts[-1]]]
-
-    def _choices(self, sources: Iterator[Source], form: str) -> dict[object, Operand]:
-        """Return, for each number of heads from the most to the fewest, the source that leaves the fewest nodes."""
-        best: dict[object, Operand] = {}
-        for source in sources:
-            layout = source.view.layout
-            if (moves := self._axes.moves(layout, in_form(layout, form))) is not None:
-                old = best.setdefault(heads := self._axes.size(layout, "H"), Operand(source, moves))
-                if len(moves) <= len(old.moves) or source.factor != old.source.factor:
-                    best[heads] = Operand(source, moves)
-        return best
+        return [*found.values(), *pair]
 
     # What lies between them
 

@@ -2,7 +2,7 @@
 
 First the nodes from the scores to the weighted values become an Attention with four axes. Then it takes in the
 Concats of its cache, and then the Reshapes and Transposes that split and join its heads. The last two also serve an
-Attention that was exported as such.
+Attention that was exported as such, once its heads are grouped.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from pzkm.passes._builtin.attention import masks
 from pzkm.passes._builtin.attention.axes import Axes
 from pzkm.passes._builtin.attention.building import Builder
 from pzkm.passes._builtin.attention.finding import Attention, find
-from pzkm.passes._builtin.attention.heads import join_heads
+from pzkm.passes._builtin.attention.heads import group_heads, join_heads
 from pzkm.passes._builtin.attention.masks import Mask, MaskBuilder, Unfusable
 from pzkm.passes._engine.sweep import Rewrite, RewriteContext
 from pzkm.passes._rules.definition import RuleDefinition
@@ -47,6 +47,7 @@ _CACHE = rewrite_of("", _Cache())
 
 def _at_node(work: RewriteContext, node: Node) -> None:
     if node.is_op("Attention"):
+        group_heads(Axes.of(work), node)
         _absorb(work, node)
         return
     axes = Axes.of(work)
@@ -61,12 +62,8 @@ def _at_node(work: RewriteContext, node: Node) -> None:
     if work.has_operator(node, "Attention"):
         _fuse(axes, found)
     else:
-        work.known.setdefault(_add_gain, {})[node] = [*found.replaced, *_splitting(axes, found)]
-
-
-def _splitting(axes: Axes, found: Attention) -> list[Node]:
-    """Return the nodes that split the heads of the queries, keys and values."""
-    return [node for each in found.operands for node in _upstream_moves(axes, each.source.view.value, found.softmax)]
+        splitting = (_upstream_moves(axes, each.source.view.value, node) for each in found.operands)
+        work.known.setdefault(_add_gain, {})[node] = sum(splitting, found.replaced)
 
 
 def _add_gain(work: RewriteContext) -> None:
@@ -89,21 +86,17 @@ def _fuse(axes: Axes, found: Attention) -> None:
     work, last = axes.work, found.nodes[-1]
     build, element = Builder(axes, last), axes.shapes[found.operands[0].source.view.value].element
     q, k, v = (build.cast(build.moved(each.source.view.value, each.moves), element) for each in found.operands)
-    caches = [node for value in (k, v) if (node := axes.maker(value, last)) and node.is_op("Concat")]
+    makers = [node for value in (k, v) if (node := axes.maker(value, last))]
+    caches = [node for node in makers if node.is_op("Concat") and node.attribute("axis") in (2, -2)]
     mask = MaskBuilder(build, element).build(found.masks, found.zeroes_nan)
-    bias = mask.bias and _expanded(
-        build, mask.bias, q, k, [*caches, *_upstream_moves(axes, q, last), *_upstream_moves(axes, k, last)]
-    )
-    if not caches:  # whose Concat needs the batch of the past to be that of the new keys
-        q, k, v = _with_one_batch(build, q, k, v)
+    temporary = [*caches, *_upstream_moves(axes, q, last), *_upstream_moves(axes, k, last)]
+    bias = mask.bias and _expanded(build, mask.bias, q, k, temporary)
+    q, k, v = _with_one_batch(build, [q, k, v], has_cache=bool(caches))
     is_upcast = element != axes.shapes[found.softmax.inputs[0]].element == TensorProto.FLOAT
     attributes = {"scale": found.scale, "softmax_precision": TensorProto.FLOAT if is_upcast else None}
-    output = work.compute(
-        last, "Attention", [q, k, v, *filter(None, [bias])], f"{last.writes[0].name}_heads", **attributes
-    )
-    fused = output.producer
-    assert fused is not None
-    result = build.moved(build.cast(output, axes.shapes[last.outputs[0]].element), found.moves)
+    output = work.names.fresh(f"{last.writes[0].name}_heads")
+    fused = work.emit(last, "Attention", [q, k, v, *filter(None, [bias])], [output], **attributes)
+    result = build.moved(build.cast(fused.writes[0], axes.shapes[last.outputs[0]].element), found.moves)
     build.release([*(node for node in found.replaced if not node.removed), *caches])
     build.finish(result, [found.softmax, *found.nodes], fused)
     if mask.query_rows or mask.output_rows:
@@ -128,13 +121,14 @@ def _expanded(build: Builder, bias: Value, q: Value, k: Value, through: list[Nod
     return build.shared(key, lambda: build.op("Expand", bias, build.shape([(q, 2), (k, 2)], through)))
 
 
-def _with_one_batch(build: Builder, *operands: Value) -> list[Value]:
+def _with_one_batch(build: Builder, operands: list[Value], has_cache: bool) -> list[Value]:
     """Broadcast the batch where the model allows it to differ, as MatMul did and Attention does not."""
     axes = build.axes
     batches = {axes.dims(value)[0] for value in operands}
     proved = {(build.work.shapes[value].dims or [value.name])[0] for value in operands}
-    if len(proved) == 1 or (len(batches) == 1 and not axes.symbols.is_ambiguous(*batches)):
-        return list(operands)
+    # However a cache names its batch, its Concat needs that to be the batch of the new tokens.
+    if len(proved) == 1 or (len(batches) == 1 and (has_cache or not axes.symbols.is_ambiguous(*batches))):
+        return operands
     batch = build.op("Max", *(build.shape([(value, 0), 1, 1, 1]) for value in operands))
     return [build.op("Expand", value, batch) for value in operands]
 

@@ -1,14 +1,57 @@
-"""Letting an Attention split and join its heads itself, in place of the Reshapes and Transposes around it."""
+"""Letting an Attention split, repeat and join its heads itself, in place of the nodes around it that do so."""
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
+from onnx import TensorProto
+
 from pzkm._graph.index import Node, Value
-from pzkm.passes._builtin.attention.axes import LONGEST_CHAIN, REARRANGING, Axes, Move, View, in_form, labelled
+from pzkm._graph.shapes import Term
+from pzkm.passes._builtin.attention.axes import LONGEST_CHAIN, REARRANGING, Axes, Move, Source, View, in_form, labelled
 from pzkm.passes._builtin.attention.building import Builder
 
 JOINED = "B S HD"
+
+
+class Operand(NamedTuple):
+    source: Source
+    #: What makes [batch, heads, positions, channels] of it.
+    moves: list[Move]
+
+
+def cheapest(axes: Axes, sources: Iterable[Source], form: str) -> dict[Term, Operand]:
+    """Return, for each number of heads from the most to the fewest, the source that leaves the fewest nodes."""
+    best: dict[Term, Operand] = {}
+    for source in sources:
+        layout = source.view.layout
+        if (moves := axes.moves(layout, in_form(layout, form))) is not None:
+            old = best.setdefault(heads := axes.size(layout, "H"), Operand(source, moves))
+            if len(moves) <= len(old.moves) or source.factor != old.source.factor:
+                best[heads] = Operand(source, moves)
+    return best
+
+
+def unrepeated(axes: Axes, keys: Iterable[Source], values: Iterable[Source]) -> list[Operand]:
+    """Return the keys and the values with the fewest heads that both can have, or nothing."""
+    ours, theirs = (cheapest(axes, sources, "B H T D") for sources in (keys, values))
+    return next(([ours[heads], theirs[heads]] for heads in reversed(ours) if heads in theirs), [])
+
+
+def group_heads(axes: Axes, node: Node) -> None:
+    """Give an Attention without a cache its keys and values from before their heads are repeated."""
+    dims = [axes.dims(value) for value in node.reads[1:3]]
+    if any(len(each) != 4 for each in dims) or any(node.inputs[4:]) or any(node.outputs[1:3]):
+        return
+    views = [View(value, labelled("BHTD", each)) for value, each in zip(node.reads[1:], dims, strict=False)]
+    pair = unrepeated(axes, *(axes.sources(view, node, repeated=True) for view in views))
+    if pair and axes.size(pair[0].source.view.layout, "H") != dims[0][1]:
+        build = Builder(axes, node)
+        build.release([each for operand in pair for each in operand.source.nodes])
+        inputs = [build.moved(operand.source.view.value, operand.moves) for operand in pair]
+        axes.work.rewire(node, [node.inputs[0], *inputs, *node.inputs[3:]])
+        axes.work.update(node, q_num_heads=None, kv_num_heads=None)
 
 
 class Route(NamedTuple):
@@ -43,13 +86,17 @@ def _best_route_to(axes: Axes, output: View) -> Route | None:
     """Return the cheapest way from the joined form of an output to a later tensor."""
     routes, nodes = [], list[Node]()
     value, layout = output
+    element = axes.shapes[value].element
+    exact = (element, TensorProto.FLOAT) if element == TensorProto.FLOAT16 else (element,)
     for _ in range(LONGEST_CHAIN):
         if (moves := axes.moves(in_form(layout, JOINED), layout)) is not None:
             routes.append(Route(value, moves, nodes))
         readers = axes.readers(value) or []
-        if len(readers) != 1 or axes.work.op(node := readers[0]) not in REARRANGING or node.inputs[0] is not value:
+        if len(readers) != 1 or not axes.work.op(node := readers[0]) or node.inputs[0] is not value:
             break
-        if (following := axes.across(node, layout)) is None:
+        is_exact_cast = node.is_op("Cast") and node.attribute("to") in exact
+        following = axes.across(node, layout) if node.is_op(*REARRANGING) else layout if is_exact_cast else None
+        if following is None:
             break
         value, layout, nodes = node.writes[0], following, [*nodes, node]
     return min(routes, key=lambda route: route.cost, default=None)
@@ -74,4 +121,5 @@ def join_heads(axes: Axes, node: Node) -> None:
     work.set_outputs(node, [work.names.fresh(f"{values[3].name}_joined"), *node.outputs[1:]])
     work.update(node, q_num_heads=q[1], kv_num_heads=k[1])
     work.rewire(node, [*inputs, *node.inputs[3:]])
-    build.finish(build.moved(node.writes[0], routes[3].moves), [node], node)
+    result = build.cast(build.moved(node.writes[0], routes[3].moves), axes.shapes[last.outputs[0]].element)
+    build.finish(result, [node], node)

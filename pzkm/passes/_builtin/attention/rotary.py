@@ -231,11 +231,10 @@ def _fuse(axes: Axes, root: Node, rotation: Rotation, layout: Layout, nodes: lis
         "rotary_embedding_dim": 2 * half if 2 * half < len(rotation.channels) else None,
     }
     inputs = [data, *(_for_each_row(build, table, data) for table in (cosines, sines))]
-    output = work.compute(root, "RotaryEmbedding", inputs, f"{data.name}_rotated", **attributes)
-    assert output.producer is not None
-    result = build.moved(output, back)
+    fused = work.emit(root, "RotaryEmbedding", inputs, [work.names.fresh(f"{data.name}_rotated")], **attributes)
+    result = build.moved(fused.writes[0], back)
     build.release([node for node in (*nodes, *(route.nodes if route else ())) if node is not root])
-    build.finish(result, [root, *nodes], output.producer)
+    build.finish(result, [root, *nodes], fused)
 
 
 def _for_each_row(build: Builder, table: Value, data: Value) -> Value:
