@@ -93,7 +93,7 @@ def test_a_constant_that_is_not_by_channel_stays(arithmetic, shape):
 def test_skipped_folds_are_reported_and_can_be_forced(body, weights, tmp_path):
     source, target = parse(f"(float[1,1,16,16] x) => (y) {{ {body} y = Add(x, c) }}", **weights), tmp_path / "out.onnx"
     report = pzkm.optimize(source, target)
-    assert report.total.nodes_after == 2 and "--fold-all" in report.total.notes[0]
+    assert report.total.nodes_after == 2 and "fold_all=True" in report.total.notes[0]
     report = pzkm.optimize(source, target, fold_all=True)
     assert report.total.nodes_after == 1 and not report.total.notes
     assert_same_outputs(source, pzkm.to_onnx(target))

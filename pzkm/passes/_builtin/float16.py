@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 import numpy as np
-from onnx import TensorProto, ValueInfoProto, helper
+from onnx import TensorProto, ValueInfoProto
 
 from pzkm._core import elements
 from pzkm._core.blobs import SMALL
@@ -80,7 +80,7 @@ class _Conversion:
         work, value = self._work, node.outputs[slot]
         assert value is not None
         name = work.names.fresh(f"{value.name}_float16")
-        work.add_node(node.scope, helper.make_node("Cast", [name], [value.name], to=FLOAT), after=node)
+        work.emit(node, "Cast", [name], [value.name], after=True, to=FLOAT)
         work.set_outputs(node, [name if output is value else output for output in node.outputs])
         self._remember(value, node.scope, node.scope.values[name])
 

@@ -93,7 +93,7 @@ def _fuse(axes: Axes, found: Attention) -> None:
     bias = mask.bias and _expanded(build, mask.bias, q, k, temporary)
     q, k, v = _with_one_batch(build, [q, k, v], has_cache=bool(caches))
     is_upcast = element != axes.shapes[found.softmax.inputs[0]].element == TensorProto.FLOAT
-    attributes = {"scale": found.scale, "softmax_precision": TensorProto.FLOAT if is_upcast else None}
+    attributes: dict[str, Any] = {"scale": found.scale, "softmax_precision": TensorProto.FLOAT if is_upcast else None}
     output = work.names.fresh(f"{last.writes[0].name}_heads")
     fused = work.emit(last, "Attention", [q, k, v, *filter(None, [bias])], [output], **attributes)
     result = build.moved(build.cast(fused.writes[0], axes.shapes[last.outputs[0]].element), found.moves)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
@@ -225,7 +225,7 @@ def _fuse(axes: Axes, root: Node, rotation: Rotation, layout: Layout, nodes: lis
         for table, moves in zip((rotation.cosines, rotation.sines), tables, strict=True)
     )
     sines = sines if rotation.sign > 0 else build.op("Neg", sines)
-    attributes = {
+    attributes: dict[str, Any] = {
         "num_heads": heads if route else None,
         "interleaved": 1 if rotation.interleaved else None,
         "rotary_embedding_dim": 2 * half if 2 * half < len(rotation.channels) else None,
