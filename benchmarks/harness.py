@@ -6,7 +6,9 @@ import shutil
 import statistics
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,6 +66,21 @@ def pzkm(*arguments: object) -> Work:
 
 def script(code: str, *arguments: object) -> Work:
     return process(sys.executable, "-c", code, *arguments)
+
+
+def with_children(*arguments: object) -> Measure:
+    """Run Python once, and sample the memory of all its processes together. pzkm runs models in child processes."""
+    import psutil
+
+    start, peak = time.perf_counter(), 0
+    with psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as root:
+        while root.poll() is None:
+            with suppress(psutil.Error):  # one has just ended
+                peak = max(peak, sum(each.memory_info().rss for each in (root, *root.children(recursive=True))))
+            time.sleep(0.01)
+    if root.returncode:
+        raise RuntimeError(f"{' '.join(map(str, arguments))} failed")
+    return Measure(time.perf_counter() - start, peak / 2**20)
 
 
 def self_timed(code: str, *arguments: object) -> Work:

@@ -4,7 +4,11 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from benchmarks.harness import Report, Work, pzkm, script
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from benchmarks.harness import Measure, Report, pzkm, script, with_children
 from benchmarks.models import zoo
 from pzkm._graph.document import load
 from pzkm._graph.index import Index
@@ -49,31 +53,59 @@ def _with_a_fault(source: Path, target: Path) -> str:
     return node.proto.name
 
 
-def _compare(a: Path, b: Path, inputs: Path, culprit: str) -> Work:
+def _compare(a: Path, b: Path, inputs: Path, culprit: str) -> Measure:
     """The command exits with 1 on a difference, so the function is measured, and must name the faulty node."""
     code = "import sys, pzkm; assert pzkm.compare(*sys.argv[1:4])['first'] == sys.argv[4]"
-    return script(code, a, b, inputs, culprit)
+    return with_children("-c", code, a, b, inputs, culprit)
 
 
 def _comparing(report: Report) -> None:
     """Each runs once, since Polygraphy is slow and peaks of memory hardly vary."""
     minilm, faulty, inputs = report.models.onnx("MiniLM"), report.folder / "faulty.onnx", zoo(_INPUTS["MiniLM"])
-    ours = _compare(minilm, faulty, inputs, _with_a_fault(minilm, faulty))()
-    theirs = script(_POLYGRAPHY, minilm, faulty, inputs, "compare")()
+    ours = _compare(minilm, faulty, inputs, _with_a_fault(minilm, faulty))
+    theirs = with_children("-c", _POLYGRAPHY, minilm, faulty, inputs, "compare")
     cells = f"{ours.seconds:.3g} s", "Polygraphy", f"{theirs.seconds:.3g} s"
     report.row("compare MiniLM with a faulty copy, one run", *cells, ours.seconds / theirs.seconds)
     report.memory("peak memory of that", ours, "Polygraphy", theirs)
 
     smollm, inputs = report.models.onnx("SmolLM2"), zoo(_INPUTS["SmolLM2"])
-    compared = _compare(smollm, faulty, inputs, _with_a_fault(smollm, faulty))()
+    compared = _compare(smollm, faulty, inputs, _with_a_fault(smollm, faulty))
     # Its comparison of these tensors takes minutes.
     collected = script(_POLYGRAPHY, smollm, faulty, inputs, "collect")()
     faulty.unlink()
     report.memory("peak memory of compare on SmolLM2", compared, "Polygraphy, only collecting the tensors", collected)
     plain = script(_PLAIN_RUN, smollm, inputs)()
-    report.memory("the same", compared, "one run in ONNX Runtime", plain, 1.25)
-    checked = pzkm("optimize", smollm, report.folder / "out.onnx", "--inputs", inputs)()
-    report.memory("peak memory of optimize --check on SmolLM2", checked, "one run in ONNX Runtime", plain, 1.25)
+    report.memory("the same", compared, "one run in ONNX Runtime", plain, 2)
+    checked = with_children("-m", "pzkm", "optimize", smollm, report.folder / "out.onnx", "--inputs", inputs)
+    report.memory("peak memory of optimize --check on SmolLM2", checked, "one run in ONNX Runtime", plain, 2)
+
+
+def _write_products(path: Path, rows: int, shape: tuple[int, int], count: int) -> None:
+    """A chain of MatMuls and Relus, and beside it an .npz with its input."""
+    random, nodes, weights = np.random.default_rng(0), [], []
+    for n in range(count):
+        weights.append(numpy_helper.from_array(random.standard_normal(shape, np.float32) / shape[0] ** 0.5, f"w{n}"))
+        nodes += [
+            helper.make_node("MatMul", [f"x{n}", f"w{n}"], [f"m{n}"]),
+            helper.make_node("Relu", [f"m{n}"], [f"x{n + 1}"]),
+        ]
+    x, y = (helper.make_tensor_value_info(f"x{n}", 1, [rows, size]) for n, size in zip((0, count), shape, strict=True))
+    graph = helper.make_graph(nodes, "products", [x], [y], weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=9)
+    onnx.save(model, path, save_as_external_data=True, location=f"{path.name}.data")
+    np.savez(path.with_suffix(".npz"), x0=random.standard_normal((rows, shape[0]), np.float32))
+
+
+def _large_tensors(report: Report) -> None:
+    cases = {"tensors of 50 MB": (200_000, (64, 64), 6), "one weight of 512 MiB": (4, (8192, 16384), 1)}
+    for number, (name, sizes) in enumerate(cases.items()):
+        _write_products(model := report.folder / f"large{number}.onnx", *sizes)
+        inputs = model.with_suffix(".npz")
+        plain = script(_PLAIN_RUN, model, inputs)()
+        for command, second in (("compare", model), ("quantize", report.folder / "out.onnx")):
+            ours = with_children("-m", "pzkm", command, model, second, "--inputs", inputs)
+            report.memory(f"peak memory of {command} with {name}", ours, "one run in ONNX Runtime", plain, 2)
+        Path(f"{model}.data").unlink()
 
 
 def _profiling(report: Report) -> None:
@@ -95,6 +127,7 @@ def _profiling(report: Report) -> None:
 
 def run(report: Report) -> None:
     _comparing(report)
+    _large_tensors(report)
     _profiling(report)
     source, result = report.models.onnx("T5"), report.folder / "out.onnx"
     pzkm("optimize", source, result, "--passes", "default,to_float16", "--inputs", zoo("flan_t5_inputs.npz"))()
