@@ -1,4 +1,4 @@
-"""A weight seen channel by channel, with the largest value of each."""
+"""A weight seen channel by channel, with the range of each."""
 
 from __future__ import annotations
 
@@ -26,13 +26,17 @@ class Channels:
         self.factors = factors
         if factors is not None:
             self.matrix = self.matrix.scaled(factors[:, None] if self.by_column else factors)
+        #: The range of each channel, widened to hold zero.
+        self.lows, self.highs = self._ranges(paired=False)
         #: The largest magnitude in each channel, which is not finite if one of its values is not.
-        self.peaks = self._largest(paired=False)
+        self.peaks: Array = np.maximum(-self.lows, self.highs)
 
     @cached_property
     def pair_peaks(self) -> Array:
         """The largest magnitude in each channel of one value, or of the sum of two neighbours."""
-        return np.maximum(self.peaks, self._largest(paired=True))
+        lows, highs = self._ranges(paired=True)
+        peaks: Array = np.maximum(self.peaks, np.maximum(-lows, highs))
+        return peaks
 
     def _channels(self, tile: Array, row: int, column: int) -> Array:
         """Return the channel of each row or column of a tile."""
@@ -46,17 +50,18 @@ class Channels:
         part: Array = vector[self._channels(tile, row, column)]
         return part if self.by_column else part[:, None]
 
-    def _largest(self, paired: bool) -> Array:
-        def scan(tile: Array, row: int, column: int) -> tuple[Array, Array]:
+    def _ranges(self, paired: bool) -> tuple[Array, Array]:
+        def scan(tile: Array, row: int, column: int) -> tuple[Array, Array, Array]:
             values = self._pair_sums(as_float(tile)) if paired else as_float(tile)
             axis = 0 if self.by_column else 1
-            return self._channels(tile, row, column), np.maximum(values.max(axis), -values.min(axis))
+            return self._channels(tile, row, column), values.min(axis), values.max(axis)
 
-        peaks = np.zeros(self.count, np.result_type(as_float(np.zeros(0, self.matrix.dtype))))
+        lows, highs = np.zeros((2, self.count), np.result_type(as_float(np.zeros(0, self.matrix.dtype))))
         with np.errstate(invalid="ignore"):
-            for channels, found in self.matrix.map(scan, row_unit=2 if paired and self.by_column else 1):
-                np.maximum.at(peaks, channels, found)
-        return peaks
+            for channels, low, high in self.matrix.map(scan, row_unit=2 if paired and self.by_column else 1):
+                np.minimum.at(lows, channels, low)
+                np.maximum.at(highs, channels, high)
+        return lows, highs
 
     def _pair_sums(self, tile: Array) -> Array:
         """Return the sums of neighbours, in the order in which an integer kernel goes through a channel."""

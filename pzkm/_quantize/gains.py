@@ -29,8 +29,8 @@ def _gain(weight: Weight, length: int) -> TensorProto | None:
         return tensor
 
     products = [use.node for use in weight.uses if not use.node.is_op("Gather")]
-    left = products[0].input(0)
-    if len(products) > 1 or left is None or products[0].attribute("transA"):
+    left = products[0].input(0) if len(products) == 1 else None
+    if left is None or products[0].attribute("transA"):
         return None
     node = left.producer
     while node and node.proto.op_type in _KEEPING_ROWS and node.inputs[0]:

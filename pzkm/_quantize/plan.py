@@ -77,7 +77,7 @@ class Candidates:
     def _examine(self, weight: Weight) -> None:
         needed = _FIRST_BFLOAT16_OPSET if weight.tensor.data_type == TensorProto.BFLOAT16 else _FIRST_OPSET
         if weight.value.scope.opsets.get("", 0) < needed:
-            weight.reason = f"needs opset {needed}; run optimize --opset {needed} first"
+            weight.reason = f"needs opset {needed}; run optimize with {option('opset', needed)} first"
             return
         channels = Channels(self.doc, weight)
         if not np.isfinite(channels.peaks.max()):
@@ -131,10 +131,8 @@ class Candidates:
         """Whether a node can take quantized activations, once static ones are calibrated."""
         if self.activations == "none" or weight.tensor.data_type != TensorProto.FLOAT or use.is_cast:
             return False
-        if not use.is_direct:
-            return False
         is_per_tensor = weight.given is not None and weight.given.axis is None
-        if use.axis != weight.axis and not is_per_tensor:
+        if not use.is_direct or (use.axis != weight.axis and not is_per_tensor):
             return False
         # ONNX Runtime fails to load a subgraph that dequantizes a weight of the graph around it.
         if self.activations == "static" and use.node.scope is not weight.value.scope:
@@ -162,7 +160,8 @@ class Candidates:
         """Return the precisions open to a weight, from the one that was asked for up to untouched."""
         if weight.reason or weight in self.chosen:
             return [self.chosen.get(weight, UNTOUCHED)]
-        steps = self._steps(weight, self.weights_type)
+        # An embedding loses much in 4 bits, so it gets them only by name.
+        steps = self._steps(weight, "int8" if any(use.is_lookup for use in weight.uses) else self.weights_type)
         # A few inputs of an output layer dwarf the rest, so even one scale for each row is too coarse.
         is_coarse = weight.is_output_layer and steps[0].storage == "int8"
         if not is_coarse and any(self.can_be_integer(weight, use) for use in weight.uses):

@@ -91,7 +91,7 @@ class Stored:
         for use in uses:
             if use in small:
                 self._dequantize(use)
-            elif use.node.is_op("Gather") and use.is_direct and not (use.is_cast or use.is_transposed):
+            elif use.is_lookup:
                 self._gather_first(draft.nodes[use.node], offset)
 
     def _can_dequantize(self, use: Use) -> bool:

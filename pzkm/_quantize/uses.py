@@ -45,6 +45,11 @@ class Use(NamedTuple):
         is_matrix = self.slot == 1 and len(self.order) == 2 and self.is_direct and not self.is_cast
         return is_matrix and self.node.is_op("MatMul", "Gemm") and self.node.inputs[0] is not self.node.inputs[1]
 
+    @property
+    def is_lookup(self) -> bool:
+        """Whether it picks rows of the weight as it is stored."""
+        return self.node.is_op("Gather") and self.is_direct and not (self.is_cast or self.is_transposed)
+
 
 class Alias(NamedTuple):
     """A tensor that holds values of the weight."""

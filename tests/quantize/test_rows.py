@@ -94,3 +94,14 @@ def test_an_amplified_input_does_not_drown_the_output_layer(tmp_path, options):
 def test_a_tied_copy_can_be_excluded_by_its_own_name(tmp_path):
     _, report = quantized(language_model("copied")[0], tmp_path, exclude="head")
     assert {row["name"]: row["reason"] for row in report["weights"]} == {"table": "excluded", "w": None}
+
+
+@pytest.mark.parametrize("fitted", [False, True])
+@pytest.mark.parametrize("tied", ["shared", "no"])
+def test_an_embedding_gets_int4_by_name(tmp_path, tied, fitted):
+    model, feeds = language_model(tied)
+    feeds["ids"][0, 0] = -1
+    result, report = quantized(model, tmp_path, precision={"table": "int4"}, inputs=feeds if fitted else None)
+    assert (operators(result)["GatherBlockQuantized"], report["weights"][0]["precision"]) == (1, "int4")
+    assert arrays(result)["table_quantized"].nbytes == 200 * 32
+    assert true_error(model, result, feeds) < 0.14

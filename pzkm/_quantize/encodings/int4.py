@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import groupby, starmap
 
@@ -13,6 +13,8 @@ from onnx import TensorProto, helper
 from pzkm._core import arrays
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Blob, Span, whole_units
+from pzkm._graph.index import Node
+from pzkm._graph.mutable import Port
 from pzkm._quantize.draft import Draft
 from pzkm._quantize.encodings.base import Encoding, IntegerUses, Original
 from pzkm._quantize.encodings.block_scales import BLOCK, ScaleType, shifted_grid, symmetric_grid, symmetric_search
@@ -29,6 +31,7 @@ _HALF_SCALE_PEAKS = (2.0**-6, 2.0**15)
 RUNTIME_DOMAIN = "com.microsoft"
 # The accuracy_level at which MatMulNBits rounds each block of its activations to int8 as it runs.
 _INT8_ACTIVATIONS = 4
+_LOOKUP = {"bits": 4, "block_size": BLOCK, "gather_axis": 0, "quantize_axis": 1}
 _LAYOUT = "Each byte holds two codes, each with a zero point of 8."
 _SHIFTED_LAYOUT = "Each byte holds two codes. Each block has a zero point of its own."
 # With so few bits, it matters more that the weights of a block are alike than that strong inputs get fine steps.
@@ -54,12 +57,13 @@ def _packed(nibbles: Array) -> Array:
 
 
 def fits_blocks(weight: Weight) -> bool:
-    """Whether MatMulNBits can stand in for every node that reads the weight, and makes it smaller than int8."""
+    """Whether operators on blocks can stand in for every node that reads the weight, and makes it smaller than int8."""
     if weight.given or weight.tensor.data_type not in (TensorProto.FLOAT, TensorProto.FLOAT16):
         return False
-    if not all(use.is_product and use.axis == weight.axis for use in weight.uses):
+    if len(weight.tensor.dims) != 2 or any(use.axis != weight.axis for use in weight.uses):
         return False
-    return weight.tensor.dims[1 - weight.axis] > BLOCK // 2
+    inputs = weight.tensor.dims[1 - weight.axis]
+    return inputs > BLOCK // 2 and all(use.is_product or (use.is_lookup and not inputs % BLOCK) for use in weight.uses)
 
 
 class Int4(Encoding):
@@ -167,8 +171,8 @@ class Int4(Encoding):
         return blocks, codes * scales
 
     def write(self, draft: Draft, integer: IntegerUses) -> None:
-        """Store a weight in 4 bits, and make each node that reads it a MatMulNBits."""
-        weight, graph = self.weight, draft.graph
+        """Store a weight in 4 bits, and make each node that reads it a MatMulNBits or a GatherBlockQuantized."""
+        weight = self.weight
         value = draft.values[weight.value]
         before, name, dims = draft.first_reader(weight.value), value.name, [self._outputs, self._count]
         zero_points, layout = self._zero_points, _SHIFTED_LAYOUT if self._is_shifted else _LAYOUT
@@ -189,9 +193,19 @@ class Int4(Encoding):
             attributes["accuracy_level"] = _INT8_ACTIVATIONS
         for use in weight.uses:
             node = draft.nodes[use.node]
-            left, steps = as_matmul(draft, node, weight)
-            graph.import_domain(node.scope, RUNTIME_DOMAIN, 1)
-            graph.set_operator(node, "MatMulNBits", RUNTIME_DOMAIN)
-            graph.set_attributes(node, [helper.make_attribute(*item) for item in attributes.items()])
-            draft.released += graph.set_inputs(node, [balanced(draft, node, left, self._factors), *operands])
-            draft.finish_with(node, steps)
+            if use.is_lookup:
+                shape = draft.constant(before, f"{name}_shape", np.array([self._outputs, -1], np.int64))
+                table = draft.compute(before, "Reshape", [codes, shape], f"{name}_rows")
+                _become(draft, node, "GatherBlockQuantized", [table, node.inputs[1], *operands[1:]], _LOOKUP)
+            else:
+                left, steps = as_matmul(draft, node, weight)
+                _become(draft, node, "MatMulNBits", [balanced(draft, node, left, self._factors), *operands], attributes)
+                draft.finish_with(node, steps)
+
+
+def _become(draft: Draft, node: Node, op: str, inputs: Sequence[Port], attributes: Mapping[str, int]) -> None:
+    graph, old = draft.graph, [entry.name for entry in node.proto.attribute]
+    graph.import_domain(node.scope, RUNTIME_DOMAIN, 1)
+    graph.set_operator(node, op, RUNTIME_DOMAIN)
+    graph.set_attributes(node, [helper.make_attribute(*item) for item in attributes.items()], remove=old)
+    draft.released += graph.set_inputs(node, inputs)

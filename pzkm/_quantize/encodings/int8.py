@@ -98,13 +98,16 @@ class _Codes:
         if is_transposed := weight.uses[0].node.is_op("ConvTranspose"):
             matrix, by_column = Matrix(self._original.doc, weight.tensor, weight.count // layout.inputs), True
         outputs = weight.count // layout.inputs
-        scales = as_float(self._parameters.scale)
-        scales = np.repeat(scales, outputs // channels.count) if is_transposed else np.resize(scales, outputs)
+        scales, zero_points = (
+            np.repeat(vector, outputs // channels.count) if is_transposed else np.resize(vector, outputs)
+            for vector in map(as_float, self._parameters[:2])
+        )
         rounder = Rounder(covariance.matrices(channels.factors), unit=2 if for_integers else 1)
         grid = Grid(*np.array([1, -_LARGEST_CODE, _LARGEST_CODE], np.float32).reshape(3, 1, 1))
 
         def encode(strip: Array, first: int) -> bytes:
-            steps = strip / scales[first : first + layout.groups * strip.shape[2]].reshape(layout.groups, 1, -1)
+            own, shape = slice(first, first + layout.groups * strip.shape[2]), (layout.groups, 1, -1)
+            steps = strip / scales[own].reshape(shape) + zero_points[own].reshape(shape)
             codes = layout.join(rounder.round(steps, grid, _LARGEST_PAIR if for_integers else None))
             return (codes if by_column else codes.swapaxes(1, 2)).tobytes()
 
@@ -120,6 +123,9 @@ class Int8(Encoding):
     def __init__(self, original: Original, integer: bool) -> None:
         super().__init__(original, integer)
         self._fitted: dict[Hashable, Blob] = {}
+        # A filter's values are often lopsided. Zero points cost a copy as the model loads, so matrices do without.
+        is_filter = all(use.node.is_op("Conv", "ConvTranspose") for use in self.weight.uses)
+        self._may_shift = is_filter and original.covariance is not None and not original.is_symmetric
 
     @staticmethod
     def accepts(original: Original) -> bool:
@@ -142,15 +148,19 @@ class Int8(Encoding):
         return self.original.channels if factors is None else Channels(doc, weight, factors)
 
     def _parameters(self, channels: Channels, for_integers: bool, least: Array | float = 0.0) -> Parameters:
-        """Return symmetric parameters, with scales of at least `least` in the weight's own type."""
+        """Return parameters with scales of at least `least`, in the weight's own type."""
         if self.weight.given:
             return self.weight.given
         peaks = channels.pair_peaks if for_integers else channels.peaks
+        is_shifted = self._may_shift and not for_integers
+        if is_shifted:
+            peaks = channels.highs / 2 - channels.lows / 2
         wanted = np.maximum(np.maximum(peaks / _LARGEST_CODE, least), np.finfo(peaks.dtype).tiny)
         scale = np.where((peaks > 0) | (least > 0), wanted, 1).astype(channels.matrix.dtype)
         if scale.itemsize == 2:  # rounded up, since the scale of small weights would lose digits or vanish
             scale.view(np.uint16)[as_float(scale) < wanted] += 1
-        return Parameters(scale, np.zeros(channels.count, np.int8), channels.axis)
+        middle = (channels.highs / 2 + channels.lows / 2) / as_float(scale) if is_shifted else np.zeros(channels.count)
+        return Parameters(scale, np.rint(-middle).astype(np.int8), channels.axis)
 
     def sample(self) -> tuple[Array, Array]:
         channels = self.original.channels
