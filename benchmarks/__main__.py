@@ -21,6 +21,7 @@ PARTS = (
     "attention",
     "fit",
     "quantize",
+    "modes",
     "static",
     "measure",
     "viewer",

@@ -23,6 +23,9 @@ ZOO = {
     "DistilBERT": "distilbert_sst2_legacy.onnx",
     "T5": "flan_t5_small_encoder_legacy.onnx",
     "SmolLM2": "smollm2_135m_kv_legacy.onnx",
+    "SmolLM2-genai": "smollm2_genai",
+    "distilgpt2": "distilgpt2_kv_dynamo.onnx",
+    "OCR": "ocr_recognizer.onnx",
     "Forest": "sklearn_tabular_rf.onnx",
 }
 

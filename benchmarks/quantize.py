@@ -13,7 +13,7 @@ from benchmarks.latency import latencies, quiet_session
 from benchmarks.models import zoo
 from pzkm._running.error import ErrorSum
 
-_DYNAMIC = """
+DYNAMIC = """
 import sys
 from onnxruntime.quantization import quantize_dynamic
 quantize_dynamic(sys.argv[1], sys.argv[2], per_channel=True)
@@ -27,7 +27,7 @@ class Reader(CalibrationDataReader):
         return next(self.sets, None)
 quantize_static(sys.argv[1], sys.argv[2], Reader(), per_channel=True)
 """
-_FOUR_BITS = """
+FOUR_BITS = """
 import sys, onnx
 from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
 quantizer = MatMulNBitsQuantizer(onnx.load(sys.argv[1]), block_size=32, is_symmetric=True)
@@ -82,9 +82,9 @@ def _minilm(report: Report, result: Path) -> None:
     _target_row(report, "its error on text", _errors(source, [int8], texts)[0], 0.035)
 
     pzkm("quantize", source, result, "--activations", "dynamic", "--no-measure")()
-    script(_DYNAMIC, source, theirs)()
+    script(DYNAMIC, source, theirs)()
     _error_row(report, "error of MiniLM, dynamic", source, result, _PEER_DYNAMIC, theirs, texts)
-    _speed_row(report, "a run of that", result, _PEER_DYNAMIC, theirs, texts[0], 1.1)
+    _speed_row(report, "a run of that", result, _PEER_DYNAMIC, theirs, texts[0], 1.25)
 
     search = pzkm("quantize", source, result, "--weights", "int4", "--max-error", 0.1, *_options(texts[:2]))()
     report.sizes("MiniLM in int4 with --max-error 0.1", result, "all int8", int8, 1)
@@ -102,16 +102,19 @@ def _resnet(report: Report, result: Path) -> None:
 
 def _smollm2(report: Report, result: Path) -> None:
     source, theirs, peer = zoo("SmolLM2"), report.folder / "peer.onnx", "MatMulNBitsQuantizer"
-    script(_FOUR_BITS, source, theirs)()
+    script(FOUR_BITS, source, theirs)()
     pzkm("quantize", source, result, "--weights", "int4", "--no-measure")()
     report.sizes("SmolLM2 in int4", result, "float32", source, 0.18)
     report.sizes("the same", result, peer, theirs)
     _error_row(report, "error of its logits", source, result, peer, theirs, _inputs("smollm2", range(16)))
+    fit = pzkm("quantize", source, result, "--weights", "int4", "--inputs", zoo("inputs/smollm2-tune"))()
+    _target_row(report, "seconds to fit it to 32 prompts, and measure it", fit.seconds, 300)
+    _target_row(report, "peak MiB of that", fit.mebibytes or 0, 1024)
 
 
 def _cost(report: Report, result: Path) -> None:
     source = zoo("DistilBERT")
-    quick, peer = pzkm("quantize", source, result, "--no-measure"), script(_DYNAMIC, source, result)
+    quick, peer = pzkm("quantize", source, result, "--no-measure"), script(DYNAMIC, source, result)
     ours, theirs = report.compare("quantize DistilBERT, unmeasured", quick, _PEER_DYNAMIC, peer, 0.5, runs=2)
     report.memory("peak memory of that", ours, _PEER_DYNAMIC, theirs)
     measured = pzkm("quantize", source, result)()

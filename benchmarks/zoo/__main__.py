@@ -15,6 +15,9 @@ FAMILIES = {
     "DistilBERT": ("text", "distilbert"),
     "T5": ("text", "t5_encoder"),
     "SmolLM2": ("text", "smollm2"),
+    "SmolLM2-genai": ("published", "smollm2_genai"),
+    "distilgpt2": ("text", "distilgpt2"),
+    "OCR": ("published", "ocr"),
     "Forest": ("tabular", "forest"),
     "inputs": ("inputs", "write_all"),
 }

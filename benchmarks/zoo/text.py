@@ -9,7 +9,7 @@ import torch
 import transformers
 
 from benchmarks.zoo.export import export
-from benchmarks.zoo.inputs import SMOLLM2, passage
+from benchmarks.zoo.inputs import DISTILGPT2, SMOLLM2, passage
 
 _TOKENS = {0: "batch_size", 1: "sequence_length"}
 
@@ -67,3 +67,33 @@ def smollm2(path: Path) -> None:
             symbols[before] = {0: "batch_size", 2: "past_sequence_length"}
             symbols[after] = {0: "batch_size", 2: "total_sequence_length"}
     export(path, model, step, inputs, outputs, symbols)
+
+
+class _Decoding(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.lm = model
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor, positions: torch.Tensor, past: list) -> tuple:
+        cache = transformers.DynamicCache()
+        for layer, (keys, values) in enumerate(zip(past[::2], past[1::2], strict=True)):
+            cache.update(keys, values, layer)
+        logits = self.lm(ids, attention_mask=mask, position_ids=positions, past_key_values=cache).logits
+        return logits, *(tensor for layer in cache.layers for tensor in (layer.keys, layer.values))
+
+
+def distilgpt2(path: Path) -> None:
+    """One step of decoding, by the dynamo exporter. A few inputs of its tied output layer dwarf the rest."""
+    model = transformers.AutoModelForCausalLM.from_pretrained(DISTILGPT2)
+    config, (batch, old, new) = model.config, (2, 5, 3)
+    names = [f"{layer}.{kind}" for layer in range(config.n_layer) for kind in ("key", "value")]
+    past = [torch.zeros(batch, config.n_head, old, config.n_embd // config.n_head) for _ in names]
+    ids, mask = (torch.ones(batch, length, dtype=torch.long) for length in (new, old + new))
+    torch.onnx.export(
+        _Decoding(model).eval(),
+        (ids, mask, torch.arange(old, old + new).repeat(batch, 1), past),
+        str(path),
+        input_names=["input_ids", "attention_mask", "position_ids", *(f"past_key_values.{name}" for name in names)],
+        output_names=["logits", *(f"present.{name}" for name in names)],
+        dynamic_shapes=(_TOKENS, {0: "batch_size", 1: "total"}, _TOKENS, [{0: "batch_size", 2: "past"}] * len(names)),
+    )

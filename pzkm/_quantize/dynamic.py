@@ -14,7 +14,7 @@ from pzkm._graph.order import reachable
 from pzkm._quantize.draft import Draft, Step
 from pzkm._quantize.products import as_matmul, balanced
 from pzkm._quantize.storage import Stored
-from pzkm._quantize.uses import Use
+from pzkm._quantize.uses import Use, producer_before
 from pzkm._quantize.weights import Weight
 
 _AXES_AS_INPUT = 18
@@ -28,8 +28,7 @@ _MOST_IN_A_GATE = 16
 
 def _is_rectified(value: Value) -> bool:
     """Whether it comes from Relu, GELU or the like, also where that is written out as an input times its own gate."""
-    while (node := value.producer) and node.proto.op_type in _PASSING and node.inputs[0]:
-        value = node.inputs[0]
+    node = producer_before(value, _PASSING)
     if node is None or not node.is_op("Mul"):
         return node is not None and node.proto.op_type in _RECTIFIERS
     nodes: list[Node] = []
@@ -41,7 +40,7 @@ def _is_rectified(value: Value) -> bool:
         nodes.append(node)
         return [read for read in node.reads if read.constant is None]
 
-    sources = [found for found in reachable([value], preceding) if found.producer not in nodes]
+    sources = [found for found in reachable(node.writes, preceding) if found.producer not in nodes]
     is_gated = any(node.is_op("Mul") and all(read.constant is None for read in node.reads) for node in nodes)
     return len(sources) == 1 and is_gated and any(node.is_op(*_GATES) for node in nodes)
 

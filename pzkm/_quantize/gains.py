@@ -9,6 +9,7 @@ from pzkm._core.arrays import Array
 from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Value
+from pzkm._quantize.uses import producer_before
 from pzkm._quantize.weights import Weight
 
 # Beside the mean of 1, so that a block of unused inputs still gets a scale that fits it.
@@ -32,9 +33,7 @@ def _gain(weight: Weight, length: int) -> TensorProto | None:
     left = products[0].input(0) if len(products) == 1 else None
     if left is None or products[0].attribute("transA"):
         return None
-    node = left.producer
-    while node and node.proto.op_type in _KEEPING_ROWS and node.inputs[0]:
-        node = node.inputs[0].producer
+    node = producer_before(left, _KEEPING_ROWS)
     if node and node.is_op("Add"):  # of the normalisation's bias
         shifted = [value for value in node.reads if vector(value) is None]
         node = shifted[0].producer if len(shifted) == 1 else None

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import NamedTuple
 
 from onnx import TensorProto
 
-from pzkm._core.traits import LINEAR_OPS, Trait, ops_with
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.document import Document
 from pzkm._graph.index import Node, Value
 from pzkm._graph.order import reachable
@@ -18,7 +18,7 @@ FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorPr
 _DATA_MOVEMENT_OPS = ops_with(Trait.DATA_MOVEMENT) | {"Resize"}
 _AXIS_KEEPING_OPS = ("Slice", "Split", "Concat", "Resize", "Tile")
 # What a table of positions is added for. An exported normalisation starts with ReduceMean.
-_LAYER_OPS = LINEAR_OPS | ops_with(Trait.NORMALIZATION | Trait.ATTENTION) | {"ReduceMean"}
+_LAYER_OPS = ops_with(Trait.PRODUCT | Trait.NORMALIZATION | Trait.ATTENTION) | {"ReduceMean"}
 _NARROWEST_TABLE = 16
 
 
@@ -111,7 +111,7 @@ def _einsum_axis(equation: str, slot: int, rank: int) -> int | None:
 
 
 def _feeds_layer(node: Node) -> bool:
-    """Whether a sum goes on to a layer, as one with positions does. A mask or a grid of anchors does not."""
+    """Whether a sum goes on to a transformer's layer, as positions do. A mask or a grid of coordinates does not."""
     ends: set[str] = set()
 
     def following(value: Value) -> list[Value]:
@@ -121,6 +121,15 @@ def _feeds_layer(node: Node) -> bool:
 
     reachable(node.writes, following)
     return bool(ends & _LAYER_OPS)
+
+
+def producer_before(value: Value, passing: Container[str]) -> Node | None:
+    """Return the node that computes a tensor, looking back through the first inputs of the `passing` operators."""
+
+    def earlier(value: Value) -> list[Value]:
+        return value.producer.reads[:1] if value.producer and value.producer.proto.op_type in passing else []
+
+    return list(reachable([value], earlier))[-1].producer
 
 
 def reshaped_dims(doc: Document, node: Node, dims: list[int]) -> list[int] | None:

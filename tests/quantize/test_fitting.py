@@ -31,6 +31,7 @@ LAYERS = [
     ("Conv", "x w", {}, (2, 48, 20, 20), 1, (32, 48, 1, 1)),
     ("Conv", "x w", {"pads": [1] * 4, "strides": [2, 1]}, (8, 31, 20, 20), 1, (16, 31, 3, 3)),
     ("Conv", "x w", {"group": 2, "dilations": [2], "auto_pad": "VALID"}, (4, 64, 400), 1, (32, 32, 3)),
+    ("Conv", "x w", {"auto_pad": "SAME_UPPER"}, (4, 32, 400), 1, (32, 32, 2)),
     ("ConvTranspose", "x w", {"strides": [2, 2]}, (2, 48, 20, 20), 1, (48, 8, 2, 2)),
     ("RNN", "x w r", {"hidden_size": 24, "activations": ["Relu"]}, (2, 400, 48), -1, (1, 24, 48)),
 ]
@@ -135,3 +136,10 @@ def test_a_model_that_cannot_run_is_rounded_without_the_inputs(tmp_path):
     report = pzkm.quantize(model, tmp_path / "out.onnx", inputs=feeds, measure=False)
     assert report["weights"][0]["precision"] == "int8"
     assert any("not fitted" in note for note in report["notes"])
+
+
+def test_an_input_that_does_not_fit_its_layer_is_named(tmp_path):
+    feeds = {"x": normal(8, 32)}
+    model = build([node("MatMul", "x w", "y")], feeds, {"w": normal(64, 32)})
+    report = pzkm.quantize(model, tmp_path / "out.onnx", inputs=feeds, measure=False)
+    assert any("'x' has a shape that does not fit" in note for note in report["notes"])

@@ -116,7 +116,7 @@ class Tap:
         count, most = math.prod(places), max(layout.width, _MOST_SAMPLED // (layout.groups * layout.inputs))
         if count > most:
             windows = windows[np.unravel_index(np.sort(random.choice(count, most, replace=False)), places)]
-        return windows.reshape(-1, layout.groups * layout.inputs).astype(np.float32)
+        return windows.reshape(min(count, most), layout.groups * layout.inputs).astype(np.float32)
 
     def _windows(self, image: Array) -> Array:
         """Return [batch, place..., channel] as a view of [batch, place..., channel, kernel...]."""
@@ -153,6 +153,6 @@ def tap_of(weight: Weight, use: Use) -> Tap | None:
     ones = [1] * len(layout.kernel)
     dilations = tuple(node.attribute("dilations", ones))
     pads = node.attribute("pads", [0, 0] * len(ones))
-    if str(node.attribute("auto_pad")).count("SAME"):  # near enough, since only the kinds of window matter
-        pads = [-(-(size - 1) * step // 2) for size, step in zip(layout.kernel, dilations, strict=True)] * 2
+    if node.attribute("auto_pad", b"").startswith(b"SAME"):  # near enough, since only the kinds of window matter
+        pads = [-(-(size - 1) * step // 2) for size, step in zip(layout.kernel, dilations, strict=False)] * 2
     return Tap(value, layout, 1, tuple(node.attribute("strides", ones)), dilations, tuple(pads))

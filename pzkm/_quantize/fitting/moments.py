@@ -13,6 +13,7 @@ import numpy as np
 from pzkm._core import progress
 from pzkm._core.arrays import Array
 from pzkm._core.blobs import Span
+from pzkm._core.errors import PzkmError, quoted
 from pzkm._core.spool import Spool
 from pzkm._graph.document import Document
 from pzkm._quantize.fitting.layout import Layout, Tap
@@ -84,7 +85,10 @@ def measure_moments(doc: Document, taps: Collection[Tap], sets: InputSets, spool
             for tap in by_name[name]:
                 if tap not in pending:
                     pending[tap] = _Sums(tap)
-                pending[tap].add(tensor)
+                try:
+                    pending[tap].add(tensor)
+                except ValueError:  # the last layers are not run, so the runtime has not refused them
+                    raise PzkmError(f"tensor {quoted(name)} has a shape that does not fit its layer") from None
                 seen[tap] += 1
                 if seen[tap] == len(sets):
                     found[tap] = pending.pop(tap).finish(spool)
