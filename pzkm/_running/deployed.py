@@ -85,8 +85,8 @@ class OutputRun:
         one_file = costed and doc.format == "onnx" and not doc.external_data
         with self._runtime.load(doc.skeleton(), what=self._what, new_process=costed, one_file=one_file) as session:
             self.notes, peak = session.notes, None
-            for number, values in enumerate(self._sets):
-                outputs = session.outputs(values, None if costed and not number else self._names)
+            for number, read in enumerate(self._sets.readers):
+                outputs = session.outputs(read(), None if costed and not number else self._names)
                 peak = session.peak_bytes() if costed and not number else peak
                 for name in self._names:
                     yield Observation(number, name, outputs.pop(name))

@@ -110,7 +110,7 @@ class StagedRun:
                     if (number, value) not in live:
                         live[number, value] = self._missing(number, value)
                 try:
-                    results = self._run(session, stage, [live[number, value] for value in stage.inputs])
+                    results = self._run(session, stage, live, number)
                 except RuntimeRefusal as error:
                     if not self._keep_failures:
                         raise
@@ -131,13 +131,13 @@ class StagedRun:
             return self._doc.array(value.initializer)
         return None if value.defined or self._supply is None else self._supply.value(number, value.name)
 
-    def _run(self, session: Session, stage: Stage, arrays: list[Any]) -> dict[Value, Any]:
+    def _run(self, session: Session, stage: Stage, live: TensorStore, number: int) -> dict[Value, Any]:
         given = {}
-        for value, array in zip(stage.inputs, arrays, strict=True):
+        for value in stage.inputs:
             if (narrow := self._narrow(value)) is not None:
-                given[value.name + _WIDE] = array.view(narrow.dtype()).astype(np.float32)
+                given[value.name + _WIDE] = live[number, value].view(narrow.dtype()).astype(np.float32)
             else:
-                given[value.name] = array
+                given[value.name] = live.to_send((number, value))
         results = dict(zip(stage.outputs, session.run(None, given), strict=True))
         for value, result in results.items():
             if value.name not in self.types:  # only ONNX Runtime says beforehand

@@ -56,10 +56,11 @@ class TensorStore:
             transfer.dump(value, file)
 
     def __getitem__(self, key: Hashable) -> Any:
-        if key in self._held:
-            return self._held[key]
-        with open(self._spilled[key], "rb") as file:
-            return transfer.load(file)
+        return self._held[key] if key in self._held else transfer.load_file(self._spilled[key])
+
+    def to_send(self, key: Hashable) -> Any:
+        """Return the value for a worker process, which reads a spilled one from its file."""
+        return self._held[key] if key in self._held else transfer.InFile(os.path.abspath(self._spilled[key]))
 
     def discard(self, key: Hashable) -> None:
         self._bytes -= size_of(self._held.pop(key, None))

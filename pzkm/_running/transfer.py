@@ -20,6 +20,21 @@ def dump(value: Any, file: IO[bytes]) -> None:
     file.flush()
 
 
+def load_file(path: str) -> Any:
+    with open(path, "rb") as file:
+        return load(file)
+
+
+class InFile:
+    """Stands for a value that was dumped to a file. Whoever unpickles it gets the value."""
+
+    def __init__(self, path: str) -> None:
+        self._path = path
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return load_file, (self._path,)
+
+
 def load(file: Any) -> Any:
     data, sizes = pickle.load(file)
     buffers = [np.empty(size, np.uint8) for size in sizes]

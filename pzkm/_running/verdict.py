@@ -183,6 +183,7 @@ class Baseline:
         if mode not in self._stored:
             for number, name, value in self._original(mode, costed):
                 self._store[mode, number, name] = value
+                del value  # or it would stay in memory during the next run
             self._stored.add(mode)
 
     def errors(
@@ -194,6 +195,7 @@ class Baseline:
         for number, name, value in found:
             name = names[name] if names else name
             errors.setdefault(name, OutputError(self._roles[name])).add(self._store[mode, number, name], value)
+            del value
         return {name: errors[name] for name in self.names if name in errors}
 
     def expected(self, number: int, name: str) -> Any:
