@@ -105,7 +105,7 @@ def test_a_subgraph_opens_in_place_and_on_its_own(page, serve, convert):
     [("browser.js", "_openContext", "_enter", "_openContext"), ("view.js", "_sidebar", "_pane", "_sidebar")],
 )
 @pytest.mark.slow
-def test_a_missing_hook_is_named(page, serve, cnn_pzkm, file, old, new, hook):
+def test_a_missing_hook_is_named(serve, page, cnn_pzkm, file, old, new, hook):
     source = (assets.netron_folder() / file).read_text("utf-8").replace(old, new)
     page.route(f"**/{file}", lambda route: route.fulfill(body=source, content_type="text/javascript"))
     page.goto(serve(cnn_pzkm))

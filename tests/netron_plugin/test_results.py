@@ -185,6 +185,8 @@ def test_a_report_knows_its_model_in_any_format(cnn, cnn_pzkm, tmp_path):
     other = saved(model, tmp_path / "other.onnx")
     with pytest.raises(pzkm.PzkmError, match=r"another model: its graph is not that of other\.onnx"):
         layers(other, report=profile)
+    with pytest.raises(pzkm.PzkmError, match="another model"):  # wired alike, with weights of half the size
+        layers(OLD / "half.onnx", report=pzkm.profile(OLD / "model.onnx", run=False))
     del profile["model"]  # as release 1.1 wrote it
     with pytest.warns(pzkm.PzkmWarning, match="may be of another model: the report lacks 1 of the"):
         layers(other, report=profile)

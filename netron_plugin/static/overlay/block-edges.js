@@ -29,6 +29,7 @@ const showTensors = (drawing, edge, values) => {
         },
         deactivate: () => drawing.select(null),
     }, 'Connections');
+    drawing.scrollTo([edge.labelElement].filter(Boolean), 'instant'); // the sidebar may have covered it
 };
 
 const bundle = (drawing, edge, values) => Object.assign(edge, {

@@ -51,8 +51,11 @@ class Breadcrumbs {
     }
 
     update() {
-        const screen = viewport().getBoundingClientRect();
         this.element.hidden = this._frames.length === 0;
+        if (this.element.hidden) {
+            return;
+        }
+        const screen = viewport().getBoundingClientRect();
         this.element.style.setProperty('--left', `${screen.left}px`);
         this.element.style.setProperty('--width', `${viewport().clientWidth}px`);
         const path = this._pathOn(screen);
