@@ -349,9 +349,13 @@ def test_a_reflection_is_no_rotation():
 @pytest.mark.parametrize(
     "source", [cached(), model(MASKED["guard"]), rotary(ROTATIONS["interleaved"])], ids=["cache", "guard", "rotary"]
 )
-def test_an_older_opset_turns_the_result_back_into_plain_operators(source, tmp_path):
+def test_an_older_opset_turns_the_result_into_plain_operators_that_fuse_again(source, tmp_path):
     pzkm.optimize(source, path := tmp_path / "model.onnx", "default,fuse")
     pzkm.optimize(path, path, opset=17)
     result = onnx.load(path)
     assert not {"Attention", "RotaryEmbedding"} & set(operators(result).split())
     assert_same(source, result, M=3)
+    pzkm.optimize(path, path, "default,fuse", opset=23)
+    again = onnx.load(path)
+    assert {"Attention", "RotaryEmbedding"} & set(operators(again).split())
+    assert_same(source, again, M=3)

@@ -237,7 +237,7 @@ class _Reader:
             after = axes.across(node, layout)
         elif op == "Cast" and node.attribute("to") in (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.DOUBLE):
             pass
-        elif is_normalized and op == "Where" and self._is_guard(node):
+        elif is_normalized and op == "Where" and (self._is_guard(node) or self._is_mask_guard(node, view)):
             self._found.zeroes_nan = True
         elif is_normalized or not self._read_score_step(node, view):
             raise Unfusable(self._obstacle(node, is_normalized))
@@ -261,6 +261,23 @@ class _Reader:
         if test is None or not test.is_op("IsNaN") or test.inputs[0] is not where.inputs[2]:
             return False
         return self._axes.number(where.inputs[1]) == 0 and self._axes.readers(test.writes[0]) == [where]
+
+    def _is_mask_guard(self, where: Node, weights: View) -> bool:
+        """Whether the node is Where(Equal(ReduceMax(mask), -inf), 0, x), as in ONNX's definition of Attention."""
+        axes, masks = self._axes, self._found.masks
+        test = axes.maker(where.inputs[0], where)
+        top = (
+            test
+            and test.is_op("Equal")
+            and axes.number(test.inputs[1]) == -math.inf
+            and axes.maker(test.inputs[0], test)
+        )
+        if not (top and top.is_op("ReduceMax") and top.attribute("keepdims", 1) and axes.number(where.inputs[1]) == 0):
+            return False
+        if list(weights.layout[-1]) != pieces(weights.layout, "T") or axes.shapes.integers(top, 1, "axes") != (-1,):
+            return False
+        is_rearranged = any(node.is_op(*REARRANGING) for node in self._found.nodes)
+        return not is_rearranged and [(t.kind, t.value, t.number) for t in masks] == [("add", top.inputs[0], 1)]
 
     def _read_score_step(self, node: Node, scores: View) -> bool:
         """Take note of a scale or a mask. Returns whether the node is one."""
