@@ -80,7 +80,10 @@ class DynamicProducts:
 
         least = self._constant(node, "least_scale", np.array(np.finfo(np.float32).tiny))
         ends = scale_for("ReduceMax", 255 - zero_point), scale_for("ReduceMin", -zero_point)
-        scale = compute(node, "Max", [*ends, least], f"{name}_scale")
+        scale = compute(node, "Max", [*ends, least], f"{name}_largest_step")
+        # Given no rows, ONNX Runtime 1.24 does not reduce an axis that is counted from the end.
+        bounds = [self._constant(node, "bound", np.array([bound], np.int64)) for bound in (0, 1, -1)]
+        scale = compute(node, "Slice", [scale, *bounds], f"{name}_scale")
         unit = self._constant(node, "unit", np.ones((), np.float32))
         offset = self._constant(node, "zero_point", np.array(zero_point, np.uint8))
         steps = compute(node, "Div", [value, scale], f"{name}_steps")

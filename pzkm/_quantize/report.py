@@ -12,6 +12,7 @@ from pzkm._quantize.assess import Assessment
 from pzkm._quantize.calibrate import is_chosen
 from pzkm._quantize.plan import UNTOUCHED, Candidates
 from pzkm._quantize.rewrite import Result
+from pzkm._quantize.storage import can_dequantize
 from pzkm._quantize.unfit import Cause, Unfit
 from pzkm._quantize.uses import Use
 from pzkm._quantize.weights import Weight
@@ -70,6 +71,10 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
     asked = [precision.storage == candidates.weights_type for precision in smallest]
     if not all(asked):
         found.append("Only matrices that nothing but MatMul and Gemm reads get int4; other weights get int8.")
+    eight_bits = (weight for weight, precision in result.plan.items() if precision.storage == "int8")
+    small = ((w, use) for w in eight_bits if candidates.originals[w].stays_small for use in w.uses)
+    if any(use.node not in result.integer_nodes and can_dequantize(weight, use) for weight, use in small):
+        found.append("Tokens are slow in ONNX Runtime before 1.25, which restores int8 weights in each run.")
     uses = (use for weight in result.plan for use in weight.uses)
     parted = any(not use.is_direct and use.node.proto.op_type in LINEAR_OPS for use in uses)
     if parted and (candidates.weights_type, candidates.activations) != ("int8", "none"):

@@ -19,6 +19,14 @@ from pzkm._quantize.weights import Weight
 _DEQUANTIZE_OPSET, _AXIS_OPSET = 10, 13
 
 
+def can_dequantize(weight: Weight, use: Use) -> bool:
+    """Whether a node can be given the weight through a DequantizeLinear of its own."""
+    # ONNX Runtime fails to load a subgraph that dequantizes a weight of the graph around it.
+    is_near = use.node.scope is weight.value.scope and use.node.scope.opsets[""] >= _DEQUANTIZE_OPSET
+    is_float32 = weight.tensor.data_type == TensorProto.FLOAT
+    return is_near and is_float32 and use.is_product and use.axis == weight.axis and not weight.given
+
+
 class Stored:
     """An 8-bit weight in a draft. What nodes need of it is added on first use, and shared."""
 
@@ -85,7 +93,7 @@ class Stored:
         for op, operand in steps[:-1]:
             restored = draft.compute(before, op, [restored, operand], f"{name}_restored")
         draft.redefine(self._value, before, steps[-1][0], [restored, steps[-1][1]])
-        small = [use for use in uses if stays_small and self._can_dequantize(use)]
+        small = [use for use in uses if stays_small and can_dequantize(self._weight, use)]
         is_restored = len(small) < len(uses)
         draft.annotate(self._codes, self.scale(is_restored), self.zero_point(is_restored) if has_offset else None)
         for use in uses:
@@ -93,13 +101,6 @@ class Stored:
                 self._dequantize(use)
             elif use.is_lookup:
                 self._gather_first(draft.nodes[use.node], offset)
-
-    def _can_dequantize(self, use: Use) -> bool:
-        weight = self._weight
-        # ONNX Runtime fails to load a subgraph that dequantizes a weight of the graph around it.
-        is_near = use.node.scope is weight.value.scope and use.node.scope.opsets[""] >= _DEQUANTIZE_OPSET
-        is_float32 = weight.tensor.data_type == TensorProto.FLOAT
-        return is_near and is_float32 and use.is_product and use.axis == weight.axis and not weight.given
 
     def _dequantize(self, use: Use) -> None:
         """Give a product its weight through DequantizeLinear, which runtimes do not fold into floats."""
