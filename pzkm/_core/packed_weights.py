@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
-from pzkm._core.traits import PACKED_WEIGHT_INPUT
+from pzkm._core.traits import PACKED_WEIGHT_INPUT, TRAITS, Trait
 
 T = TypeVar("T")
 
@@ -22,7 +22,7 @@ def unpacked_counts(
     """
     counts = dict.fromkeys(inputs[2:5], 0)
     for weight in inputs[PACKED_WEIGHT_INPUT[op_type] :][:1]:
-        if op_type != "GatherBlockQuantized":
+        if Trait.PRODUCT in TRAITS[op_type]:
             counts[weight] = attributes.get("K", 0) * attributes.get("N", 0)
         elif (size := count_bytes(weight)) is not None:
             counts[weight] = size * 8 // (attributes.get("bits") or 4)

@@ -1,6 +1,6 @@
 // Counting parameters as `pzkm info` does, by the rule in pzkm/_core/packed_weights.py.
 
-import { PACKED_WEIGHT_INPUT } from '../pzkm-traits.js';
+import { PACKED_WEIGHT_INPUT, TRAITS } from '../pzkm-traits.js';
 import { elementCount } from './wiring.js';
 
 /** The parameters in those weights of a node whose elements are not one each. */
@@ -9,7 +9,7 @@ const unpackedCounts = ({ type, inputs, attributes }) => {
     const number = (name) => Number(attributes.find((attribute) => attribute.name === name)?.value ?? 0);
     const counts = new Map(tensors.slice(2, 5).map((tensor) => [tensor, 0])); // scales, zero points and groups
     const weight = tensors[PACKED_WEIGHT_INPUT.get(type.name)];
-    if (type.name !== 'GatherBlockQuantized') {
+    if (TRAITS.get(type.name).includes('PRODUCT')) {
         counts.set(weight, number('K') * number('N'));
     } else if (weight?.type?.dataType === 'uint8') {
         counts.set(weight, elementCount(weight) * 8 / (number('bits') || 4));

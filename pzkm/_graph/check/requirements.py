@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from pzkm._core.traits import Trait, ops_with
 from pzkm._graph.finding import Cause
 from pzkm._graph.shapes import Term, Terms, numbers
 from pzkm._graph.shapes.operation import Operation
@@ -102,7 +103,7 @@ _SHAPES: dict[str, Callable[[Operation, Describe], Iterator[str]]] = {
     **dict.fromkeys(_CONVOLUTIONS, _convolution),
     **dict.fromkeys(("Gemm", "FusedGemm", "QGemm"), _gemm),
     **dict.fromkeys(("InstanceNormalization", "QuantizeLinear", "DequantizeLinear"), _per_channel),
-    **dict.fromkeys(("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization"), _parameters),
+    **dict.fromkeys(ops_with(Trait.LAYER_NORM), _parameters),
     "Gather": _gather,
     "Reshape": _reshape,
 }
