@@ -143,3 +143,11 @@ def test_an_input_that_does_not_fit_its_layer_is_named(tmp_path):
     model = build([node("MatMul", "x w", "y")], feeds, {"w": normal(64, 32)})
     report = pzkm.quantize(model, tmp_path / "out.onnx", inputs=feeds, measure=False)
     assert any("'x' has a shape that does not fit" in note for note in report["notes"])
+
+
+@pytest.mark.parametrize("groups, w", [(8, (8, 1, 1, 1)), (8, (16, 1, 3, 3)), (1, (1, 8, 1, 1)), (2, (6, 4, 1, 5))])
+def test_the_smallest_filters_survive_fitting(tmp_path, groups, w):
+    feeds = {"x": normal(2, 8, 9, 9)}
+    model = build([node("Conv", "x w", "y", group=groups)], feeds, {"w": normal(*w)})
+    result, _ = quantized(model, tmp_path, "int8", "static", inputs=feeds, all_layers=True)
+    assert true_error(model, result, feeds) < 0.03

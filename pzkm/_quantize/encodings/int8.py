@@ -47,7 +47,7 @@ def _round_kernels(exact: Array) -> Array:
 
 
 class _Codes:
-    """A weight's channels on a grid, which is quantized in one of two ways."""
+    """A weight's channels on a grid, and their codes: the nearest, or fitted ones."""
 
     def __init__(self, original: Original, channels: Channels, parameters: Parameters) -> None:
         self._original, self._channels, self._parameters = original, channels, parameters
@@ -168,9 +168,9 @@ class Int8(Encoding):
 
     def write(self, draft: Draft, integer: IntegerUses) -> Stored:
         original, for_integers = self.original, bool(integer.uses)
-        channels = (
-            self._for_floats if not for_integers else self._balanced if integer.are_dynamic else original.channels
-        )
+        channels = original.channels if for_integers else self._for_floats
+        if for_integers and integer.are_dynamic:
+            channels = self._balanced
         parameters = self._parameters(channels, for_integers, integer.least_scales)
         codes = _Codes(original, channels, parameters)
         if original.covariance and (codes.recipe, for_integers) not in self._fitted:

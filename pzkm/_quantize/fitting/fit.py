@@ -82,7 +82,7 @@ def _taps(original: Original) -> list[Tap]:
     found = list(dict.fromkeys(filter(None, taps)))
     kinds = {use.node.is_op("ConvTranspose") for use in weight.uses}
     is_alike = all(taps) and len(kinds) == len({tap.layout for tap in found}) == 1
-    return found if is_alike else []
+    return found if is_alike and found[0].layout.inputs > 1 else []  # a lone input has none to make up for it
 
 
 def _learn(doc: Document, originals: Sequence[Original], sets: InputSets, spool: Spool) -> None:
