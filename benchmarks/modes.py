@@ -89,7 +89,7 @@ def _table(subject: Subject, folder: Path) -> None:
     if subject.is_language_model:
         samples = {
             "a token after 64": (feeds(sessions[0], 1, 64), 40),
-            "after 1,000": (feeds(sessions[0], 1, 1000), 40),
+            "a token after 1,000": (feeds(sessions[0], 1, 1000), 40),
             "a prompt of 256": (feeds(sessions[0], 256, 0), 3),
         }
     times = [latencies(sessions, *sample, clock=time.thread_time) for sample in samples.values()]

@@ -49,6 +49,8 @@ class _Rows(NamedTuple):
     codes: Value
     scale: Value
     zero_point: Value
+    #: The number 1, computed as the model runs. ONNX Runtime fuses a product with its scales only if one is so.
+    one: Value
 
 
 class DynamicProducts:
@@ -87,7 +89,10 @@ class DynamicProducts:
         unit = self._constant(node, "unit", np.ones((), np.float32))
         offset = self._constant(node, "zero_point", np.array(zero_point, np.uint8))
         steps = compute(node, "Div", [value, scale], f"{name}_steps")
-        return _Rows(compute(node, "QuantizeLinear", [steps, unit, offset], f"{name}_quantized"), scale, offset)
+        codes = compute(node, "QuantizeLinear", [steps, unit, offset], f"{name}_quantized")
+        size = compute(node, "Size", [scale], f"{name}_rows")
+        size = compute(node, "Cast", [size], f"{name}_rows_float", to=TensorProto.FLOAT)
+        return _Rows(codes, scale, offset, compute(node, "Sign", [size], f"{name}_one"))
 
     def rewrite(self, weight: Weight, use: Use, stored: Stored) -> None:
         draft, node = self._draft, self._draft.nodes[use.node]
@@ -100,6 +105,7 @@ class DynamicProducts:
         inputs = [rows.codes, stored.codes((1 - use.axis, use.axis)), rows.zero_point, stored.zero_point()]
         draft.graph.set_operator(node, "MatMulInteger")
         draft.released += draft.graph.set_inputs(node, inputs)
-        # With the two scales multiplied first, ONNX Runtime fuses all this, and then scales a bias by the rows' too.
-        scaling: list[Step] = [("Mul", [stored.scale()], {}), ("Mul", [rows.scale], {})]
+        # The rows' scales stay out of what is fused, since ONNX Runtime would then scale a bias by them too.
+        columns = draft.compute(node, "Mul", [rows.one, stored.scale()], f"{node.writes[0].name}_scale")
+        scaling: list[Step] = [("Mul", [columns], {}), ("Mul", [rows.scale], {})]
         draft.finish_with(node, [("Cast", [], {"to": TensorProto.FLOAT}), *scaling, *steps])

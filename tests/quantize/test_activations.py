@@ -35,10 +35,10 @@ def annotated(model, folder, *edits):
     return onnx.load(folder / "annotated.onnx")
 
 
-def test_dynamic_products_multiply_integers(tmp_path):
+def test_dynamic_products_are_fused(tmp_path):
     model, feeds, _ = mlp(3)
     result, report = quantized(model, tmp_path, "int8", "dynamic")
-    assert fused_operators(result, tmp_path)["MatMulInteger"] == 3
+    assert fused_operators(result, tmp_path)["MatMulIntegerToFloat"] == 3
     assert {row["activations"] for row in report["nodes"]} == {"dynamic"}
     assert true_error(model, result, feeds) < 0.02
 
