@@ -55,8 +55,12 @@ def _receive(requests: SimpleQueue[Any]) -> None:
     try:
         while True:
             requests.put(transfer.load(sys.stdin.buffer))
-    finally:
+    except EOFError:
         os._exit(0)
+    except Exception as error:  # the parent reports the last line
+        print(f"{type(error).__name__}: {error}", file=sys.stderr, flush=True)
+    finally:
+        os._exit(1)
 
 
 def main() -> None:
