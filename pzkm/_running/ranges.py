@@ -11,9 +11,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pzkm._core.arrays import Array
+from pzkm._core.errors import PzkmError, option, quoted
+from pzkm._core.guard import forced
 from pzkm._graph.document import Document
 from pzkm._running.error import is_float
 from pzkm._running.feeds import Values
+from pzkm._running.inputs import InputSets
 from pzkm._running.staged import StagedRun
 
 _PIECE = 2**20
@@ -47,15 +50,25 @@ class TensorRange:
                 self.least_rms = min(self.least_rms, math.sqrt(squares / values.size))
 
 
-def measure_ranges(
-    doc: Document, sets: Iterable[Values], names: Collection[str] | None = None
-) -> dict[str, TensorRange]:
-    """Return the ranges of the named float tensors of the main graph; by default, of all that depend on an input."""
+def measure_ranges(doc: Document, sets: InputSets) -> dict[str, TensorRange]:
+    """Return the ranges of the main graph's float tensors that depend on an input. Refuse sets that show none."""
+    if sets.all_zero:
+        _refuse("the inputs are all zero")
     ranges: dict[str, TensorRange] = defaultdict(TensorRange)
-    for _, name, value in StagedRun(doc, sets, names):
+    for _, name, value in StagedRun(doc, sets):
         if is_float(value) and value.dtype.kind != "c":
             ranges[name].add(value)
+    for info in (*doc.proto.graph.input, *doc.proto.graph.output):
+        if (found := ranges.get(info.name)) and not found.finite and found.low > found.high:
+            _refuse(f"{quoted(info.name)} holds no finite number on these inputs")
     return dict(ranges)
+
+
+def _refuse(cause: str) -> None:
+    if not forced():
+        raise PzkmError(
+            f"{cause}, which shows no range; give other {option('inputs')}, or {option('force', True)} to go by these"
+        )
 
 
 class ChannelRanges:

@@ -12,7 +12,7 @@ from tools import peak_mib
 
 import pzkm
 from pzkm._graph.document import load
-from pzkm._running.inputs import input_sets
+from pzkm._running.inputs import InputSets, input_sets
 from pzkm._running.ranges import measure_ranges
 from pzkm._running.repeatable import with_equal_seeds
 from pzkm._running.staged import StagedRun, run_outputs
@@ -99,7 +99,7 @@ def test_float16_is_rounded_after_every_node(text):
 
 def test_ranges_span_all_sets():
     with load(parse("(float[2] x) => (float[2] y) {y = Reciprocal(x)}")) as doc:
-        ranges = measure_ranges(doc, [{"x": np.float32([0, 4])}, {"x": np.float32([-0.5, 2])}])
+        ranges = measure_ranges(doc, InputSets.of([{"x": np.float32([0, 4])}, {"x": np.float32([-0.5, 2])}]))
     x, y = ranges["x"], ranges["y"]
     assert (x.low, x.high, x.least, x.finite) == (-0.5, 4, 0.5, True)
     assert (y.low, y.high, y.largest, y.finite) == (-2, 0.5, 2, False)
