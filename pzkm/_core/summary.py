@@ -64,8 +64,10 @@ def _output_lines(rows: Sequence[OutputRow]) -> Iterator[str]:
     others = worst_first([row for row in rows if not row["cache"] or len(caches) == 1])
     for row in others[:_MOST_OUTPUTS]:
         yield f"Output {error_text(row)}{_choices(row) if gives_verdict(row) else ', so it gives no verdict'}."
-    if rest := others[_MOST_OUTPUTS:]:
-        yield f"{len(rest):,} more outputs have no larger error."
+    if judged := sum(map(gives_verdict, others[_MOST_OUTPUTS:])):
+        yield f"{judged:,} more outputs have no larger error."
+    if silent := [row["name"] for row in others[_MOST_OUTPUTS:] if not gives_verdict(row)]:
+        yield f"There is no verdict on {listed(silent, _MOST_OUTPUTS)}."
     if caches[1:]:
         yield f"Of {len(caches):,} caches, the furthest, {error_text(caches[0])}."
 
@@ -89,6 +91,10 @@ def _furthest(rows: Sequence[JudgedOutput], tolerance: float) -> str:
     return f"{error_text(worst)}{'' if worst['error'] is None else f' (tolerance {tolerance:g})'}"
 
 
+def _judged(rows: Sequence[OutputRow]) -> str:
+    return "the outputs" if all(map(gives_verdict, rows)) else "the outputs that give a verdict"
+
+
 def check_summary(report: CheckReport) -> list[str]:
     rows = report["outputs"]
     if not report["agree"]:
@@ -96,7 +102,7 @@ def check_summary(report: CheckReport) -> list[str]:
     elif report["error"]:
         head = f"Check passed: output {_furthest(rows, report['tolerance'])}."
     else:
-        head = "Check passed: the outputs are the same."
+        head = f"Check passed: {_judged(rows)} are the same."
     silent = _output_lines([row for row in rows if not gives_verdict(row)])
     return [head, *_made_up(report["inputs"]), *silent, *map(printable, report["notes"])]
 
@@ -120,7 +126,7 @@ def compare_summary(report: CompareReport, a: str = "the first model", b: str = 
     elif any(row["error"] for row in rows):
         lines = [f"The outputs agree: {_furthest(rows, report['tolerance'])}."]
     else:
-        lines = ["The outputs agree exactly." if all(map(gives_verdict, rows)) else "The other outputs are the same."]
+        lines = [f"{_judged(rows).capitalize()} agree exactly."]
     lines += _made_up(report["inputs"])
     if first := next((row for row in report["tensors"] if row["name"] == report["first_tensor"]), None):
         effect = f"whose output {first['note']}" if first["note"] else f"with an error of {first['error']:.3g}"

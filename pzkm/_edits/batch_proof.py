@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pzkm._core.errors import PzkmError, quoted
+from pzkm._core.errors import PzkmError, quoted, warn
 from pzkm._edits.batch_flow import BatchAxis
 from pzkm._graph.document import Document
 from pzkm._graph.index import Index
@@ -18,7 +18,7 @@ from pzkm._running.feeds import Values
 from pzkm._running.inputs import input_sets
 from pzkm._running.output_error import output_error
 from pzkm._running.roles import Role, role_of
-from pzkm._running.runtime import CPU, RuntimeRefusal, running_on
+from pzkm._running.runtime import CPU, RuntimeRefusal, RuntimeTimeout, running_on
 from pzkm._running.staged import run_outputs
 from pzkm._running.verdict import default_tolerance
 
@@ -56,8 +56,10 @@ class BatchProof:
                 with running_on(made_up=True):
                     self._samples = self._made_up(source, index)
                     self._expected = run_outputs(source, self._samples)
-            except PzkmError:  # a model may be broken halfway through an edit list, or need real inputs
+            except PzkmError as error:  # a model may be broken halfway through an edit list, or need real inputs
                 self._samples = []
+                if isinstance(error, RuntimeTimeout):
+                    warn("the new batch size is unproved: the model took too long on made-up samples")
 
     def _made_up(self, source: Document, index: Index) -> list[Values]:
         shapes: dict[str, Sequence[int | str]] = {}

@@ -20,7 +20,7 @@ from pzkm._running.metric import Metric, MetricLike
 from pzkm._running.repeatable import with_equal_seeds
 from pzkm._running.runtime import CPU, Runtime, RuntimeRefusal, time_limit
 from pzkm._running.tracing import Trace, node_fields, trace
-from pzkm._running.verdict import Baseline, Verdict, check_tolerance, chosen_outputs
+from pzkm._running.verdict import HALF_TOLERANCE, Baseline, Verdict, check_tolerance, chosen_outputs
 
 
 def compare(
@@ -63,6 +63,8 @@ def compare(
             baseline = stack.enter_context(Baseline(one, sets, names, what=FIRST))
             given = GivenOutputs(baseline, b)
             verdict = baseline.verdict(given.errors(), tolerance)
+            if tolerance is None and given.has_16bit_floats:
+                verdict.tolerance = HALF_TOLERANCE
             return _report(one, None, given.names, chosen, verdict, Trace(), scores)
         other = stack.enter_context(load(b))  # type: ignore[arg-type]
         shapes = {**(shapes_fixed_in(other, one) if inputs is None else {}), **(input_shapes or {})}

@@ -11,7 +11,7 @@ from typing import NamedTuple
 from pzkm._graph.document import Document, all_tensors
 from pzkm._graph.size import count_nodes
 from pzkm._running.inputs import InputSets
-from pzkm._running.runtime import CPU, Runtime
+from pzkm._running.runtime import CPU, Runtime, naming_set
 from pzkm._running.staged import Observation, StagedRun
 
 #: A model whose weights would take more than this as float32 is never loaded whole, so that memory has a bound.
@@ -76,9 +76,9 @@ class OutputRun:
         if self._mode is Mode.WHOLE:
             return self._whole()
         optimized = self._mode is Mode.STAGED
-        return iter(
-            StagedRun(self._doc, self._sets, self._names, optimized=optimized, runtime=self._runtime, what=self._what)
-        )
+        run = StagedRun(self._doc, self._sets, self._names, optimized=optimized, runtime=self._runtime, what=self._what)
+        run.set_names = self._sets.names
+        return iter(run)
 
     def _whole(self) -> Iterator[Observation]:
         doc, costed = self._doc, self._costed
@@ -86,7 +86,8 @@ class OutputRun:
         with self._runtime.load(doc.skeleton(), what=self._what, new_process=costed, one_file=one_file) as session:
             self.notes, peak = session.notes, None
             for number, read in enumerate(self._sets.readers):
-                outputs = session.outputs(read(), None if costed and not number else self._names)
+                with naming_set(self._sets.names, number):
+                    outputs = session.outputs(read(), None if costed and not number else self._names)
                 peak = session.peak_bytes() if costed and not number else peak
                 for name in self._names:
                     yield Observation(number, name, outputs.pop(name))

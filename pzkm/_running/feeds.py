@@ -49,8 +49,10 @@ def _shaped(array: Array, port: Port) -> Array:
     for candidate in (array, array[None]):
         if not port.shape or _has_shape(candidate, port.shape):
             return candidate
+    is_stack = array.ndim > 1 and any(_has_shape(array[:1], shape) for shape in (port.shape, (1, *port.shape)))
     raise PzkmError(
         f"input {quoted(port.name)} has shape {_sizes(array.shape)}, but the model takes {_sizes(port.shape)}"
+        + (f"; if these are {len(array):,} samples, give each as a set of its own" if is_stack else "")
     )
 
 

@@ -31,8 +31,10 @@ class GivenOutputs:
                 f"give a file for each set of {option('inputs')}, in the same order"
             )
         name, read = self._sets[0]
+        first = read()
+        self.has_16bit_floats = any(getattr(array, "dtype", None) == np.float16 for array in first.values())
         #: The outputs' names, where a sequence or map `y` has its items as `y/0`, `y/1` and so on.
-        self.names = list(dict.fromkeys(map(self._output_of, read())))
+        self.names = list(dict.fromkeys(map(self._output_of, first)))
         with errors_in_file(name):
             self.pairs = baseline.paired_outputs(self.names)
 

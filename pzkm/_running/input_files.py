@@ -81,7 +81,7 @@ def sources(inputs: Inputs) -> list[InputSource]:
     found: list[InputSource] = []
     for item in inputs if isinstance(inputs, Iterable) and not isinstance(inputs, Mapping | str) else [inputs]:
         if not isinstance(item, Mapping | str | os.PathLike):
-            kind = type(inputs).__name__
+            kind = type(item if isinstance(inputs, list | tuple) else inputs).__name__
             raise PzkmError(f"expected the inputs as a dict of arrays by name, a file or a folder, not {kind}")
         found += _files_in(item) if not isinstance(item, Mapping) and os.path.isdir(item) else [item]
     if not found:

@@ -21,8 +21,10 @@ _LEAST_SCORE, _LEAST_LOGIT_SPREAD, _LEAST_SINGLE_LOGIT = 0.05, 0.25, 1.0
 _MOST_BY_ROUNDING = 1e-6
 # Slices are judged apart from those that are this many times as large; less, if a Concat has joined them.
 _GAP, _JOINED_GAP = 16, 4
-# Fewer values may be small by chance, and smaller ones may be nothing but rounding.
+# Fewer values may be that small by chance, so they need a wider gap. Smaller ones may be nothing but rounding.
 _FEWEST_IN_A_PART, _SMALLEST_PART = 6, 1e-5
+# Outputs of up to so many values are also searched for parts across sets, as if those were one batch.
+_MOST_STACKED = 1024
 # Quantization leaves single values this many times as far off as the whole.
 _TAIL = 20
 # The error of a tensor in which a few values are wholly wrong.
@@ -49,11 +51,13 @@ class OutputError(ErrorSum):
         #: Whether it holds labels, counts or indices, which have no rounding to allow for.
         self.is_discrete = False
         self._size, self._counted, self._extremes = 0, 0, set[object]()
+        self._recent: list[Pair] = []
 
     @property
     def no_verdict(self) -> NoVerdict | None:
         """Why the original's values say nothing of how another model computes them."""
-        if self._incomparable or len(self._extremes) > 1 or (self._counted == 1 and self._extremes != {0}):
+        saturated = {0, 1} if self.role.scores and not self.is_discrete else {0}
+        if self._incomparable or len(self._extremes) > 1 or (self._counted == 1 and not self._extremes <= saturated):
             return None
         return "constant" if self._counted else "not_finite" if self._size else "empty"
 
@@ -74,6 +78,9 @@ class OutputError(ErrorSum):
                 # Values that are all far below a probability's rounding are no probabilities.
                 is_plausible = low >= -ROUNDING if self.role.scores else low >= 0 and high >= ROUNDING / 8
                 self._add_floats(a, b, pair, own, in_unit_range=is_plausible and high <= 1 + ROUNDING)
+            elif self.role.labels and not is_float(b):
+                # Every wrong label counts alike: as much as one drawn at random adds to the plain error.
+                own.difference, own.reference = float(np.sum(a != b)) / 2, float(a.size)
         sums.difference += own.difference
         sums.reference += own.reference
         sums.count += own.count
@@ -89,6 +96,8 @@ class OutputError(ErrorSum):
             self.choices.add_scores(pair.a, pair.b, axis)
         elif is_logits and a.shape[_class_axis(a)] > 1:
             self.choices.add_logits(a, b, _class_axis(a))
+        if not (is_scores or role.cache) and 1 < a.size <= _MOST_STACKED:
+            sums.at_least = max(sums.at_least, self._parts_across_sets(pair))
         if not sums.difference:
             return
         rms = math.sqrt(sums.reference / sums.count)
@@ -104,6 +113,16 @@ class OutputError(ErrorSum):
             if is_logits and a.shape[_class_axis(a)] > 1:
                 views.append(_centred_error(pair, _class_axis(a), min(rms, _LEAST_LOGIT_SPREAD), sums.count))
             sums.at_least = max(sums.at_least, *views)
+
+    def _parts_across_sets(self, pair: Pair) -> float:
+        """Return, once every few sets, the error of columns that are small in them all. One row cannot show those."""
+        self._recent = [*(other for other in self._recent if other.a.shape == pair.a.shape), pair]
+        if len(self._recent) < _FEWEST_IN_A_PART:
+            return 0.0
+        stack = Pair(np.stack([each.a for each in self._recent]), np.stack([each.b for each in self._recent]))
+        self._recent = []
+        rms = math.sqrt(sum_of_squares(stack.a.astype(np.float64)) / stack.a.size)
+        return max(_part_errors(stack, rms, self.role.joined, first_axis=1), default=0.0)
 
 
 def output_error(a: Any, b: Any, role: Role) -> float:
@@ -148,11 +167,11 @@ def _centred_error(pair: Pair, axis: int, least_spread: float, count: int) -> fl
     return ratio(difference, max(reference, count * least_spread**2))
 
 
-def _part_errors(pair: Pair, rms: float, joined: bool) -> Iterator[float]:
+def _part_errors(pair: Pair, rms: float, joined: bool, first_axis: int = 0) -> Iterator[float]:
     """Yield the error of slices that are on a far smaller scale than others, as scores are beside boxes."""
     a, b = pair.a, pair.b
     axes = list(range(a.ndim))
-    for axis in (axis for axis in axes if a.shape[axis] > 1):
+    for axis in (axis for axis in axes[first_axis:] if a.shape[axis] > 1):
         scales = np.sqrt(np.einsum(a, axes, a, axes, [axis], dtype=np.float64) * (a.shape[axis] / a.size))
         levels = np.sort(scales[scales > (0 if joined else _SMALLEST_PART * rms)])[::-1]
         # Scores are one part, however they differ among themselves.
@@ -163,12 +182,15 @@ def _part_errors(pair: Pair, rms: float, joined: bool) -> Iterator[float]:
             steps = [first_score - 1] if levels[first_score - 1] > _JOINED_GAP * levels[first_score] else steps
         for start, end in zip(steps, [*steps[1:], len(levels) - 1][: len(steps)], strict=True):
             places = np.flatnonzero((scales <= levels[start + 1]) & (scales >= levels[end]))
-            yield _part_error(a.take(places, axis), b.take(places, axis), rms, joined)
+            gap = float(levels[start] / levels[start + 1])
+            yield _part_error(a.take(places, axis), b.take(places, axis), rms, joined, gap)
 
 
-def _part_error(a: Array, b: Array, whole_rms: float, joined: bool) -> float:
+def _part_error(a: Array, b: Array, whole_rms: float, joined: bool, gap: float) -> float:
     is_scores = joined and a.min() >= -ROUNDING and a.max() <= 1 + ROUNDING
-    if not is_scores and np.count_nonzero(a) < max(_FEWEST_IN_A_PART, a.size / 2):
+    # The chance that so many values are all that much smaller than the rest is about gap ** -count.
+    fewest = _FEWEST_IN_A_PART / math.log(max(gap, _GAP), _GAP)
+    if not is_scores and np.count_nonzero(a) < max(fewest, a.size / 2):
         return 0.0
     # Small values may be what is left of a difference of large ones, and keep the rounding of those.
     rounding = ROUNDING * (1 if is_scores else whole_rms)

@@ -15,6 +15,10 @@ _MOVING = ops_with(Trait.DATA_MOVEMENT | Trait.QUANTIZING) | {"Cast", "Where", "
 _SELECTING = _MOVING | {"ReduceMax", "ReduceMean", "Max", "TopK", "GatherElements", "GatherND", "Compress", "MaxPool"}
 _SHIFTING = _MOVING - {"Concat"} | {"Add", "Sub", "Div"}
 _HEADS = ops_with(Trait.PRODUCT) | {"LogSoftmax"}
+_CHOOSING = frozenset(
+    {"ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Multinomial", "LabelEncoder", "CategoryMapper"}
+    | {"LinearClassifier", "SVMClassifier", "TreeEnsembleClassifier", "ArrayFeatureExtractor"}
+)
 _MOST_VISITED = 64
 
 
@@ -25,6 +29,8 @@ class Role(NamedTuple):
     scores: bool = False
     #: Whether a Concat has joined such values with others.
     joined: bool = False
+    #: Whether any integers in it name a class or a place, so that 901 is no nearer to 900 than 5 is.
+    labels: bool = False
 
 
 def role_of(output: Value) -> Role:
@@ -34,6 +40,11 @@ def role_of(output: Value) -> Role:
     if "logit" in name:
         return Role(logits=True)
     before = {node.proto.op_type for node in _nodes_before(output, _SELECTING)}
+    labels = bool(before & _CHOOSING or re.search(r"label|class|token|sequences|ind(ex|ices)|(\b|_)ids?\b", name))
+    return _role_of_floats(output, name, before)._replace(labels=labels)
+
+
+def _role_of_floats(output: Value, name: str, before: set[str]) -> Role:
     if before & _SQUASHING:
         return Role(scores=True, joined="Concat" in before)
     if re.search("prob|conf", name):

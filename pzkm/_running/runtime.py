@@ -71,6 +71,17 @@ def running_on(*, made_up: bool) -> Iterator[None]:
         yield
 
 
+@contextmanager
+def naming_set(names: Sequence[str | None], number: int) -> Iterator[None]:
+    """Say which of several files of inputs a run in the block failed on."""
+    try:
+        yield
+    except (RuntimeRefusal, RuntimeTimeout) as error:
+        if names[1:] and (name := names[number]):
+            error.args = (f"{error}\nThe inputs were those of {printable(name)}.",)
+        raise
+
+
 @dataclass(frozen=True)
 class Runtime:
     engine: str = "onnxruntime"

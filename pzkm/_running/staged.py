@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Generator, Iterable, Iterator
+from collections.abc import Collection, Generator, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, NamedTuple, Protocol, overload
 
@@ -17,7 +17,7 @@ from pzkm._graph.index import Index, Value
 from pzkm._running import repeatable
 from pzkm._running.engines import Settings
 from pzkm._running.feeds import Values, shapes_of
-from pzkm._running.runtime import CPU, Runtime, RuntimeRefusal, Session
+from pzkm._running.runtime import CPU, Runtime, RuntimeRefusal, Session, naming_set
 from pzkm._running.stages import WATCH_BUDGET, Schedule, Sizes, Stage, size_estimates
 from pzkm._running.store import TensorStore, size_of
 
@@ -69,6 +69,8 @@ class StagedRun:
         self.types = {info.name: info.type for info in doc.proto.graph.input}
         #: With `keep_failures`, why the runtime refused a set. Such a set is left out from then on.
         self.failures: dict[int, PzkmError] = {}
+        #: The sets' files, for an error to name.
+        self.set_names: Sequence[str | None] = ()
 
     def __iter__(self) -> Generator[Observation, None, None]:
         index = Index(self._doc.proto)
@@ -110,7 +112,8 @@ class StagedRun:
                     if (number, value) not in live:
                         live[number, value] = self._missing(number, value)
                 try:
-                    results = self._run(session, stage, live, number)
+                    with naming_set(self.set_names, number):
+                        results = self._run(session, stage, live, number)
                 except RuntimeRefusal as error:
                     if not self._keep_failures:
                         raise

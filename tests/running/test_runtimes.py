@@ -16,7 +16,7 @@ from tools import command
 
 import pzkm
 from pzkm._graph.document import load
-from pzkm._running import runtime
+from pzkm._running import runtime, transfer
 
 X = {"x0": np.random.default_rng(1).standard_normal((5, 48), np.float32)}
 BODY = "<body = g (int64 i, bool go, float[1,64] a) => (bool more, float[1,64] b) {b = Neg(a) more = Identity(go)}>"
@@ -164,3 +164,16 @@ def test_telemetry_is_off_unless_the_user_chose(given, expected):
     code = "import pzkm, os, sys; print(os.environ['ORT_DISABLE_TELEMETRY'], 'onnxruntime' in sys.modules)"
     env |= {} if given is None else {"ORT_DISABLE_TELEMETRY": given}
     assert subprocess.check_output([sys.executable, "-c", code], env=env, text=True).split() == [expected, "False"]
+
+
+def test_a_request_that_the_worker_cannot_read_names_the_cause(tmp_path):
+    crash = pytest.raises(pzkm.PzkmError, match="crashed with status 1: FileNotFoundError")
+    with load(layers()) as doc, runtime.CPU.load(doc.skeleton()) as session, crash:
+        session.run(None, {"x0": transfer.InFile(str(tmp_path / "gone"))})
+
+
+def test_a_batch_that_could_not_be_proved_in_time_says_so(monkeypatch, tmp_path):
+    monkeypatch.setattr(runtime, "MADE_UP_SECONDS", 0.3)
+    with pytest.warns(pzkm.PzkmWarning) as said:
+        pzkm.edit(ENDLESS, tmp_path / "out.onnx", [{"op": "set_batch", "value": 4}])
+    assert any("unproved" in str(each.message) for each in said)

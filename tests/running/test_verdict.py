@@ -273,3 +273,69 @@ def test_a_faulty_metric_is_named(tmp_path, code, message):
     (tmp_path / "m.py").write_text(code)
     with pytest.raises(pzkm.PzkmError, match=message):
         pzkm.compare(layers(count=1), layers(count=1), metric=tmp_path / "m.py")
+
+
+@pytest.mark.parametrize(("name", "body"), [("y", "k = ArgMax<axis=1>(m) y = Cast<to=6>(k)"), ("class_ids", "")])
+def test_a_neighbouring_label_is_as_wrong_as_any(name, body):
+    text = f"(float[4,4] x) => ({name}) {{m = MatMul(x, w) {body or 'class_ids = Gather(t, p)'}}}"
+    a, b = (
+        parse(text, w=np.eye(1000, dtype="f")[labels], t=np.int64(labels), p=np.arange(4))
+        for labels in ([900, 901, 902, 903], [900, 901, 902, 904])
+    )
+    found = pzkm.compare(a, b, {"x": np.eye(4)}, tolerance=0.01)
+    assert (found["agree"], found["error"]) == (False, pytest.approx((1 / 4 / 2) ** 0.5))
+
+
+def test_other_integers_keep_their_plain_error():
+    assert output_error(np.uint8([200, 100]), np.uint8([201, 100]), PLAIN) == pytest.approx(1 / np.hypot(200, 100))
+
+
+def test_small_columns_count_in_single_rows():
+    """A price beside a rate, from a model that takes one row."""
+    a = (1 + 0.1 * normal(6, 1, 2)) * np.float32([900, 1])
+    total = OutputError(PLAIN)
+    for row in a:
+        assert total.error < 0.001  # a few values may be small by chance
+        total.add(row, row * np.float32([1, 0.5]))
+    assert total.error == pytest.approx(0.5, rel=0.01)
+    assert output_error(np.float32([3e3, 1, 2, 3]), np.float32([3e3, -1, -2, -3]), PLAIN) == pytest.approx(2, rel=0.01)
+
+
+@pytest.mark.parametrize(("bias", "agrees"), [(50, None), (-200, None), (0, True)])
+def test_one_saturated_score_gives_no_verdict(bias, agrees):
+    model = parse("(float[1,1] x) => (y) {k = Add(x, b) y = Sigmoid(k)}", b=np.float32(bias))
+    assert pzkm.compare(model, model)["agree"] is agrees
+
+
+def test_outputs_without_a_verdict_are_named_among_many(tmp_path):
+    body = " ".join(f"y{n} = Neg(x)" for n in range(6))
+    model = parse(f"(float[4] x) => (y0, y1, y2, y3, y4, y5, dead) {{{body} dead = Sub(x, x)}}")
+    text = command("compare", *[saved(model, tmp_path / "a.onnx")] * 2).stdout
+    assert text.startswith("The outputs that give a verdict agree exactly.") and "no verdict on 'dead'" in text
+
+
+def test_a_devices_float16_outputs_have_their_own_tolerance():
+    model, values = parse("(float[99] x) => (y) {y = Neg(x)}"), {"x": normal(99)}
+    halves = {"y": -values["x"].astype(np.float16)}
+    assert pzkm.compare(model, halves, values)["agree"]
+    assert not pzkm.compare(model, halves, values, tolerance=1e-4)["agree"]
+
+
+def test_a_failed_run_names_its_inputs(tmp_path):
+    model = parse("(int64[1,2] ids) => (y) {y = Gather(w, ids)}", w=(8, 4))
+    for name, ids in ("a", [1, 2]), ("b", [1, 99]), ("c", [3, 4]):
+        np.save(tmp_path / name, ids)
+    with pytest.raises(pzkm.PzkmError, match=r"The inputs were those of .*b\.npy"):
+        pzkm.compare(model, model, tmp_path)
+    with pytest.raises(pzkm.PzkmError, match="if these are 3 samples, give each as a set"):
+        pzkm.compare(model, model, {"ids": np.ones((3, 2), int)})
+
+
+@pytest.mark.parametrize(("first", "rest", "cause"), [(0, 0, "are all zero"), (np.nan, 1, "holds no finite number")])
+def test_float16_is_not_chosen_on_inputs_that_show_no_range(tmp_path, first, rest, cause):
+    model, values = parse("(float[1,48] x) => (y) {y = MatMul(x, w)}", w=(48, 48)), {"x": [[first, *[rest] * 47]]}
+    with pytest.raises(pzkm.PzkmError, match=f"{cause}.*shows no range"):
+        pzkm.optimize(model, tmp_path / "half.onnx", ["to_float16"], inputs=values)
+    assert not list(tmp_path.iterdir())
+    with pytest.warns(pzkm.PzkmWarning, match="the check gives no verdict"):
+        pzkm.optimize(model, tmp_path / "half.onnx", ["to_float16"], inputs=values, force=True)
