@@ -44,7 +44,7 @@ def run(report: Report) -> None:
     if not shutil.which("zstd"):
         print("zstd is not installed, so bundles are not measured")
         return
-    t5, out, scratch = zoo("t5_small"), report.folder / "out", report.folder / "folder"
+    t5, out, scratch = zoo("T5-folder"), report.folder / "out", report.folder / "folder"
     bundle, archive = report.folder / "bundle.pzkm", report.folder / "folder.tar.zst"
 
     def pack(name: str, folder: Path, runs: int | None = None) -> None:

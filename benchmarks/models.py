@@ -22,6 +22,7 @@ ZOO = {
     "ViT": "vit_dinov2s_legacy.onnx",
     "DistilBERT": "distilbert_sst2_legacy.onnx",
     "T5": "flan_t5_small_encoder_legacy.onnx",
+    "T5-folder": "t5_small",
     "SmolLM2": "smollm2_135m_kv_legacy.onnx",
     "SmolLM2-genai": "smollm2_genai",
     "distilgpt2": "distilgpt2_kv_dynamo.onnx",

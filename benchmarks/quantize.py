@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnxruntime
 
-from benchmarks.harness import Report, pzkm, script
+from benchmarks.harness import Report, pzkm, script, with_children
 from benchmarks.latency import latencies, quiet_session
 from benchmarks.models import zoo
 from pzkm._running.error import ErrorSum
@@ -107,7 +107,9 @@ def _smollm2(report: Report, result: Path) -> None:
     report.sizes("SmolLM2 in int4", result, "float32", source, 0.18)
     report.sizes("the same", result, peer, theirs)
     _error_row(report, "error of its logits", source, result, peer, theirs, _inputs("smollm2", range(16)))
-    fit = pzkm("quantize", source, result, "--weights", "int4", "--inputs", zoo("inputs/smollm2-tune"))()
+    fit = with_children(
+        "-m", "pzkm", "quantize", source, result, "--weights", "int4", "--inputs", zoo("inputs/smollm2-tune")
+    )
     _target_row(report, "seconds to fit it to 32 prompts, and measure it", fit.seconds, 300)
     _target_row(report, "peak MiB of that", fit.mebibytes or 0, 1024)
 

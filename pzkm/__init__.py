@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from pzkm.netron_plugin.view import view
     from pzkm.passes._optimize import optimize
 
-__version__ = "1.1.0"
+__version__ = "1.2.0"
 
 # ONNX Runtime reports its use to Microsoft unless this is set when it is imported. Child processes inherit it.
 os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

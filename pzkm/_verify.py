@@ -63,7 +63,7 @@ def _check_weight(contents: Contents, what: str, tensor: records.Tensor, advance
             nan, infinite = nan + np.isnan(piece).sum(), infinite + np.isinf(piece).sum()
         advance(piece.nbytes)
     counts = [f"{count:,} {kind}" for count, kind in ((nan, "NaN"), (infinite, "infinite")) if count]
-    return f"{what} has {' and '.join(counts)} value{'s' * bool(nan + infinite > 1)}" if counts else None
+    return f"{what} has {' and '.join(counts)} {'values' if nan + infinite > 1 else 'value'}" if counts else None
 
 
 def _weight_findings(contents: Contents, unreadable: set[int], sound: Sound) -> Iterator[Finding | PzkmError]:

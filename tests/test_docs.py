@@ -12,10 +12,10 @@ from pathlib import Path
 import pytest
 from models import ROOT, saved, small_cnn
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```', re.MULTILINE | re.DOTALL)
 # The pages that have nothing to run. Any other must have examples, so that a broken fence cannot pass for none.
-FOR_LOOKING_UP = {"architecture", "format", "limits", "performance", "urls"}
+FOR_LOOKING_UP = {"CHANGELOG", "architecture", "format", "limits", "performance", "urls"}
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 
 

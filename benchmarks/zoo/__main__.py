@@ -14,6 +14,7 @@ FAMILIES = {
     "ViT": ("vision", "vit"),
     "DistilBERT": ("text", "distilbert"),
     "T5": ("text", "t5_encoder"),
+    "T5-folder": ("translation", "t5_folder"),
     "SmolLM2": ("text", "smollm2"),
     "SmolLM2-genai": ("published", "smollm2_genai"),
     "distilgpt2": ("text", "distilgpt2"),

@@ -29,7 +29,7 @@ class BadValue(ValueError):
 
 
 def strict(number: float) -> float | str:
-    return number if math.isfinite(number) else "NaN" if number != number else "-" * (number < 0) + "Infinity"
+    return number if math.isfinite(number) else "NaN" if number != number else "-Infinity" if number < 0 else "Infinity"
 
 
 def _pack_float(number: float, name: str) -> bytes:

@@ -23,7 +23,7 @@ T = TypeVar("T")
 OPSET = 20
 
 
-class Value(NamedTuple):
+class LayerResult(NamedTuple):
     name: str
     element: int  # ONNX's number
     shape: tuple[int, ...]
@@ -45,14 +45,14 @@ class Attempt:
     def __init__(
         self,
         layer: records.Layer,
-        inputs: Sequence[Value],
+        inputs: Sequence[LayerResult],
         stated: tuple[int, ...] | None,
         new_name: Callable[[], str],
         script: Sequence[int],
     ) -> None:
         self.inputs, self.stated = inputs, stated
         self.nodes: list[onnx.NodeProto] = []
-        self.constants: dict[str, Value] = {}
+        self.constants: dict[str, LayerResult] = {}
         self.assumptions: list[str] = []
         #: For each call of `choose`, the option taken and the number of options.
         self.choices: list[tuple[int, int]] = []
@@ -90,28 +90,28 @@ class Attempt:
     def raw(self, key: str) -> Any:
         return self._attributes.get(key)
 
-    def port(self, position: int, name: str = "") -> Value | None:
+    def port(self, position: int, name: str = "") -> LayerResult | None:
         names = [connect.name for connect in self._layer.input_id]
         if name and name in names:
             position = names.index(name)
         return self.inputs[position] if position < len(self.inputs) else None
 
-    def input(self, position: int = 0, name: str = "") -> Value:
+    def input(self, position: int = 0, name: str = "") -> LayerResult:
         if (value := self.port(position, name)) is None:
             raise PzkmError(f"it lacks its input {name or position}")
         return value
 
-    def constant(self, values: Any, like: Value | None = None) -> Value:
+    def constant(self, values: Any, like: LayerResult | None = None) -> LayerResult:
         try:
             array = np.asarray(values, helper.tensor_dtype_to_np_dtype(like.element) if like else None)
         except (OverflowError, ValueError):
             raise PzkmError(f"its parameter {values} does not fit the type of its input") from None
-        return Value(self._new_name(), helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array)
+        return LayerResult(self._new_name(), helper.np_dtype_to_tensor_dtype(array.dtype), array.shape, array)
 
-    def integers(self, values: Sequence[int]) -> Value:
+    def integers(self, values: Sequence[int]) -> LayerResult:
         return self.constant(np.array(values, np.int64))
 
-    def op(self, op_type: str, *inputs: Value | None, **attributes: Any) -> Value:
+    def op(self, op_type: str, *inputs: LayerResult | None, **attributes: Any) -> LayerResult:
         """Add a node, and return its result with the shape that ONNX infers."""
         given = {value.name: value for value in inputs if value}
         self.constants |= {name: value for name, value in given.items() if value.array is not None}
@@ -138,12 +138,12 @@ class Attempt:
         if not result.HasField("shape") or min(shape, default=1) < 1:
             raise Misfit(f"as {op_type} it gives no valid shape")
         self.nodes.append(node)
-        return Value(node.output[0], result.elem_type, shape)
+        return LayerResult(node.output[0], result.elem_type, shape)
 
-    def _rearranged(self, value: Value, array: Array) -> Value:
+    def _rearranged(self, value: LayerResult, array: Array) -> LayerResult:
         return self.constant(array)._replace(origin=value.origin or value.name)
 
-    def reshape(self, value: Value, shape: Sequence[int]) -> Value:
+    def reshape(self, value: LayerResult, shape: Sequence[int]) -> LayerResult:
         if math.prod(shape) != math.prod(value.shape) or min(shape, default=1) < 1:
             raise Misfit(f"{list(value.shape)} does not have the size of {list(shape)}")
         if tuple(shape) == value.shape:
@@ -152,7 +152,7 @@ class Attempt:
             return self._rearranged(value, value.array.reshape(shape))
         return self.op("Reshape", value, self.integers(shape))
 
-    def transpose(self, value: Value, order: Sequence[int]) -> Value:
+    def transpose(self, value: LayerResult, order: Sequence[int]) -> LayerResult:
         if sorted(order) != list(range(len(value.shape))):
             raise Misfit(f"{list(order)} is no order of the axes of {list(value.shape)}")
         if list(order) == sorted(order):
@@ -161,6 +161,6 @@ class Attempt:
             return self._rearranged(value, value.array.transpose(order))
         return self.op("Transpose", value, perm=order)
 
-    def as_stated(self, value: Value) -> Value:
+    def as_stated(self, value: LayerResult) -> LayerResult:
         """Give a result the stated shape, for layers whose axes cannot be told from padding."""
         return value if self.stated is None else self.reshape(value, self.stated)

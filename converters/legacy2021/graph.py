@@ -13,7 +13,7 @@ from pzkm._core.errors import PzkmError, printable, quoted, warn
 from pzkm._format import values
 from pzkm._format.contents import Contents
 from pzkm._format.generation2021 import NoLoweringError
-from pzkm.converters.legacy2021.attempt import OPSET, Attempt, Misfit, Value, unpadded
+from pzkm.converters.legacy2021.attempt import OPSET, Attempt, LayerResult, Misfit, unpadded
 from pzkm.converters.legacy2021.layers import RULES
 from pzkm.converters.onnx import protos
 from pzkm.converters.onnx.skeleton import Skeleton, Store
@@ -70,11 +70,11 @@ class _Lowering:
         self._contents, self._tensors = contents, contents.model.tensor_buffer
         self._names, self._node_names = _Names(), _Names()
         self.names = [self._names.new(_valid(tensor.name) or f"tensor_{tensor.id}") for tensor in self._tensors]
-        self.known: dict[int, Value] = {}
+        self.known: dict[int, LayerResult] = {}
         self.nodes: list[onnx.NodeProto] = []
-        self.constants: dict[str, Value] = {}
+        self.constants: dict[str, LayerResult] = {}
 
-    def stated(self, id: int) -> Value:
+    def stated(self, id: int) -> LayerResult:
         tensor, what = self._tensors[id], f"tensor {quoted(self._tensors[id].name)}"
         element, shape = (
             elements.BY_PZKM.get(tensor.data_type),
@@ -83,16 +83,18 @@ class _Lowering:
         if element is None or len(shape) > _MAX_RANK or not elements.count(shape):
             raise PzkmError(f"{what} has an unknown element type or an impossible shape")
         array = values.array_of(tensor, values.reader_of(self._contents), what) if tensor.weights else None
-        return Value(self.names[id], element.onnx, shape, array, tensor.data_layout)
+        return LayerResult(self.names[id], element.onnx, shape, array, tensor.data_layout)
 
-    def value(self, id: int) -> Value:
+    def value(self, id: int) -> LayerResult:
         if id not in self.known:
             if self._tensors[id].weights is None:
                 raise PzkmError(f"nothing produces tensor {quoted(self._tensors[id].name)}")
             self.known[id] = self.stated(id)
         return self.known[id]
 
-    def _attempt(self, layer: records.Layer, output: Value, script: list[int]) -> tuple[Attempt, Misfit | Value]:
+    def _attempt(
+        self, layer: records.Layer, output: LayerResult, script: list[int]
+    ) -> tuple[Attempt, Misfit | LayerResult]:
         inputs = [self.value(connect.tensor_id) for connect in layer.input_id]
         at = Attempt(layer, inputs, output.shape or None, lambda: self._names.new(output.name), script)
         try:

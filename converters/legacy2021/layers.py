@@ -7,10 +7,10 @@ from collections.abc import Callable
 
 from pzkm._core.errors import PzkmError
 from pzkm.converters.legacy2021 import spatial
-from pzkm.converters.legacy2021.attempt import Attempt, Misfit, Value, unpadded
+from pzkm.converters.legacy2021.attempt import Attempt, LayerResult, Misfit, unpadded
 from pzkm.schema.records import DataLayout
 
-Rule = Callable[[Attempt], Value]
+Rule = Callable[[Attempt], LayerResult]
 
 _PLAIN_ACTIVATIONS = {
     "Sigmoid": "Sigmoid",
@@ -20,12 +20,12 @@ _PLAIN_ACTIVATIONS = {
 }
 
 
-def _scaled(at: Attempt, x: Value, key: str) -> Value:
+def _scaled(at: Attempt, x: LayerResult, key: str) -> LayerResult:
     factor = at.get(key, 1.0, say=True)
     return x if factor == 1 else at.op("Mul", x, at.constant(factor, x))
 
 
-def _activation(at: Attempt) -> Value:
+def _activation(at: Attempt) -> LayerResult:
     x = at.input()
     match function := at.get("activationFunction", "Sigmoid", say=True):
         case "TanH":
@@ -45,7 +45,7 @@ def _activation(at: Attempt) -> Value:
     return at.op(_PLAIN_ACTIVATIONS[function], x)
 
 
-def _operand(at: Attempt, value: Value, other: Value) -> Value:
+def _operand(at: Attempt, value: LayerResult, other: LayerResult) -> LayerResult:
     """Padding turns a vector of C values into [C, 1, 1, 1], which would be spread over the batch."""
     if len(unpadded(value.shape)) != 1 or value.shape[0] not in other.shape[1:]:
         return value
@@ -60,7 +60,7 @@ def _operand(at: Attempt, value: Value, other: Value) -> Value:
 
 
 def _binary(op_type: str) -> Rule:
-    def lower(at: Attempt) -> Value:
+    def lower(at: Attempt) -> LayerResult:
         a, b = at.input(0, "A"), at.input(1, "B")
         if math.prod(a.shape) > math.prod(b.shape):
             return at.op(op_type, a, _operand(at, b, a))
@@ -69,7 +69,7 @@ def _binary(op_type: str) -> Rule:
     return lower
 
 
-def _fully_connected(at: Attempt) -> Value:
+def _fully_connected(at: Attempt) -> LayerResult:
     x, stored = at.input(0, "input"), at.input(1, "weights")
     rows = (*stored.shape, 1)[0]
     weights = at.reshape(stored, [rows, math.prod(stored.shape) // max(rows, 1)])
@@ -82,26 +82,26 @@ def _fully_connected(at: Attempt) -> Value:
     return at.as_stated(at.op("Gemm", flat, weights, spatial.bias(at, width), transB=int(transposed)))
 
 
-def _softmax(at: Attempt) -> Value:
+def _softmax(at: Attempt) -> LayerResult:
     x, beta = at.input(), at.get("beta", 1.0)
     axis = max(len(unpadded(x.shape)) - 1, 0)
     return at.op("Softmax", x if beta == 1 else at.op("Mul", x, at.constant(beta, x)), axis=axis)
 
 
-def _concat(at: Attempt) -> Value:
+def _concat(at: Attempt) -> LayerResult:
     axes = {str(axis): axis for axis in range(max(len(at.input().shape), 1))}
     axis = at.get("concatAxis", 0) if at.is_set("concatAxis") else at.choose("concatAxis", axes, always_say=True)
     return at.op("Concat", *at.inputs, axis=axis)
 
 
-def _reshape(at: Attempt) -> Value:
+def _reshape(at: Attempt) -> LayerResult:
     x, target = at.input(), at.get("targetShape", list[int]())
     if at.stated is None and not target:
         raise PzkmError("neither targetShape nor its output gives a shape")
     return at.op("Reshape", x, at.integers(target)) if at.stated is None else at.as_stated(x)
 
 
-def _permute(at: Attempt) -> Value:
+def _permute(at: Attempt) -> LayerResult:
     x, mapping = at.input(), at.get("dimMappings", list[int]())
     if not mapping or sorted(mapping) != list(range(len(mapping))):
         raise PzkmError(f"its dimMappings {mapping[:8]} are no permutation")
@@ -111,7 +111,7 @@ def _permute(at: Attempt) -> Value:
     return at.transpose(x, at.choose("dimMappings", {"destinations": inverse, "a list of sources": mapping}))
 
 
-def _pad(at: Attempt) -> Value:
+def _pad(at: Attempt) -> LayerResult:
     x, pairs = at.input(), at.get("padList", list[int]())
     if len(pairs) % 2 or len(pairs) > 2 * len(x.shape):
         raise Misfit(f"its padList has {len(pairs)} numbers, not two for each axis")
@@ -119,7 +119,7 @@ def _pad(at: Attempt) -> Value:
     return at.op("Pad", x, at.integers(pairs[::2] + pairs[1::2]), at.constant(at.get("padValue", 0.0), x))
 
 
-def _mean(at: Attempt) -> Value:
+def _mean(at: Attempt) -> LayerResult:
     x, axes = at.input(), at.get("axis", list[int]())
     if not axes and at.stated and len(at.stated) == len(x.shape) and math.prod(at.stated) > 1:
         axes = [axis for axis, size in enumerate(at.stated) if size != x.shape[axis]]

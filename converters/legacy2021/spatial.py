@@ -6,16 +6,16 @@ from collections.abc import Callable
 from typing import Any
 
 from pzkm._core.errors import PzkmError
-from pzkm.converters.legacy2021.attempt import Attempt, Misfit, Value
+from pzkm.converters.legacy2021.attempt import Attempt, LayerResult, Misfit
 from pzkm.schema.records import DataLayout
 
-Spatial = Callable[[Attempt, Value, bool], Value]
+Spatial = Callable[[Attempt, LayerResult, bool], LayerResult]
 
 
-def _on_images(rule: Spatial) -> Callable[[Attempt], Value]:
+def _on_images(rule: Spatial) -> Callable[[Attempt], LayerResult]:
     """Wrap a rule for NCHW, ONNX's only layout. It is told whether the layer was NHWC."""
 
-    def lower(at: Attempt) -> Value:
+    def lower(at: Attempt) -> LayerResult:
         x = at.input(0, "input")
         # As a number the attribute is no help: Arm NN's 0 is NHWC, and PzkM's is NCHW.
         named = str(at.raw("dataLayout")).upper()
@@ -42,12 +42,12 @@ def _window(at: Attempt, kernel: tuple[int, ...]) -> dict[str, Any]:
     return {"kernel_shape": kernel, "strides": strides, "pads": pads}
 
 
-def bias(at: Attempt, count: int) -> Value | None:
+def bias(at: Attempt, count: int) -> LayerResult | None:
     value = at.port(2, "biases")
     return value and at.reshape(value, [count])
 
 
-def _filters(at: Attempt, last: bool, target: str, orders: list[str]) -> tuple[Value, str]:
+def _filters(at: Attempt, last: bool, target: str, orders: list[str]) -> tuple[LayerResult, str]:
     """Return the weights with their axes as in `target`. The first of `orders` is for NCHW, the second for NHWC."""
     weights = at.input(1, "weights")
     tagged_last = {DataLayout.NCHW: False, DataLayout.NHWC: True}.get(weights.layout, last)
@@ -56,7 +56,7 @@ def _filters(at: Attempt, last: bool, target: str, orders: list[str]) -> tuple[V
     return at.transpose(weights, [order.index(axis) for axis in target]), order
 
 
-def _conv(at: Attempt, x: Value, filters: Value, group: int) -> Value:
+def _conv(at: Attempt, x: LayerResult, filters: LayerResult, group: int) -> LayerResult:
     if filters.shape[1] * group != x.shape[1] or filters.shape[0] % group:
         raise Misfit(f"its weights {list(at.input(1, 'weights').shape)} do not fit {x.shape[1]} channels")
     dilations = [at.get("dilationY", 1) or 1, at.get("dilationX", 1) or 1]
@@ -65,13 +65,13 @@ def _conv(at: Attempt, x: Value, filters: Value, group: int) -> Value:
 
 
 @_on_images
-def convolution(at: Attempt, x: Value, last: bool) -> Value:
+def convolution(at: Attempt, x: LayerResult, last: bool) -> LayerResult:
     filters, _ = _filters(at, last, "OIHW", ["OIHW", "OHWI"])
     return _conv(at, x, filters, 1)
 
 
 @_on_images
-def depthwise(at: Attempt, x: Value, last: bool) -> Value:
+def depthwise(at: Attempt, x: LayerResult, last: bool) -> LayerResult:
     # Arm NN had [M, I, H, W] until 2021, then [1, H, W, I * M]; ONNX has [I * M, 1, H, W].
     filters, order = _filters(at, last, "IMHW", ["MIHW", "MHWI", "IMHW"])
     channels, multiplier, *kernel = filters.shape
@@ -81,7 +81,7 @@ def depthwise(at: Attempt, x: Value, last: bool) -> Value:
 
 
 @_on_images
-def transposed(at: Attempt, x: Value, last: bool) -> Value:
+def transposed(at: Attempt, x: LayerResult, last: bool) -> LayerResult:
     filters, _ = _filters(at, last, "IOHW", ["OIHW", "OHWI", "IOHW"])
     if filters.shape[0] != x.shape[1]:
         raise Misfit(f"its weights {list(at.input(1, 'weights').shape)} do not fit {x.shape[1]} channels")
@@ -89,7 +89,7 @@ def transposed(at: Attempt, x: Value, last: bool) -> Value:
 
 
 @_on_images
-def pooling(at: Attempt, x: Value, last: bool) -> Value:
+def pooling(at: Attempt, x: LayerResult, last: bool) -> LayerResult:
     kind = at.get("poolType", "Max", say=True)
     kernel = (
         at.get("poolHeight", x.shape[2], say=True) or x.shape[2],
@@ -109,7 +109,7 @@ def pooling(at: Attempt, x: Value, last: bool) -> Value:
 
 
 @_on_images
-def batch_normalization(at: Attempt, x: Value, last: bool) -> Value:
+def batch_normalization(at: Attempt, x: LayerResult, last: bool) -> LayerResult:
     mean, variance, beta, gamma = (
         at.reshape(at.input(position, name), [x.shape[1]])
         for position, name in enumerate(("mean", "variance", "beta", "gamma"), start=1)
@@ -117,7 +117,7 @@ def batch_normalization(at: Attempt, x: Value, last: bool) -> Value:
     return at.op("BatchNormalization", x, gamma, beta, mean, variance, epsilon=float(at.get("eps", 1e-4, say=True)))
 
 
-def _resize(at: Attempt, x: Value, last: bool, method: str) -> Value:
+def _resize(at: Attempt, x: LayerResult, last: bool, method: str) -> LayerResult:
     stated = (*(at.stated or ()), 1, 1, 1, 1)[2 - last :]
     sizes = at.integers([*x.shape[:2], at.get("targetHeight", stated[0]), at.get("targetWidth", stated[1])])
     if method not in ("Bilinear", "NearestNeighbor"):

@@ -8,14 +8,10 @@ import typer
 import pzkm
 from pzkm._cli import console, options
 from pzkm._core import units
-from pzkm._core.errors import printable
+from pzkm._core.errors import plural, printable
 
 _MOST_ROWS = 50
 _KINDS = {"onnx": "ONNX model", "pzkm": "PzkM model", "data": "external data", "file": ""}
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
 def _section(title: str, rows: Sequence[Sequence[str]]) -> None:
@@ -28,7 +24,7 @@ def _section(title: str, rows: Sequence[Sequence[str]]) -> None:
 
 def _contents(found: dict[str, Any]) -> str:
     models = sum(member["kind"] in ("onnx", "pzkm") for member in found["members"])
-    return f"{_counted(models, 'model')} and {_counted(len(found['members']) - models, 'other file')}"
+    return f"{plural(models, 'model')} and {plural(len(found['members']) - models, 'other file')}"
 
 
 def _size(found: dict[str, Any]) -> str:
@@ -95,6 +91,6 @@ def unpack(
     Example: pzkm unpack t5.pzkm t5 --link
     """
     names = pzkm.unpack(src, folder, link=link, force=force)
-    print(f"{printable(folder)}: {_counted(len(names), 'file')}")
+    print(f"{printable(folder)}: {plural(len(names), 'file')}")
     if link:
         _section("links and bundles", [(name,) for name in names if name.lower().endswith((".onnx", ".pzkm"))])

@@ -7,6 +7,7 @@ import pzkm
 from pzkm._cli import console, options
 from pzkm._cli.bundle import print_bundle
 from pzkm._core import units
+from pzkm._core.errors import plural
 
 _SMALLEST_FAMILY = 4
 _NUMBERED = re.compile(r"([^0-9]*)(0|[1-9][0-9]{0,8})(?![0-9])(.*)", re.DOTALL)
@@ -55,13 +56,15 @@ def _print_summary(found: dict[str, Any]) -> None:
     sections["weights"] = [
         (
             name,
-            f"{total['tensors']:,} tensor{'s' * (total['tensors'] != 1)}",
-            f"{total['parameters']:,} parameter{'s' * (total['parameters'] != 1)}",
+            plural(total["tensors"], "tensor"),
+            plural(total["parameters"], "parameter"),
             units.size(total["bytes"]),
         )
         for name, total in found["weights"].items()
     ]
-    sections["metadata"] = [(key, text[:100] + "..." * (len(text) > 100)) for key, text in found["metadata"].items()]
+    sections["metadata"] = [
+        (key, text[:100] + "..." if text[100:] else text) for key, text in found["metadata"].items()
+    ]
     for title, rows in sections.items():
         if rows:
             print(f"\n{title}")

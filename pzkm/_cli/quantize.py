@@ -19,7 +19,7 @@ def quantize(
     src: options.Src,
     dst: options.Dst,
     weights: Annotated[
-        Literal["int8", "int4"], typer.Option(help="int8 runs anywhere; int4 needs ONNX Runtime.")
+        Literal["int8", "int4"], typer.Option(help="int8 runs anywhere; int4 needs ONNX Runtime or OpenVINO.")
     ] = "int8",
     activations: Annotated[
         Literal["none", "dynamic", "static"],

@@ -10,7 +10,7 @@ import typer
 import pzkm
 from pzkm._cli import console, options, viewer
 from pzkm._core import units
-from pzkm._core.errors import errors_in_file, printable, quoted
+from pzkm._core.errors import errors_in_file, plural, printable, quoted
 from pzkm._core.reports import ExtractReport
 
 _MOST_LINES = 50
@@ -186,7 +186,7 @@ def edit(
         return
     if replaced := report["replaced"]:
         files = ", ".join(map(printable, report["checkpoints"]))
-        print(f"Replaced {len(replaced):,} {'weights' if replaced[1:] else 'weight'} from {files}:")
+        print(f"Replaced {plural(len(replaced), 'weight')} from {files}:")
         rows = [
             (row["weight"], "<- " + row["tensor"], ", ".join(how for how in ("transposed", "cast") if row[how]))
             for row in replaced

@@ -70,6 +70,10 @@ def listed(names: Iterable[str], most: int = 8) -> str:
     return ", ".join(map(quoted, names[:most])) + (f" and {len(names) - most:,} more" if names[most:] else "")
 
 
+def plural(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" if count == 1 else f"{count:,} {noun}s"
+
+
 def suggest(name: str, known: Iterable[str]) -> str:
     """Return "; did you mean ...?" with the nearest of `known`, or nothing if none is near."""
     import difflib

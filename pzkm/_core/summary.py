@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import TypeVar
 
 from pzkm._core import units
-from pzkm._core.errors import listed, option, printable, quoted
+from pzkm._core.errors import listed, option, plural, printable, quoted
 from pzkm._core.reports import (
     CheckReport,
     CompareReport,
@@ -187,7 +187,7 @@ def profile_notes(report: ProfileReport) -> list[str]:
     if others := sorted({printable(item["type"]) for item in report["uncounted"][_MOST_UNCOUNTED:]}):
         notes.append(f"Not counted either: {', '.join(others)}.")
     if unsized := report["unsized_tensors"]:
-        notes.append(f"The peak leaves out {unsized:,} {'tensors' if unsized > 1 else 'tensor'} of unknown size.")
+        notes.append(f"The peak leaves out {plural(unsized, 'tensor')} of unknown size.")
     if fused := sum(row["share"] is not None and row["kernel"] is None for row in report["nodes"]):
         notes.append(
             f"The runtime fused or removed {fused:,} of the nodes; a fused kernel's time goes to its main node."

@@ -31,7 +31,7 @@ def _identical(one: Message | None, other: Message | None) -> bool:
 
 
 def _operator(node: Node) -> str:
-    return f"{plain(node.domain)}::" * bool(node.domain) + str(plain(node.proto.op_type))
+    return (f"{plain(node.domain)}::" if node.domain else "") + str(plain(node.proto.op_type))
 
 
 def _summary(node: Node) -> str:

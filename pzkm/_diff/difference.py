@@ -49,16 +49,16 @@ class Difference:
             detail = shown(self.after)
         if gap := gap_text(self):
             detail += f", {gap}"
-        label = "rewired " * (self.change == "rewired") + self.field
+        label = f"rewired {self.field}" if self.change == "rewired" else self.field
         place = f" (in {self.graph})" if self.graph else ""
-        return printable(f"{_SIGNS.get(self.change, '~')} {self.name}{place}: {label}{' ' * bool(label)}{detail}")
+        return printable(f"{_SIGNS.get(self.change, '~')} {self.name}{place}: {label + ' ' if label else ''}{detail}")
 
     def as_json(self) -> dict[str, Any]:
         """Return the fields as strict JSON has them: "NaN" and "Infinity" are strings."""
 
         def strict(item: Any) -> Any:
             if isinstance(item, float) and not math.isfinite(item):
-                return "NaN" if math.isnan(item) else "-" * (item < 0) + "Infinity"
+                return "NaN" if math.isnan(item) else "-Infinity" if item < 0 else "Infinity"
             return list(map(strict, item)) if isinstance(item, list) else item
 
         return {key: strict(item) for key, item in vars(self).items()}

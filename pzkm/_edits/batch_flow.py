@@ -100,7 +100,7 @@ class BatchFlow:
         rigid = dict.fromkeys(self.rigid)
         found = [f"what makes {listed(rigid)} works only with the old batch size"] if rigid else []
         if lost := [node for node in self._lost if not any(value.name in rigid for value in node.writes)]:
-            others = f" and {len(lost) - 1} more" * (len(lost) > 1)
+            others = f" and {len(lost) - 1} more" if lost[1:] else ""
             found.append(f"the samples are mixed, or the batch axis is lost from sight, at {lost[0].label}{others}")
         return found
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from pzkm._core.errors import PzkmError, StrPath, errors_in_file, is_url, option, warn
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, is_url, option, plural, warn
 from pzkm._core.guard import guarded, protect
 from pzkm._core.parallel import collector_paused
 from pzkm._core.reports import EditReport
@@ -108,7 +108,7 @@ def _finished(doc: Document, entries: object, folder: str) -> EditSession:
         finding = found[0]
         position = _position(_culprit(source, operations, entries, result, finding), entries)
         hint = _HINT if finding.kind == "type" and finding.signature.startswith(("output", "no element")) else ""
-        more = f" (and {len(found) - 1} more problem{'s' * (len(found) > 2)})" if found[1:] else ""
+        more = f" (and {plural(len(found) - 1, 'more problem')})" if found[1:] else ""
         message = "the model has no output left" if finding.signature == "no output" else finding.message
         raise PzkmError(f"{position}: {message}{hint}{more}")
     for note in result.warnings:

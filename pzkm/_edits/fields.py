@@ -168,5 +168,5 @@ def arguments(operation: Callable[..., None], given: Mapping[str, object]) -> di
         elif value is not None or required:
             found[key] = read_field(key, read, value)
     if missing := [key for key, field in fields.items() if field.required and key not in found]:
-        raise PzkmError(f"it lacks the field{'s' * (len(missing) > 1)} {', '.join(map(quoted, missing))}")
+        raise PzkmError(f"it lacks the {'fields' if missing[1:] else 'field'} {', '.join(map(quoted, missing))}")
     return found

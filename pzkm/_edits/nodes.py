@@ -6,7 +6,7 @@ from typing import Annotated
 
 from onnx import NodeProto, defs, helper
 
-from pzkm._core.errors import PzkmError, listed, quoted, suggest
+from pzkm._core.errors import PzkmError, listed, plural, quoted, suggest
 from pzkm._edits.attributes import build_attribute
 from pzkm._edits.fields import Flag, Integer, Members, Name, NameList, Place, Ports, Text, one_of
 from pzkm._edits.session import EditSession, is_constant
@@ -140,7 +140,7 @@ def set_outputs(session: EditSession, node: Name, outputs: Ports, graph: Place |
     made = _made(outputs)
     if schema and len(outputs) > len(old) and not schema.output(len(outputs) - 1):
         most = len(schema.outputs)
-        raise PzkmError(f"{target.label} can have only {most} output{'s' * (most > 1)}, not {len(outputs)}")
+        raise PzkmError(f"{target.label} can have only {plural(most, 'output')}, not {len(outputs)}")
     for name in made:
         if name not in old:
             session.claim(target.scope, name)

@@ -17,7 +17,7 @@ from pzkm._core.locks import publishing, scratch_folder
 from pzkm._core.parallel import collector_paused
 from pzkm._core.source import ModelLike
 from pzkm._edits.extract import Cutter, names_of
-from pzkm._edits.split_plan import Plan
+from pzkm._edits.split_plan import SplitPlan
 from pzkm._graph.document import Document, all_tensors, load
 from pzkm._graph.mutable import MutableGraph
 from pzkm._graph.types import describe, element_name, shape_of
@@ -135,7 +135,7 @@ def split(
     with guarded(folder, force), load(src) as doc, errors_in_file(src):
         with collector_paused():
             index = MutableGraph(doc.proto)
-            plan, cutter = Plan(doc, index), Cutter(doc, index, warn)
+            plan, cutter = SplitPlan(doc, index), Cutter(doc, index, warn)
             pieces = plan.models(plan.evenly(parts, cutter) if parts else plan.at(names), cutter)
         digits = len(str(len(pieces)))
         format = "pzkm" if compress else "onnx" if external_data else doc.format

@@ -53,7 +53,7 @@ def _as_needed(nodes: list[Node]) -> list[Node]:
     return order
 
 
-class Plan:
+class SplitPlan:
     """The nodes that the outputs need, in running order. Constants are left out: each part gets its own."""
 
     def __init__(self, doc: Document, index: MutableGraph) -> None:

@@ -146,7 +146,7 @@ class Index:
                 if value.producer is None:
                     value.producer = node
                 else:
-                    value.rivals += (node,)
+                    value.duplicate_producers += (node,)
 
     @staticmethod
     def _link_subgraphs(node: Node) -> tuple[Scope, ...]:

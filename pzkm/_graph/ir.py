@@ -57,13 +57,13 @@ class Value:
         "consumers",
         "declarations",
         "definitions",
+        "duplicate_producers",
         "initializer",
         "is_input",
         "name",
         "output_of",
         "producer",
         "removed",
-        "rivals",
         "scope",
         "sparse",
     )
@@ -74,7 +74,7 @@ class Value:
         self.definitions = 0
         self.producer: Node | None = None
         #: Further nodes that write it, which a sound model does not have.
-        self.rivals: tuple[Node, ...] = ()
+        self.duplicate_producers: tuple[Node, ...] = ()
         self.is_input = False
         self.initializer: TensorProto | None = None
         self.sparse: SparseTensorProto | None = None

@@ -204,9 +204,9 @@ class Links(Index):
 
     @staticmethod
     def _unlink_output(node: Node, value: Value) -> None:
-        writers = [value.producer, *value.rivals]
+        writers = [value.producer, *value.duplicate_producers]
         writers.remove(node)
-        value.producer, value.rivals = (writers[0] if writers else None), tuple(filter(None, writers[1:]))
+        value.producer, value.duplicate_producers = (writers[0] if writers else None), tuple(filter(None, writers[1:]))
         value.definitions -= 1
 
     def _undefined(self, values: Iterable[Value]) -> list[Value]:

@@ -332,7 +332,7 @@ class MutableGraph(Links):
         old, scope, awaited = value.name, value.scope, value.scope.lookup(new)
         for tensor in self._weights(value):
             (tensor if isinstance(tensor, TensorProto) else tensor.values).name = new
-        writers = list(filter(None, (value.producer, *value.rivals)))
+        writers = list(filter(None, (value.producer, *value.duplicate_producers)))
         for node in writers:
             node.proto.output[:] = [new if name == old else name for name in node.proto.output]
         for node in (*writers, *value.consumers):

@@ -21,7 +21,7 @@ KNOWN_DOMAINS = STANDARD_DOMAINS | {"com.microsoft"}
 
 
 @dataclass(frozen=True)
-class Port:
+class FormalParameter:
     """An input or output of an operator."""
 
     name: str
@@ -37,8 +37,8 @@ class Operator:
     """A schema as plain Python; each access to `schema` crosses into C++ and copies."""
 
     schema: defs.OpSchema
-    inputs: tuple[Port, ...]
-    outputs: tuple[Port, ...]
+    inputs: tuple[FormalParameter, ...]
+    outputs: tuple[FormalParameter, ...]
     #: `AttributeProto` types by name.
     attributes: dict[str, int]
     required: frozenset[str]
@@ -52,10 +52,10 @@ class Operator:
         """Whether it can draw random numbers. Each operator that can has a `seed`, and so does one hash."""
         return "seed" in self.attributes and self.schema.name != "MurmurHash3"
 
-    def input(self, slot: int) -> Port | None:
+    def input(self, slot: int) -> FormalParameter | None:
         return _port(self.inputs, slot)
 
-    def output(self, slot: int) -> Port | None:
+    def output(self, slot: int) -> FormalParameter | None:
         return _port(self.outputs, slot)
 
     def violations(
@@ -90,7 +90,9 @@ class Operator:
             yield Cause("schema", f"lacks {name}", f"lacks its required attribute {quoted(name)}")
 
 
-def _port_violations(side: str, given: Sequence[object], ports: tuple[Port, ...], least: int) -> Iterator[Cause]:
+def _port_violations(
+    side: str, given: Sequence[object], ports: tuple[FormalParameter, ...], least: int
+) -> Iterator[Cause]:
     if given and _port(ports, len(given) - 1) is None:
         yield Cause("schema", f"{side}s", f"has {len(given)} {side}s, but the operator has at most {len(ports)}")
     for slot, port in enumerate(ports):
@@ -98,7 +100,7 @@ def _port_violations(side: str, given: Sequence[object], ports: tuple[Port, ...]
             yield Cause("schema", f"{side} {slot}", f"lacks its {side} {slot} ({port.name})")
 
 
-def _port(ports: tuple[Port, ...], slot: int) -> Port | None:
+def _port(ports: tuple[FormalParameter, ...], slot: int) -> FormalParameter | None:
     if slot < len(ports):
         return ports[slot]
     return ports[-1] if ports and ports[-1].variadic else None
@@ -118,10 +120,10 @@ def operator(op_type: str, domain: str, version: int | None) -> Operator | None:
         return None
     options = defs.OpSchema.FormalParameterOption
 
-    def port(formal: defs.OpSchema.FormalParameter) -> Port:
+    def port(formal: defs.OpSchema.FormalParameter) -> FormalParameter:
         group = formal.type_str if formal.is_homogeneous else ""
         required, variadic = formal.option == options.Single, formal.option == options.Variadic
-        return Port(formal.name, required, variadic, group, frozenset(formal.types))
+        return FormalParameter(formal.name, required, variadic, group, frozenset(formal.types))
 
     attributes = schema.attributes
     return Operator(

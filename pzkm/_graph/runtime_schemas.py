@@ -63,7 +63,7 @@ def _entry(schema: Any) -> dict[str, Any]:
     return {
         "inputs": list(map(port, schema.inputs)),
         "outputs": list(map(port, schema.outputs)),
-        "attributes": {name + "?" * (not formal.required): formal.type.name for name, formal in attributes},
+        "attributes": {name if formal.required else f"{name}?": formal.type.name for name, formal in attributes},
         "types": {each.type_param_str: " ".join(each.allowed_type_strs) for each in schema.type_constraints},
     }
 

@@ -7,7 +7,7 @@ from functools import cached_property
 from itertools import islice
 from typing import Protocol, TypeVar, overload
 
-from pzkm._core.errors import UnknownNameError, printable, quoted, suggest
+from pzkm._core.errors import UnknownNameError, plural, printable, quoted, suggest
 
 
 class _HasName(Protocol):
@@ -26,8 +26,8 @@ def _unknown(path: str, kind: str, name: object, names: Iterable[str]) -> Unknow
 
 
 def _summary(kind: str, count: int, names: Iterable[str]) -> str:
-    shown = ", ".join(map(quoted, islice(names, 6))) + ", ..." * (count > 6)
-    return f"<{count:,} {kind}{'s' * (count != 1)}{': ' * bool(count)}{shown}>"
+    shown = ", ".join(map(quoted, islice(names, 6))) + (", ..." if count > 6 else "")
+    return f"<{plural(count, kind)}{': ' if count else ''}{shown}>"
 
 
 class Listing(Sequence[T]):

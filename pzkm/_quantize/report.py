@@ -66,7 +66,7 @@ def notes(candidates: Candidates, result: Result) -> list[str]:
     """Return what the user should know of a result, beyond its size and error."""
     found = []
     if any(precision.storage == "int4" for precision in result.plan.values()):
-        found.append("The result needs ONNX Runtime, since MatMulNBits is its own operator.")
+        found.append("The result needs ONNX Runtime or OpenVINO, since MatMulNBits is no standard operator.")
     smallest = (precision for weight, precision in candidates.smallest().items() if weight not in candidates.chosen)
     asked = [precision.storage == candidates.weights_type for precision in smallest]
     if not all(asked):

@@ -112,7 +112,7 @@ def _reason(index: Index, weight: Weight, excluded: Container[Node | Value], kee
     if any(map(index.callee, weight.other_readers)):
         return "is passed to a function; run the pass inline_functions first"
     if weight.other_readers:
-        return f"is {'also ' * bool(weight.uses)}read by {weight.other_readers[0].proto.op_type}"
+        return f"is {'also ' if weight.uses else ''}read by {weight.other_readers[0].proto.op_type}"
     if not weight.uses:
         return "is not used"
     if not weight.count:

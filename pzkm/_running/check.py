@@ -83,7 +83,7 @@ class Check:
             notes = "".join(f"\n{note}" for note in verdict.notes)
             raise PzkmError(f"the check failed: output {error_text(row)}{limit}; nothing was written{notes}")
         if verdict.agree is None and verdict.outputs:
-            row = verdict.row(verdict.ranked[0])
+            row = verdict.row(verdict.listed[0])
             warn(f"the check gives no verdict: output {error_text(row)}; give other {option('inputs')}")
         return Checked(verdict.report(), {name: found.largest for name, found in verdict.outputs.items()})
 

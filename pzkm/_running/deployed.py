@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import statistics
 from collections.abc import Iterator, Sequence
 from enum import Enum, auto
 from typing import NamedTuple
@@ -19,7 +18,7 @@ MOST_WHOLE_BYTES = 2**30
 #: The time of the runtime's optimiser grows with the square of the nodes: seconds at this many, minutes at 100,000.
 MOST_OPTIMIZED_NODES = 20_000
 # At least and at most so many runs after the first, which end after so many seconds.
-_TIMED_RUNS = (1, 30, 0.2)
+_TIMED_RUNS = (2, 30, 0.25)
 
 
 class Mode(Enum):
@@ -46,7 +45,7 @@ def best_mode(doc: Document) -> tuple[Mode, list[str]]:
 
 
 class Cost(NamedTuple):
-    """Of a plain run on the first set: the median after a warm-up, and the peak of a process that ran it once."""
+    """Of plain runs on the first set: the quickest, which other work disturbs least, and the first one's peak."""
 
     seconds: float
     peak_bytes: int | None
@@ -93,4 +92,4 @@ class OutputRun:
                     yield Observation(number, name, outputs.pop(name))
             # Last, since each run moves the generators of random operators on.
             if costed:
-                self.cost = Cost(statistics.median(session.repeat(self._sets.readers[0](), *_TIMED_RUNS)), peak)
+                self.cost = Cost(min(session.repeat(self._sets.readers[0](), *_TIMED_RUNS)), peak)

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pzkm._core.arrays import Array
-from pzkm._core.errors import PzkmError, listed
+from pzkm._core.errors import PzkmError, listed, plural
 from pzkm._running import feeds
 from pzkm._running.feeds import Values
 from pzkm._running.ports import Port, Ports, is_cache
@@ -82,7 +82,7 @@ def completed(arrays: Mapping[str, Any], ports: Ports, say: Callable[[str], obje
         named = [name for name in filled if _kind(inputs[name]) != "cache"]
         parts = [
             *([listed(named)] if named else []),
-            *([f"{caches:,} empty {'caches' if caches > 1 else 'cache'}"] if caches else []),
+            *([plural(caches, "empty cache")] if caches else []),
         ]
         say(f"the inputs were filled in with {' and '.join(parts)}")
     return given | filled

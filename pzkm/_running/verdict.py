@@ -87,7 +87,11 @@ class Verdict:
 
     @property
     def agree(self) -> bool | None:
-        return False if self.missing or self.differing else True if self.judged else None
+        """Equal caches alone do not show that two decoders agree."""
+        if self.missing or self.differing:
+            return False
+        main = [name for name, found in self.outputs.items() if not found.role.cache] or self.outputs
+        return True if self.judged.keys() & main else None
 
     @property
     def error(self) -> float | None:

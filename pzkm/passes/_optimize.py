@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
-from pzkm._core.errors import StrPath, errors_in_file
+from pzkm._core.errors import StrPath, errors_in_file, warn
 from pzkm._core.guard import guarded
 from pzkm._core.source import ModelLike
 from pzkm._graph.document import load
@@ -15,11 +15,14 @@ from pzkm._graph.opset import check_version
 from pzkm._graph.size import count_nodes, model_bytes
 from pzkm._running.check import Check
 from pzkm._running.feeds import Inputs
+from pzkm._running.loading import new_load_failure
 from pzkm.converters.formats import check_target
 from pzkm.passes._opset import run_in_opset
 from pzkm.passes._pipeline import adjusted, plan, run_steps
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport, Report
+
+_CONVERTED = "the converted model, though it loads the source"
 
 
 def optimize(
@@ -73,6 +76,9 @@ def optimize(
         seconds = perf_counter() - start
         with errors_in_file(src):
             verdict, differences = checker.outputs(before, after, sets)
+        # The runtime lacks the newer versions of some operators. The result may be meant for another one.
+        if opset is not None and not checker.is_wanted and (failure := new_load_failure([before], after, _CONVERTED)):
+            warn(failure.cause)
         after.save(dst, compress=compress, external_data=external_data)
         nodes = (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
         sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2

@@ -59,7 +59,7 @@ def described(index):
             found[number, name] = {
                 "itself": (each.name, each.removed, scopes[each.scope], each.definitions, each.is_input),
                 "weight": each.initializer and each.initializer.SerializeToString(),
-                "writers": Counter(map(node, filter(None, (each.producer, *each.rivals)))),
+                "writers": Counter(map(node, filter(None, (each.producer, *each.duplicate_producers)))),
                 "consumers": sorted(map(node, each.consumers)),
                 "output of": sorted(map(scopes.get, each.output_of)),
                 "declared": sorted((scopes[s], field, p.SerializeToString()) for s, field, p in each.declarations),

@@ -342,3 +342,9 @@ def test_negative_indices_of_one_hot_keep_their_meaning(old, new, kind):
     y, indices = pzkm.session(result).run(None, {"x": x.astype(depth.dtype)})
     wrapped = np.where(x < 0, x + 3, x) if old >= 11 else x
     assert indices.min() >= 0 and np.array_equal(y, wrapped[:, None] == np.arange(3))
+
+
+def test_an_opset_in_which_the_runtime_lacks_an_operator_is_warned_of(tmp_path):
+    source = parse("(float[2] x) => (float[2] y) {y = RandomUniformLike(x)}", 13)
+    with pytest.warns(pzkm.PzkmWarning, match="cannot load the converted model, though it loads the source"):
+        pzkm.optimize(source, tmp_path / "out.onnx", opset=22)

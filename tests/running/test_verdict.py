@@ -219,6 +219,11 @@ def test_caches_are_folded_and_outputs_can_be_chosen(tmp_path):
         pzkm.compare(a, b, outputs=["logit"])
 
 
+def test_caches_alone_give_no_verdict():
+    model = parse("(float[2,8] x) => (logits, present) {z = Sub(x, x) logits = Div(z, z) present = Neg(x)}")
+    assert pzkm.compare(model, model)["agree"] is None
+
+
 def test_outputs_are_judged_with_the_runtimes_own_fusions():
     """Node by node this is exact. The runtime's integer pool divides by another count."""
     pool = "AveragePool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1, count_include_pad=1>"

@@ -46,7 +46,7 @@ class Placement:
 
 
 def uses_of(weight: Value) -> list[Use]:
-    return [Use(weight, reader) for reader in (*weight.consumers, *[None] * bool(weight.output_of))]
+    return [Use(weight, reader) for reader in (*weight.consumers, *([None] if weight.output_of else []))]
 
 
 class Weights:

@@ -7,7 +7,7 @@ from functools import cache
 from onnx import AttributeProto
 
 from pzkm._core.errors import printable, quoted
-from pzkm._graph.operators import Operator, Port, operator
+from pzkm._graph.operators import FormalParameter, Operator, operator
 from pzkm._graph.opset.adapters import DOWN, UP
 from pzkm._graph.opset.bodies import expand
 from pzkm._graph.opset.site import Inexpressible, Site
@@ -86,7 +86,7 @@ def _fit_schema(site: Site, following: int) -> None:
         site.graph.set_outputs(node, node.outputs[: new.schema.max_output])
 
 
-def _name(ports: tuple[Port, ...], slot: int) -> str:
+def _name(ports: tuple[FormalParameter, ...], slot: int) -> str:
     return ports[slot].name if slot < len(ports) else str(slot)
 
 

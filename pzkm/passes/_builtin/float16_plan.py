@@ -9,7 +9,7 @@ from typing import NamedTuple
 from pzkm._core.traits import LINEAR_OPS, Trait, ops_with
 from pzkm._graph.deciders import choice_deciders, size_deciders
 from pzkm._graph.index import Node, Scope, Value
-from pzkm._graph.operators import Operator, Port, operator_of
+from pzkm._graph.operators import FormalParameter, Operator, operator_of
 from pzkm._graph.randomness import takes_seed
 from pzkm._running.ranges import TensorRange
 from pzkm.passes._builtin.float16_ranges import FLOAT, Ranges, fits_as_measured
@@ -96,7 +96,7 @@ class Float16Plan:
         if first is None or "tensor(float16)" not in first.allowed:
             return None
 
-        def slots(values: list[Value | None], ports: list[Port | None]) -> list[int]:
+        def slots(values: list[Value | None], ports: list[FormalParameter | None]) -> list[int]:
             return [
                 slot
                 for slot, (value, port) in enumerate(zip(values, ports, strict=True))

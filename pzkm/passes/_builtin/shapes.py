@@ -88,7 +88,7 @@ def fix_input_shapes(doc: Document, shapes: InputShapes) -> Document:
     # An empty cache is a fair wish, so this is not refused.
     if empty := [name for name, sizes in shapes.items() if 0 in sizes]:
         warn(
-            f"a size of 0 makes input {quoted(empty[0])}{' and others' * (len(empty) > 1)} empty in every run; "
+            f"a size of 0 makes input {quoted(empty[0])}{' and others' if empty[1:] else ''} empty in every run; "
             "to leave a size free, give it a name, as in 1,3,height,width"
         )
     run_rewrites(doc, {"": Rewrite("", after=partial(_record, inputs_changed=True))})
