@@ -53,6 +53,10 @@ class Store:
         self.files.append(spool := Spool())
         return spool
 
+    @property
+    def nbytes(self) -> int:
+        return sum(reference.blob.size for reference in self._references.values())
+
     def add(self, reference: Reference) -> bytes:
         location = b"%s%d" % (PREFIX, next(_numbers))
         self._references[location] = reference

@@ -80,6 +80,7 @@ class Check:
         if verdict.agree is False:
             row = verdict.row(verdict.differing[0])
             limit = f", above the tolerance of {verdict.tolerance:g}" if (row["error"] or 0) > verdict.tolerance else ""
+            limit = limit or (", and integers must be equal" if row["error"] else "")
             notes = "".join(f"\n{note}" for note in verdict.notes)
             raise PzkmError(f"the check failed: output {error_text(row)}{limit}; nothing was written{notes}")
         if verdict.agree is None and verdict.outputs:

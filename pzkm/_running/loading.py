@@ -17,7 +17,7 @@ from pzkm._graph.size import count_nodes
 from pzkm._running.deployed import MOST_OPTIMIZED_NODES
 from pzkm._running.engines import Settings
 from pzkm._running.mapping import MappedModel
-from pzkm._running.runtime import CPU, RuntimeRefusal
+from pzkm._running.runtime import CPU, RuntimeRefusal, RuntimeTimeout
 from pzkm._running.store import temporary_folder
 
 
@@ -35,6 +35,8 @@ def load_failure(doc: Document, what: str = "the model") -> RuntimeRefusal | Non
                 return None
         except RuntimeRefusal as refusal:
             return refusal
+        except RuntimeTimeout:
+            return CPU.refusal(f"load {what}", TimeoutError("it does not finish"))
 
 
 def new_load_failure(before: Sequence[Document], after: Document, what: str) -> RuntimeRefusal | None:

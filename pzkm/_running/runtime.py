@@ -25,6 +25,8 @@ Providers = Sequence[Provider]
 
 #: How long a run on made-up inputs may take. Nothing says that a model ends on them.
 MADE_UP_SECONDS = 30.0
+# A load may take that long, and a second more for so many bytes of graph and of weights.
+_GRAPH_BYTES_A_SECOND, _WEIGHT_BYTES_A_SECOND = 2**14, 2**24
 _TITLES = {"onnxruntime": "ONNX Runtime", "openvino": "OpenVINO", "reference": "ONNX's reference evaluator"}
 # The runtime holds inline weights three times, so more than this go to a temporary file.
 _MOST_INLINE_BYTES = 2**20
@@ -146,7 +148,7 @@ class Runtime:
             with errors_in_file(path):
                 plan = self._plan(model, stack, one_file) if isinstance(model, Skeleton) else model
                 worker = processes.acquire(unused=new_process)
-                session = Session(self, worker, what, path, is_brief=settings.brief)
+                session = Session(self, worker, what, path, is_brief=settings.brief, load_seconds=_load_seconds(model))
                 stack.callback(session.close)
                 with mapping.checked_meanwhile(plan.unchecked):
                     if self.is_onnx_runtime:
@@ -170,6 +172,13 @@ class Runtime:
 
 CPU = Runtime()
 
+
+def _load_seconds(model: Skeleton | mapping.MappedModel) -> int:
+    """Return how much longer than a run its load may take, on made-up inputs. The runtime hangs on some wrong nodes."""
+    graph, weights = (model.data, model.store.nbytes) if isinstance(model, Skeleton) else (model.model, 0)
+    return len(graph) // _GRAPH_BYTES_A_SECOND + weights // _WEIGHT_BYTES_A_SECOND
+
+
 # A process that has held more than this may keep some of it, and is not used again.
 _MOST_REUSED_PEAK = 2**28
 
@@ -183,13 +192,18 @@ class Session:
     #: How long the last run took inside the runtime.
     seconds: float
 
-    def __init__(self, runtime: Runtime, worker: processes.Worker, what: str, path: str | None, is_brief: bool) -> None:
+    def __init__(
+        self, runtime: Runtime, worker: processes.Worker, what: str, path: str | None, is_brief: bool, load_seconds: int
+    ) -> None:
+        self._load_seconds = load_seconds
         self._runtime, self._what, self._path, self._is_brief = runtime, what, path, is_brief
         self._worker: processes.Worker | None = worker
 
     def _call(self, verb: str, method: str, *arguments: Any) -> Any:
         timeout, made_up = _limit.get()
-        seconds = MADE_UP_SECONDS if timeout is None and made_up and verb == "run" else timeout
+        seconds = timeout
+        if timeout is None and made_up:
+            seconds = MADE_UP_SECONDS + (self._load_seconds if verb == "load" else 0)
         with errors_in_file(self._path):
             if self._worker is None:
                 raise PzkmError("the session has been closed")

@@ -105,6 +105,7 @@ def test_saved_sequences_and_maps_are_compared(tmp_path):
 
 def test_a_run_on_made_up_inputs_gives_up(monkeypatch, tmp_path):
     monkeypatch.setattr(runtime, "MADE_UP_SECONDS", 0.3)
+    monkeypatch.setattr(runtime, "_load_seconds", lambda model: 60)
     found = pzkm.quantize(ENDLESS, tmp_path / "q.onnx")
     assert found["error"] is None and "did not run within 0.3 s on made-up inputs" in found["notes"][0]
     with pytest.raises(pzkm.PzkmError, match=r"did not run within 0\.3 s"):
@@ -149,6 +150,12 @@ def test_a_signal_ends_the_run_and_its_process(number, tmp_path):
         time.sleep(0.02)
 
 
+def test_a_load_for_made_up_inputs_gives_up(monkeypatch):
+    monkeypatch.setattr(runtime, "MADE_UP_SECONDS", 1e-6)
+    with pytest.raises(pzkm.PzkmError, match="did not load within"):
+        pzkm.run(layers(count=1))
+
+
 def test_a_crash_of_the_runtime_is_an_error():
     with load(layers()) as doc, runtime.CPU.load(doc.skeleton()) as session:
         session._worker._process.kill()
@@ -174,6 +181,7 @@ def test_a_request_that_the_worker_cannot_read_names_the_cause(tmp_path):
 
 def test_a_batch_that_could_not_be_proved_in_time_says_so(monkeypatch, tmp_path):
     monkeypatch.setattr(runtime, "MADE_UP_SECONDS", 0.3)
+    monkeypatch.setattr(runtime, "_load_seconds", lambda model: 60)
     with pytest.warns(pzkm.PzkmWarning) as said:
         pzkm.edit(ENDLESS, tmp_path / "out.onnx", [{"op": "set_batch", "value": 4}])
     assert any("unproved" in str(each.message) for each in said)
