@@ -30,13 +30,19 @@ def load_failure(doc: Document, what: str = "the model") -> RuntimeRefusal | Non
     settings = Settings(optimized=count_nodes(doc.proto) <= MOST_OPTIMIZED_NODES, packing=False, folding=False)
     with temporary_folder() as folder, errors_in_file(doc.path):
         model = MappedModel(_with_zeros(doc, folder), folder, {}, [])
-        try:
-            with CPU.load(model, settings, what=what):
-                return None
-        except RuntimeRefusal as refusal:
-            return refusal
-        except RuntimeTimeout:
-            return CPU.refusal(f"load {what}", TimeoutError("it does not finish"))
+        failure = _refusal(model, settings, what)
+        # Without folding, ONNX Runtime 1.24 crashes on weights that are cast.
+        return _refusal(model, settings._replace(folding=True), what) if failure and failure.is_crash else failure
+
+
+def _refusal(model: MappedModel, settings: Settings, what: str) -> RuntimeRefusal | None:
+    try:
+        with CPU.load(model, settings, what=what):
+            return None
+    except RuntimeRefusal as refusal:
+        return refusal
+    except RuntimeTimeout:
+        return CPU.refusal(f"load {what}", TimeoutError("it does not finish"))
 
 
 def new_load_failure(before: Sequence[Document], after: Document, what: str) -> RuntimeRefusal | None:

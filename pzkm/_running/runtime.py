@@ -40,6 +40,7 @@ class RuntimeRefusal(PzkmError):
         super().__init__(cause)
         #: The message without the model's file.
         self.cause = cause
+        self.is_crash = False
 
 
 class RuntimeTimeout(PzkmError):
@@ -210,7 +211,9 @@ class Session:
             try:
                 return self._worker.call(method, *arguments, seconds=seconds)
             except processes.WorkerError as error:
-                raise self._runtime.refusal(f"{verb} {self._what}", error) from None
+                refusal = self._runtime.refusal(f"{verb} {self._what}", error)
+                refusal.is_crash = not self._worker.is_alive
+                raise refusal from None
             except TimeoutError:
                 on = " on made-up inputs" if made_up and verb == "run" else ""
                 remedy = f"real {option('inputs')}, or " if on else ""
