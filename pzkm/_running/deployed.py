@@ -92,4 +92,5 @@ class OutputRun:
                     yield Observation(number, name, outputs.pop(name))
             # Last, since each run moves the generators of random operators on.
             if costed:
-                self.cost = Cost(min(session.repeat(self._sets.readers[0](), *_TIMED_RUNS)), peak)
+                session.hold(self._sets.readers[0]())
+                self.cost = Cost(min(session.repeat(*_TIMED_RUNS)), peak)

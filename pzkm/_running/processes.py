@@ -96,9 +96,9 @@ _idle: dict[Worker, threading.Timer] = {}
 
 def acquire(unused: bool = False) -> Worker:
     for worker in list(_idle):
-        if not (unused and worker.is_used) and (timer := _idle.pop(worker, None)):
+        if timer := _idle.pop(worker, None):
             timer.cancel()
-            if worker.is_alive:
+            if worker.is_alive and not (unused and worker.is_used):
                 return worker
             worker.end()
     return Worker()

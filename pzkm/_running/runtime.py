@@ -247,11 +247,15 @@ class Session:
         names = list(ports) if names is None else names
         return {name: _typed(value, ports[name]) for name, value in zip(names, self.run(names, feeds), strict=True)}
 
-    def repeat(self, feeds: Mapping[str, Any], least: int, most: int, seconds: float) -> list[float]:
+    def hold(self, feeds: Mapping[str, Any]) -> None:
+        """Give it the inputs for `repeat`, so that the caller need not keep them."""
+        self._call("run", "hold", {name: value for name, value in feeds.items() if value is not None})
+
+    def repeat(self, least: int, most: int, seconds: float) -> list[float]:
         """Return the times of at least and at most so many runs, which end after so many seconds."""
         times: list[float] = []
         while len(times) < least or (len(times) < most and sum(times) < seconds):
-            times.append(self._call("run", "time", None if times else dict(feeds)))
+            times.append(self._call("run", "time"))
         return times
 
     def peak_bytes(self) -> int | None:

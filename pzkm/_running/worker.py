@@ -34,10 +34,11 @@ class _Server:
     def run(self, *arguments: Any) -> Any:
         return self.engine.run(*arguments)
 
-    def time(self, feeds: dict[str, Any] | None) -> float:
-        """Run on these inputs, or else on the last ones, and send back only the time."""
-        if feeds is not None:
-            self._feeds = feeds
+    def hold(self, feeds: dict[str, Any]) -> None:
+        self._feeds = feeds
+
+    def time(self) -> float:
+        """Run on the inputs that are held, and send back only the time."""
         return self.engine.run(None, self._feeds)[1]
 
     def end_profiling(self) -> str | None:

@@ -63,9 +63,10 @@ def time_model(doc: Document, index: Index, inputs: Values, macs: Mapping[Node, 
         for name in {OPTIMIZED_FILE, "weights"} & set(os.listdir(folder)):
             os.unlink(os.path.join(folder, name))
         session.outputs(inputs)
-        session.repeat(inputs, *_PROFILED)
+        session.hold(inputs)
+        session.repeat(*_PROFILED)
         profile = session.end_profiling()
-        runs = session.repeat(inputs, *_TIMED)
+        runs = session.repeat(*_TIMED)
         if profile is None:
             return Timing(runs, notes=(f"{runtime.title} does not say what each node takes.",))
         return replace(_traced(index, kernels, _kernel_durations(profile), macs, runs), notes=session.notes)
