@@ -25,6 +25,7 @@ ZOO = {
     "T5-folder": "t5_small",
     "SmolLM2": "smollm2_135m_kv_legacy.onnx",
     "SmolLM2-genai": "smollm2_genai",
+    "SmolLM2-gguf": "smollm2_135m.gguf",
     "distilgpt2": "distilgpt2_kv_dynamo.onnx",
     "OCR": "ocr_recognizer.onnx",
     "Forest": "sklearn_tabular_rf.onnx",

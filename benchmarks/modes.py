@@ -1,17 +1,19 @@
 """The modes of quantization side by side, and beside other tools: size, quality, time and memory of each result.
 
 Quality is measured on inputs that were not fitted. Times are processor time on one thread.
+SmolLM2's table also has llama.cpp, if that is installed: see `llama.py`.
 """
 
 from __future__ import annotations
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
+from benchmarks import llama
 from benchmarks.attention import feeds
 from benchmarks.harness import Report, pzkm, script
 from benchmarks.latency import latencies, own_feeds, quiet_session
@@ -29,6 +31,8 @@ session.run(None, {port.name: feeds[port.name] for port in session.get_inputs()}
 _PEERS = {"quantize_dynamic": DYNAMIC, "MatMulNBitsQuantizer": FOUR_BITS}
 _OPTIONS = {"int8": (), "int4": ("--weights", "int4"), "dynamic": ("--activations", "dynamic")}
 _OPTIONS["static"] = "--activations", "static"
+# New tokens, cached ones, and timed runs.
+_STEPS = {"a token after 64": (1, 64, 40), "a token after 1,000": (1, 1000, 40), "a prompt of 256": (256, 0, 3)}
 
 
 class Subject(NamedTuple):
@@ -69,9 +73,9 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
     return shifted - np.log(np.exp(shifted).sum(-1, keepdims=True))
 
 
-def _quality(subject: Subject, expected: Sequence[np.ndarray], result: Path) -> str:
+def _quality(subject: Subject, expected: Sequence[np.ndarray], found: Iterable[np.ndarray]) -> str:
     """Return the next token's mean KL divergence and how often the top choice is kept, or else the error."""
-    pairs = zip(expected, _first_outputs(result, subject.judge), strict=True)
+    pairs = zip(expected, found, strict=True)
     if not subject.is_language_model:
         lost, whole = np.sum([(np.square(one - other).sum(), np.square(one).sum()) for one, other in pairs], 0)
         return f"{np.sqrt(lost / whole):.3f}"
@@ -82,16 +86,17 @@ def _quality(subject: Subject, expected: Sequence[np.ndarray], result: Path) -> 
     return "{:.3f}, {:.0%}".format(*np.mean(figures, 0))
 
 
+def _row(mode: str, size: int, quality: str, seconds: Sequence[float], mebibytes: float | None) -> None:
+    times = (f"{each * 1e3:,.{int(each < 0.1)}f}" for each in seconds)
+    print(f"| {mode} | {size / 1e6:.3g} | {quality} | {' | '.join(times)} | {mebibytes:,.0f} |", flush=True)
+
+
 def _table(subject: Subject, folder: Path) -> None:
     paths = {"float32": subject.source, **dict(_results(subject, folder))}
     sessions = [quiet_session(path, threads=1) for path in paths.values()]
     samples: Mapping[str, tuple[Feeds, int]] = {"a run": (dict(np.load(subject.judge[0])), 15)}
     if subject.is_language_model:
-        samples = {
-            "a token after 64": (feeds(sessions[0], 1, 64), 40),
-            "a token after 1,000": (feeds(sessions[0], 1, 1000), 40),
-            "a prompt of 256": (feeds(sessions[0], 256, 0), 3),
-        }
+        samples = {name: (feeds(sessions[0], new, cached), runs) for name, (new, cached, runs) in _STEPS.items()}
     times = [latencies(sessions, *sample, clock=time.thread_time) for sample in samples.values()]
     del sessions
     np.savez(first := folder / "sample.npz", **next(iter(samples.values()))[0])
@@ -101,12 +106,14 @@ def _table(subject: Subject, folder: Path) -> None:
     print(f"\n| {' | '.join(heads)} |\n{'|---' * len(heads)}|")
     for (mode, path), *seconds in zip(paths.items(), *times, strict=True):
         with load(path) as doc:
-            cells = [mode, f"{(doc.stored_bytes() or 0) / 1e6:.3g}"]
-        cells.append("" if path == subject.source else _quality(subject, expected, path))
-        cells += [f"{each * 1e3:,.{int(each < 0.1)}f}" for each in seconds]
-        print(f"| {' | '.join(cells)} | {script(_RUN_ONCE, path, first)().mebibytes:,.0f} |", flush=True)
+            size = doc.stored_bytes() or 0
+        quality = "" if path == subject.source else _quality(subject, expected, _first_outputs(path, subject.judge))
+        _row(mode, size, quality, seconds, script(_RUN_ONCE, path, first)().mebibytes)
         if path.parent == folder:
             path.unlink()
+    if subject.name == "SmolLM2" and llama.is_installed():
+        for result in llama.results(subject.tune, subject.judge, list(_STEPS.values()), folder):
+            _row(result.name, result.size, _quality(subject, expected, result.logits), result.seconds, result.mebibytes)
 
 
 def subjects(report: Report) -> Iterator[Subject]:
@@ -120,7 +127,7 @@ def subjects(report: Report) -> Iterator[Subject]:
     fused = report.folder / "fused.onnx"
     pzkm("optimize", zoo("SmolLM2"), fused, "--opset", 23, "--passes", "default,fuse")()
     modes += ["dynamic inputs", "int4 inputs", "int4 dynamic inputs", "the genai builder"]
-    prompts = [zoo("inputs/smollm2-tune")], _files("smollm2-judge/*")
+    prompts = _files("smollm2-tune/*"), _files("smollm2-judge/*")
     yield Subject("SmolLM2", fused, *prompts, modes, is_language_model=True)
 
 

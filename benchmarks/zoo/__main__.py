@@ -17,6 +17,7 @@ FAMILIES = {
     "T5-folder": ("translation", "t5_folder"),
     "SmolLM2": ("text", "smollm2"),
     "SmolLM2-genai": ("published", "smollm2_genai"),
+    "SmolLM2-gguf": ("gguf_export", "smollm2"),
     "distilgpt2": ("text", "distilgpt2"),
     "OCR": ("published", "ocr"),
     "Forest": ("tabular", "forest"),
