@@ -113,7 +113,7 @@ def assess(source: Document, index: Index, meter: Meter, result: Result, score: 
             raise failure
     except RuntimeRefusal as refusal:
         raise PzkmError(f"{refusal.cause}; nothing was written") from None
-    found = Assessment(verdict, nodes={}, original_cost=meter.baseline.cost, notes=list(verdict.notes))
+    found = Assessment(verdict, nodes={}, original_cost=meter.baseline.cost, notes=verdict.notes)
     if meter.metric:
         found.scores = meter.score, meter.metric.of(result.doc, what=QUANTIZED) if score is None else score
     if changes_shape(verdict.outputs) and (tensors := decisions(index, result.nodes)):

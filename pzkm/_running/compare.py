@@ -76,7 +76,7 @@ def compare(
             found = trace(one, other, sets, chosen)
         except RuntimeRefusal as refusal:
             found = Trace()
-            verdict.notes.append(f"The tensors inside could not be compared. {refusal.cause}")
+            verdict.run_notes.append(f"The tensors inside could not be compared. {refusal.cause}")
         if scorer:
             before, after = scorer.of_original(one), scorer.of(other, chosen, SECOND)
             scores = MetricFields(metric_before=before, metric_after=finite(after))
@@ -96,7 +96,7 @@ def _report(
     differing = {name: verdict.outputs[name].error for name in verdict.differing}
     first = found.start(differing, verdict.tolerance) if differing else None
     if differing and found.tensors and not first:
-        verdict.notes.append("No single node accounts for the difference: it shows only when the model runs whole.")
+        verdict.run_notes.append("No single node accounts for the difference: it shows only when the model runs whole.")
     return {
         "kind": "compare",
         "model": fingerprint(one.proto),

@@ -52,6 +52,8 @@ class OutputError(ErrorSum):
         self.is_discrete = False
         self._size, self._counted, self._extremes = 0, 0, set[object]()
         self._recent: list[Pair] = []
+        # The largest error that a few wrong values gave, and the plain error of that tensor.
+        self._few_wrong = 0.0, 0.0
 
     @property
     def no_verdict(self) -> NoVerdict | None:
@@ -60,6 +62,12 @@ class OutputError(ErrorSum):
         if self._incomparable or len(self._extremes) > 1 or (self._counted == 1 and not self._extremes <= saturated):
             return None
         return "constant" if self._counted else "not_finite" if self._size else "empty"
+
+    @property
+    def plain_error(self) -> float | None:
+        """The far smaller error over all values, where a few wholly wrong ones decide `error`."""
+        error, plain = self._few_wrong
+        return plain if error == self.error > 2 * plain else None
 
     def _add_arrays(self, a: Array, b: Array, sums: Sums) -> Pair | None:
         own = Sums()
@@ -105,14 +113,24 @@ class OutputError(ErrorSum):
             sums.reference = max(sums.reference, sums.difference / _MOST_BY_ROUNDING**2)
         elif is_scores:
             sums.reference = max(sums.reference, _LEAST_SCORE**2)
-            sums.at_least = max(sums.at_least, _outliers(pair, 1.0, sums))
+            sums.at_least = max(sums.at_least, self._outliers(pair, 1.0, sums))
         elif is_logits and a.size == 1:
             sums.reference = max(sums.reference, _LEAST_SINGLE_LOGIT**2)
         else:
-            views = [_outliers(pair, rms, sums), *(() if role.cache else _part_errors(pair, rms, role.joined))]
+            views = [self._outliers(pair, rms, sums), *(() if role.cache else _part_errors(pair, rms, role.joined))]
             if is_logits and a.shape[_class_axis(a)] > 1:
                 views.append(_centred_error(pair, _class_axis(a), min(rms, _LEAST_LOGIT_SPREAD), sums.count))
             sums.at_least = max(sums.at_least, *views)
+
+    def _outliers(self, pair: Pair, scale: float, sums: Sums) -> float:
+        """Return an error for the value that is furthest off, which is negligible unless that is wholly wrong."""
+        if not scale:
+            return 0.0
+        furthest = max(float((np.abs(x - y) / np.maximum(np.abs(x), scale)).max()) for x, y in pieces(pair.a, pair.b))
+        plain = ratio(sums.difference, sums.reference)
+        error = _FEW_WRONG * min(max(furthest - _TAIL * plain, 0), 1) ** 2
+        self._few_wrong = max(self._few_wrong, (error, plain))
+        return error
 
     def _parts_across_sets(self, pair: Pair) -> float:
         """Return, once every few sets, the error of columns that are small in them all. One row cannot show those."""
@@ -142,18 +160,6 @@ def _probability_axis(array: Array) -> int | None:
         if array.shape[axis] > 1 and np.allclose(array.sum(axis), 1, atol=1e-2):
             return axis
     return None
-
-
-def _outliers(pair: Pair, scale: float, sums: Sums) -> float:
-    """Return an error for the value that is furthest off, which is negligible unless that is wholly wrong."""
-    if not scale:
-        return 0.0
-    furthest = max(float((np.abs(x - y) / np.maximum(np.abs(x), scale)).max()) for x, y in pieces(pair.a, pair.b))
-    return _few_wrong(furthest, ratio(sums.difference, sums.reference))
-
-
-def _few_wrong(furthest: float, error: float) -> float:
-    return _FEW_WRONG * min(max(furthest - _TAIL * error, 0), 1) ** 2
 
 
 def _centred_error(pair: Pair, axis: int, least_spread: float, count: int) -> float:

@@ -61,7 +61,8 @@ class Verdict:
     missing: list[str] = field(default_factory=list)
     #: Outputs beyond the tolerance only because the original, too, depends on how the runtime fuses it.
     excused: set[str] = field(default_factory=set)
-    notes: list[str] = field(default_factory=list)
+    #: How the models ran, and what that shows.
+    run_notes: list[str] = field(default_factory=list)
     #: Of the other model.
     cost: Cost | None = None
 
@@ -102,6 +103,14 @@ class Verdict:
     def ranked(self) -> list[str]:
         """The outputs with the largest errors first, and caches last."""
         return sorted(self.outputs, key=lambda name: (self.outputs[name].role.cache, -self.outputs[name].error))
+
+    @property
+    def notes(self) -> list[str]:
+        worst = next((name for name in self.ranked if not self.no_verdict(name)), None)
+        if worst is None or (plain := self.outputs[worst].plain_error) is None:
+            return list(self.run_notes)
+        few = f"The error of {quoted(worst)} is that of a few values which are far off. Over all it is {plain:.3g}."
+        return [few, *self.run_notes]
 
     def row(self, name: str) -> OutputRow:
         found, silent = self.outputs[name], self.no_verdict(name)
@@ -223,7 +232,7 @@ class Baseline:
         """Without a `tolerance`, the types of the original and the `others` decide, and labels must be equal."""
         limit = default_tolerance(self._doc, *others) if tolerance is None else tolerance
         missing = [name for name in self.names if name not in errors]
-        return Verdict(errors, limit, self.sets, tolerance is None, missing, notes=list(self.notes))
+        return Verdict(errors, limit, self.sets, tolerance is None, missing, run_notes=list(self.notes))
 
     def judge(
         self,
@@ -250,7 +259,7 @@ class Baseline:
         mode, notes = best_mode(other) if self.mode is Mode.WHOLE else (self.mode, [])
         deployed = run(mode, costed)
         verdict = self.verdict(self.errors(deployed, names), tolerance, other)
-        verdict.notes += [*notes, *deployed.notes]
+        verdict.run_notes += [*notes, *deployed.notes]
         verdict.cost = deployed.cost
         if mode is Mode.LITERAL or runtime != CPU:
             return verdict
@@ -268,12 +277,12 @@ class Baseline:
         moved = {name for name in fused if verdict.outputs[name].error <= _SENSITIVITY * own[name].error < math.inf}
         verdict.excused = moved - set(beyond)
         if name := next((name for name in fused if name not in verdict.excused), None):
-            verdict.notes.append(
+            verdict.run_notes.append(
                 f"With the runtime's optimiser off, {quoted(name)} has an error of only {literal[name].error:.3g}. "
                 "So the rest comes from the kernels that it fuses."
             )
         elif fused:
-            verdict.notes.append(
+            verdict.run_notes.append(
                 f"The runtime's optimiser alone gives the original an error of {own[fused[0]].error:.3g} in "
                 f"{quoted(fused[0])}. Without it the models agree, with an error of {literal[fused[0]].error:.3g}, "
                 "and that decides."
@@ -294,7 +303,7 @@ def _take_worse(verdict: Verdict, rounded: Errors) -> None:
     was_within = not verdict.differing and verdict.error != math.inf
     verdict.outputs |= worse
     if was_within and verdict.differing:
-        verdict.notes.append(
+        verdict.run_notes.append(
             "That is with float16 rounded as 16-bit hardware rounds it. ONNX Runtime's CPU provider keeps float32 "
             "between nodes, which hides it."
         )

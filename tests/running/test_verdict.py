@@ -127,6 +127,21 @@ def test_a_few_wholly_wrong_values_among_many_count(noise):
     assert plain_error(a, b) < 0.002 and output_error(a, b, PLAIN) > 0.1
 
 
+def test_a_report_says_when_a_few_values_decide_the_error(tmp_path):
+    model = saved(parse("(float[N] x) => (float[N] y) { y = Neg(x) }"), tmp_path / "model.onnx")
+    x = normal(100_000) + 5
+    y = -x * np.float32(1.002)
+    np.savez(outputs := tmp_path / "outputs.npz", y=y)
+    assert pzkm.compare(model, outputs, {"x": x})["notes"] == []
+    y[7] = 5
+    np.savez(outputs, y=y)
+    found = pzkm.compare(model, outputs, {"x": x})
+    assert found["error"] == 0.25
+    assert found["notes"] == [
+        f"The error of 'y' is that of a few values which are far off. Over all it is {plain_error(-x, y):.3g}."
+    ]
+
+
 @pytest.mark.parametrize("role", [PLAIN, SCORES])
 @pytest.mark.parametrize("others", [[], [0.9, 0.5], [6e-8] * 9])
 def test_the_rounding_of_a_tiny_probability_is_no_error(role, others):
