@@ -66,7 +66,7 @@ def _error_row(report: Report, work: str, original: Path, ours: Path, peer: str,
 
 
 def _target_row(report: Report, work: str, found: float, target: float) -> None:
-    report.row(work, f"{found:.3g}", "the target", f"{target:g}", found / target, 1)
+    report.row(work, f"{found:.4g}", "the target", f"{target:g}", found / target, 1)
 
 
 def _speed_row(report: Report, work: str, ours: Path, peer: str, theirs: Path, inputs: Path, limit: float) -> None:

@@ -39,6 +39,7 @@ class Job:
         sets: InputSets | None,
         precisions: Mapping[str, Storage],
         static: StaticOptions,
+        bounds: Bounds,
     ) -> None:
         self._stack, self._source, self._sets, self._notes = stack, source, sets, list[str]()
         doc = with_tied_weights(self._in_opset(weights, activations))
@@ -47,7 +48,7 @@ class Job:
         self._candidates = stack.enter_context(closing(candidates))
         if activations == "static":
             candidates.prepare_static(static).calibrate(sets)
-        self._fit = fit_weights(candidates, sets)
+        self._bounds, self._fit = bounds, fit_weights(candidates, sets, bounds.max_error is not None)
 
     def _in_opset(self, weights: Weights, activations: Activations) -> Document:
         """Return the source, converted to a newer opset if the mode cannot do without."""
@@ -68,9 +69,9 @@ class Job:
         self._notes.append(f"The model was converted from opset {opset} to {needed}, which {activations} needs.")
         return converted
 
-    def run(self, asked: Measuring | None, bounds: Bounds, dst: StrPath) -> tuple[Document, QuantizeReport]:
+    def run(self, asked: Measuring | None, dst: StrPath) -> tuple[Document, QuantizeReport]:
         """Return the result, unless it is too poor to be written to `dst`. Without `asked`, nothing is measured."""
-        candidates, meter, is_bounded = self._candidates, None, bool(bounds.given)
+        candidates, bounds, meter, is_bounded = self._candidates, self._bounds, None, bool(self._bounds.given)
         found = Assessment(notes=["The error was not measured, as asked."])
         if asked:
             sets = self._sets if is_bounded else self._fit.held_out or self._sets  # a bound holds on every set

@@ -129,6 +129,16 @@ def test_the_stated_error_is_that_of_sets_held_out(tmp_path):
     assert any("measured on the inputs that were fitted" in note for note in report["notes"])
 
 
+@pytest.mark.parametrize("count", [1, 2, 3])
+def test_a_bound_holds_on_new_inputs_however_few_were_given(tmp_path, count):
+    *sets, new = ({"x": normal(48, 256, seed=seed)} for seed in range(count + 1))
+    nodes = [node("MatMul", "x w", "h"), node("MatMul", "h v", "y")]
+    model = build(nodes, new, {"w": normal(256, 256, seed=8) / 16, "v": normal(256, 64, seed=9) / 16})
+    fitted_error = quantized(model, tmp_path, "int4", inputs=sets, measure=True)[1]["error"]
+    result, _ = quantized(model, tmp_path, "int4", inputs=sets, measure=True, max_error=1.02 * fitted_error)
+    assert true_error(model, result, new) < 1.05 * fitted_error
+
+
 def test_a_model_that_cannot_run_is_rounded_without_the_inputs(tmp_path):
     feeds = {"x": normal(8, 64)}
     model = build([node("Relu", "x", "h"), node("MatMul", "h w", "y")], feeds, {"w": normal(64, 32)})

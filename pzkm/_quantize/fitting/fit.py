@@ -47,8 +47,11 @@ class Fit:
         return [*found, f"The error was measured on all sets: those fitted, and the {len(self.held_out):,} held out."]
 
 
-def fit_weights(candidates: Candidates, sets: InputSets | None) -> Fit:
-    """Have the weights rounded to keep each layer's output on the user's inputs. Call it before any is encoded."""
+def fit_weights(candidates: Candidates, sets: InputSets | None, bounds_error: bool) -> Fit:
+    """Have the weights rounded to keep each layer's output on the user's inputs. Call it before any is encoded.
+
+    A bound on the error would mean little on fitted inputs alone, so with `bounds_error` a set is always held out.
+    """
     layers = [
         original
         for weight, original in candidates.originals.items()
@@ -56,7 +59,9 @@ def fit_weights(candidates: Candidates, sets: InputSets | None) -> Fit:
     ]
     if not sets or not layers:
         return Fit()
-    fitted, held_out = _split(sets)
+    if bounds_error and len(sets) == 1:
+        return Fit(summary="The weights were not fitted: the only set of inputs tests the bound. Give more for both.")
+    fitted, held_out = _split(sets, fewest_held_out=int(bounds_error))
     try:
         _learn(candidates.doc, layers, fitted, candidates.spool)
     except PzkmError as error:
@@ -67,9 +72,9 @@ def fit_weights(candidates: Candidates, sets: InputSets | None) -> Fit:
     return Fit(held_out if count else None, summary, is_fitted=bool(count))
 
 
-def _split(sets: InputSets) -> tuple[InputSets, InputSets | None]:
+def _split(sets: InputSets, fewest_held_out: int) -> tuple[InputSets, InputSets | None]:
     """Return the sets to fit the weights to, and those to measure on, which are spread over all if there are enough."""
-    count = min(len(sets) // _HELD_OUT_EVERY, _MOST_HELD_OUT)
+    count = min(max(len(sets) // _HELD_OUT_EVERY, fewest_held_out), _MOST_HELD_OUT)
     held_out = [(number + 1) * len(sets) // count - 1 for number in range(count)]
     fitted = InputSets([read for number, read in enumerate(sets.readers) if number not in held_out])
     return fitted, InputSets([sets.readers[number] for number in held_out]) if held_out else None
