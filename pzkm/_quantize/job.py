@@ -16,7 +16,7 @@ from pzkm._quantize.assess import Assessment, Measuring, assess, start_meter
 from pzkm._quantize.calibrate import StaticOptions, pinned_tensors
 from pzkm._quantize.encodings import Storage
 from pzkm._quantize.encodings.int4 import fits_blocks
-from pzkm._quantize.fitting.fit import fit_weights
+from pzkm._quantize.fitting.fit import Fit
 from pzkm._quantize.meter import Meter
 from pzkm._quantize.plan import Activations, Candidates, Weights
 from pzkm._quantize.rewrite import rewrite
@@ -48,7 +48,7 @@ class Job:
         self._candidates = stack.enter_context(closing(candidates))
         if activations == "static":
             candidates.prepare_static(static).calibrate(sets)
-        self._bounds, self._fit = bounds, fit_weights(candidates, sets, bounds.max_error is not None)
+        self._bounds, self._fit = bounds, Fit(candidates, sets, bounds.max_error is not None)
 
     def _in_opset(self, weights: Weights, activations: Activations) -> Document:
         """Return the source, converted to a newer opset if the mode cannot do without."""
@@ -77,6 +77,7 @@ class Job:
             sets = self._sets if is_bounded else self._fit.held_out or self._sets  # a bound holds on every set
             started = start_meter(self._stack, candidates.doc, sets, asked, is_required=bounds.max_error is not None)
             meter, found = (started, found) if isinstance(started, Meter) else (None, started)
+        self._fit.run()  # after the original's run, so that what it leaves in memory does not add to that peak
         plan, score, effects = candidates.smallest(), None, None
         if meter and is_bounded and plan:
             search = Search(candidates, meter, bounds)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from onnx import TensorProto
 
@@ -23,18 +22,50 @@ _HELD_OUT_EVERY = 4
 _MOST_HELD_OUT = 8
 
 
-@dataclass(frozen=True)
 class Fit:
-    """What came of fitting a model's weights to inputs."""
+    """Has the weights rounded to keep each layer's output on the user's inputs.
 
-    #: The sets to measure on, if there were enough to keep some out of the fit.
-    held_out: InputSets | None = None
-    summary: str | None = None
-    is_fitted: bool = False
+    A bound on the error would mean little on fitted inputs alone, so with `bounds_error` a set is always held out.
+    """
+
+    def __init__(self, candidates: Candidates, sets: InputSets | None, bounds_error: bool) -> None:
+        self._candidates, self._count = candidates, len(sets or ())
+        self._layers = [
+            original
+            for weight, original in candidates.originals.items()
+            if not weight.given and any(use.node.proto.op_type in LINEAR_OPS for use in weight.uses)
+        ]
+        self._fitted: InputSets | None = None
+        #: The sets to measure on, if there are enough to keep some out of the fit.
+        self.held_out: InputSets | None = None
+        self._summary: str | None = None
+        if not sets or not self._layers:
+            return
+        if bounds_error and len(sets) == 1:
+            self._summary = "The weights were not fitted: the only set of inputs tests the bound. Give more for both."
+        else:
+            self._fitted, self.held_out = _split(sets, fewest_held_out=int(bounds_error))
+
+    def run(self) -> None:
+        """Call it before any weight is encoded."""
+        if self._fitted is None:
+            return
+        try:
+            _learn(self._candidates.doc, self._layers, self._fitted, self._candidates.spool)
+        except PzkmError as error:
+            self._summary = f"The weights were not fitted to the inputs: {' '.join(str(error).splitlines())}"
+            return
+        count, layers = sum(original.covariance is not None for original in self._layers), len(self._layers)
+        which = "The weights" if count == layers else f"Of the layers' {layers:,} weights, {count:,}"
+        self._summary = f"{which} were fitted to {len(self._fitted):,} of the {self._count:,} sets of inputs."
 
     def notes(self, measured_on: InputSets | None) -> list[str]:
-        found = [self.summary] if self.summary else []
-        if not self.is_fitted or measured_on is None:
+        found = [self._summary] if self._summary else []
+        if measured_on is None:
+            return found
+        if measured_on is self.held_out:
+            return [*found, f"The error was measured on the {len(measured_on):,} held out of the fit."]
+        if all(original.covariance is None for original in self._layers):
             return found
         if self.held_out is None:
             advice = f"give at least {_HELD_OUT_EVERY} sets to have some held out"
@@ -42,34 +73,7 @@ class Fit:
                 *found,
                 f"The error was measured on the inputs that were fitted, and is larger on others; {advice}.",
             ]
-        if measured_on is self.held_out:
-            return [*found, f"The error was measured on the {len(self.held_out):,} held out of the fit."]
         return [*found, f"The error was measured on all sets: those fitted, and the {len(self.held_out):,} held out."]
-
-
-def fit_weights(candidates: Candidates, sets: InputSets | None, bounds_error: bool) -> Fit:
-    """Have the weights rounded to keep each layer's output on the user's inputs. Call it before any is encoded.
-
-    A bound on the error would mean little on fitted inputs alone, so with `bounds_error` a set is always held out.
-    """
-    layers = [
-        original
-        for weight, original in candidates.originals.items()
-        if not weight.given and any(use.node.proto.op_type in LINEAR_OPS for use in weight.uses)
-    ]
-    if not sets or not layers:
-        return Fit()
-    if bounds_error and len(sets) == 1:
-        return Fit(summary="The weights were not fitted: the only set of inputs tests the bound. Give more for both.")
-    fitted, held_out = _split(sets, fewest_held_out=int(bounds_error))
-    try:
-        _learn(candidates.doc, layers, fitted, candidates.spool)
-    except PzkmError as error:
-        return Fit(summary=f"The weights were not fitted to the inputs: {' '.join(str(error).splitlines())}")
-    count = sum(original.covariance is not None for original in layers)
-    which = "The weights" if count == len(layers) else f"Of the layers' {len(layers):,} weights, {count:,}"
-    summary = f"{which} were fitted to {len(fitted):,} of the {len(sets):,} sets of inputs."
-    return Fit(held_out if count else None, summary, is_fitted=bool(count))
 
 
 def _split(sets: InputSets, fewest_held_out: int) -> tuple[InputSets, InputSets | None]:
