@@ -5,14 +5,13 @@ from __future__ import annotations
 import io
 import itertools
 import json
-import os
 import shutil
 from contextlib import redirect_stdout
 
 from playwright.sync_api import Page, sync_playwright
 
 import pzkm
-from benchmarks.harness import Report, Work, self_timed
+from benchmarks.harness import Report, Work, chromium_program, self_timed
 from benchmarks.viewer import PAINTED, opened, time_script
 
 _LIMIT = 0.3
@@ -81,7 +80,7 @@ def run(report: Report) -> None:
         ("setting an attribute", "attribute axis", "{}"),
     )
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which(os.environ.get("CHROMIUM", "chromium")))
+        browser = playwright.chromium.launch(executable_path=chromium_program())
         for name in ("MiniLM", "Piper"):
             # The editor leaves its unsaved edits beside the model, which must not be in the user's cache.
             model = shutil.copy(report.models.onnx(name), report.folder / f"edited-{name}.onnx")

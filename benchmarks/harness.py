@@ -68,6 +68,12 @@ def script(code: str, *arguments: object) -> Work:
     return process(sys.executable, "-c", code, *arguments)
 
 
+def chromium_program() -> str:
+    if program := shutil.which("chromium") or shutil.which("chromium-headless-shell"):
+        return program
+    raise SystemExit("Chromium is not installed: apt-get install chromium")
+
+
 def with_children(*arguments: object) -> Measure:
     """Run Python once, and sample the memory of all its processes together. pzkm runs models in child processes."""
     import psutil
@@ -76,7 +82,9 @@ def with_children(*arguments: object) -> Measure:
     with psutil.Popen([sys.executable, *map(str, arguments)], stdout=subprocess.DEVNULL) as root:
         while root.poll() is None:
             with suppress(psutil.Error):  # one has just ended
-                peak = max(peak, sum(each.memory_info().rss for each in (root, *root.children(recursive=True))))
+                # Until it has started its own program, a child shows its parent's memory.
+                children = [each for each in root.children(recursive=True) if each.cmdline() != root.cmdline()]
+                peak = max(peak, sum(each.memory_info().rss for each in (root, *children)))
             time.sleep(0.01)
     if root.returncode:
         raise RuntimeError(f"{' '.join(map(str, arguments))} failed")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import io
 import logging
-import os
 import re
 import shutil
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ import onnx
 from playwright.sync_api import Browser, Page, sync_playwright
 
 import pzkm
-from benchmarks.harness import Measure, Report, Work
+from benchmarks.harness import Measure, Report, Work, chromium_program
 
 _OUTSIDE = re.compile(r"^(?!blob:|data:|http://127\.0\.0\.1[:/])")
 # Each gives milliseconds by the page's own clock, up to the frame that shows the result.
@@ -97,7 +96,7 @@ def _shrunk(source: Path, path: Path) -> Path:
 
 def run(report: Report) -> None:
     models = report.models
-    program = shutil.which(os.environ.get("CHROMIUM", "chromium"))
+    program = chromium_program()
     logging.basicConfig()  # or Netron would turn on every library's chatter
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=program)
