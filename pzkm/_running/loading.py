@@ -7,6 +7,7 @@ import os
 from collections.abc import Sequence
 
 from onnx import TensorProto
+from onnx.parser import parse_model
 
 from pzkm._core import elements
 from pzkm._core.atomic import writing
@@ -49,6 +50,12 @@ def new_load_failure(before: Sequence[Document], after: Document, what: str) -> 
     """Return why the runtime does not load `after`, if it is installed and loads all that that was made from."""
     failure = load_failure(after, what) if CPU.is_installed else None
     return failure if failure and not any(map(load_failure, before)) else None
+
+
+def knows_opset(opset: int) -> bool:
+    header = f'<ir_version: 3, opset_import: ["": {opset}]>'
+    model = parse_model(header + "g (float[1] x) => (float[1] y) { y = Neg(x) }")
+    return _refusal(MappedModel(model.SerializeToString(), None, {}, []), Settings(), "a model") is None
 
 
 def _with_zeros(doc: Document, folder: str) -> bytes:

@@ -7,22 +7,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from time import perf_counter
 from typing import Any
 
-from pzkm._core.errors import StrPath, errors_in_file, warn
-from pzkm._core.guard import guarded
+from pzkm._core.errors import PzkmError, StrPath, errors_in_file, option, warn
+from pzkm._core.guard import forced, guarded, refuse
 from pzkm._core.source import ModelLike
-from pzkm._graph.document import load
-from pzkm._graph.opset import check_version
+from pzkm._graph.document import Document, load
+from pzkm._graph.opset import check_version, opset_of
 from pzkm._graph.size import count_nodes, model_bytes
 from pzkm._running.check import Check
 from pzkm._running.feeds import Inputs
-from pzkm._running.loading import new_load_failure
+from pzkm._running.loading import knows_opset, new_load_failure
 from pzkm.converters.formats import check_target
 from pzkm.passes._opset import run_in_opset
 from pzkm.passes._pipeline import adjusted, plan, run_steps
 from pzkm.passes._registry import Pass
 from pzkm.passes._report import PassReport, Report
-
-_CONVERTED = "the converted model, though it loads the source"
 
 
 def optimize(
@@ -76,14 +74,26 @@ def optimize(
         seconds = perf_counter() - start
         with errors_in_file(src):
             verdict, differences = checker.outputs(before, after, sets)
-        # The runtime lacks the newer versions of some operators. The result may be meant for another one.
-        if opset is not None and not checker.is_wanted and (failure := new_load_failure([before], after, _CONVERTED)):
-            warn(failure.cause)
+            if opset is not None and not checker.is_wanted:
+                _check_loads(before, after, opset, dst)
         after.save(dst, compress=compress, external_data=external_data)
         nodes = (reports[0].nodes_before, reports[-1].nodes_after) if reports else (count_nodes(after.proto),) * 2
         sizes = (reports[0].bytes_before, reports[-1].bytes_after) if reports else (model_bytes(after),) * 2
     notes = {done.name: done.notes for done in reports}.values()  # of a pass that ran twice, the later
     return Report(tuple(reports), PassReport("total", *nodes, *sizes, seconds, sum(notes, ())), differences, verdict)
+
+
+def _check_loads(before: Document, after: Document, opset: int, dst: StrPath) -> None:
+    """The runtime lacks some versions of operators. A lower opset, or one that it does not know, is for another."""
+    failure = new_load_failure([before], after, "the converted model, though it loads the source")
+    if failure is None:
+        return
+    if not forced() and opset > (opset_of(before.proto) or opset) and knows_opset(opset):
+        remedy = f"choose a lower opset, or for another runtime give {option('force', True)}"
+        raise PzkmError(f"{failure.cause}; nothing was written; {remedy}")
+    if before.is_read_from(dst):
+        refuse(dst, f"it is the source, and {failure.cause}")
+    warn(failure.cause)
 
 
 def _names(items: Any) -> list[Any]:

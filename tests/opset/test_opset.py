@@ -344,7 +344,20 @@ def test_negative_indices_of_one_hot_keep_their_meaning(old, new, kind):
     assert indices.min() >= 0 and np.array_equal(y, wrapped[:, None] == np.arange(3))
 
 
-def test_an_opset_in_which_the_runtime_lacks_an_operator_is_warned_of(tmp_path):
-    source = parse("(float[2] x) => (float[2] y) {y = RandomUniformLike(x)}", 13)
-    with pytest.warns(pzkm.PzkmWarning, match="cannot load the converted model, though it loads the source"):
-        pzkm.optimize(source, tmp_path / "out.onnx", opset=22)
+def test_raising_a_model_out_of_the_runtime_s_reach_is_refused(tmp_path):
+    source, result = parse("(float[2] x) => (float[2] y) {y = RandomUniformLike(x)}", 13), tmp_path / "out.onnx"
+    with pytest.raises(pzkm.PzkmError, match=r"cannot load the converted model, though it loads the source.*force"):
+        pzkm.optimize(source, result, opset=22)
+    assert not result.exists()
+    with pytest.warns(pzkm.PzkmWarning, match="cannot load the converted model"):
+        pzkm.optimize(source, result, opset=22, force=True)
+    assert onnx.load(result).opset_import[0].version == 22
+
+
+def test_a_lower_opset_may_be_for_another_runtime_but_spares_its_source(tmp_path):
+    source = tmp_path / "model.onnx"
+    onnx.save(parse("(double[2] x) => (double[2] y) {y = Clip(x)}", 13), source)
+    with pytest.warns(pzkm.PzkmWarning, match="cannot load the converted model"):
+        pzkm.optimize(source, tmp_path / "out.onnx", [], opset=11)
+    with pytest.raises(pzkm.PzkmError, match="refusing to replace it: it is the source"):
+        pzkm.optimize(source, source, [], opset=11)

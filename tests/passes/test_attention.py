@@ -315,7 +315,7 @@ def rotary(rotation, before="x = Identity(q4)", after="o = Identity(r)", pairs=4
     return model(body, ports={"positions": "int64[M,S]"}, **weights | others)
 
 
-@pytest.mark.parametrize(("name", "samples"), itertools.product(ROTATIONS, (1, 3)))
+@pytest.mark.parametrize(("name", "samples"), list(itertools.product(ROTATIONS, (1, 3))))
 def test_each_rotation_becomes_one_node(name, samples):
     found = fused(rotary(ROTATIONS[name]), M=samples)
     assert found.count("RotaryEmbedding") == 1 and not {"Add", "Sub", "Split"} & set(found)
