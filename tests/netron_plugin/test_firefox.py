@@ -13,6 +13,7 @@ pytestmark = [pytest.mark.slow, pytest.mark.filterwarnings("ignore:'telnetlib' i
 # Marionette's own preferences switch off updates, telemetry and the like. With these, no name is looked up either.
 _OFFLINE = {"network.dns.disabled": True, "network.trr.mode": 5, "network.proxy.type": 0}
 _IDLE = '#editor-dock[aria-busy="false"][data-checked="true"] ~ #target:not([aria-busy])'
+_HAS_SLID_IN = "return arguments[0].getBoundingClientRect().right <= window.innerWidth"
 
 
 @pytest.fixture
@@ -38,6 +39,7 @@ def firefox(tmp_path, monkeypatch):
 
 def test_viewing_and_editing(firefox, serve, tmp_path):
     from marionette_driver.keys import Keys
+    from marionette_driver.wait import Wait
 
     def find(selector):
         return firefox.find_element("css selector", selector)
@@ -50,6 +52,7 @@ def test_viewing_and_editing(firefox, serve, tmp_path):
 
     def enter(label, text):
         field = find(f'[aria-label="{label}"]')
+        Wait(firefox, timeout=30).until(lambda _: firefox.execute_script(_HAS_SLID_IN, [field]))
         field.clear()
         field.send_keys(text, Keys.ENTER)
         find(_IDLE)
