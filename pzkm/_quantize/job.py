@@ -39,7 +39,6 @@ class Job:
         sets: InputSets | None,
         precisions: Mapping[str, Storage],
         static: StaticOptions,
-        bounds: Bounds,
     ) -> None:
         self._stack, self._source, self._sets, self._notes = stack, source, sets, list[str]()
         doc = with_tied_weights(self._in_opset(weights, activations))
@@ -48,7 +47,6 @@ class Job:
         self._candidates = stack.enter_context(closing(candidates))
         if activations == "static":
             candidates.prepare_static(static).calibrate(sets)
-        self._bounds, self._fit = bounds, Fit(candidates, sets, bounds.max_error is not None)
 
     def _in_opset(self, weights: Weights, activations: Activations) -> Document:
         """Return the source, converted to a newer opset if the mode cannot do without."""
@@ -69,15 +67,16 @@ class Job:
         self._notes.append(f"The model was converted from opset {opset} to {needed}, which {activations} needs.")
         return converted
 
-    def run(self, asked: Measuring | None, dst: StrPath) -> tuple[Document, QuantizeReport]:
+    def run(self, asked: Measuring | None, bounds: Bounds, dst: StrPath) -> tuple[Document, QuantizeReport]:
         """Return the result, unless it is too poor to be written to `dst`. Without `asked`, nothing is measured."""
-        candidates, bounds, meter, is_bounded = self._candidates, self._bounds, None, bool(self._bounds.given)
+        candidates, meter, is_bounded = self._candidates, None, bool(bounds.given)
+        fit = Fit(candidates, self._sets, bounds_error=bounds.max_error is not None)
         found = Assessment(notes=["The error was not measured, as asked."])
         if asked:
-            sets = self._sets if is_bounded else self._fit.held_out or self._sets  # a bound holds on every set
+            sets = self._sets if is_bounded else fit.held_out or self._sets  # a bound holds on every set
             started = start_meter(self._stack, candidates.doc, sets, asked, is_required=bounds.max_error is not None)
             meter, found = (started, found) if isinstance(started, Meter) else (None, started)
-        self._fit.run()  # after the original's run, so that what it leaves in memory does not add to that peak
+        fit.run()  # after the original's run, so that what it leaves in memory does not add to that peak
         plan, score, effects = candidates.smallest(), None, None
         if meter and is_bounded and plan:
             search = Search(candidates, meter, bounds)
@@ -94,7 +93,7 @@ class Job:
             warn("no layer computes in integers, so the model is smaller but no faster; the report says why")
         found.notes += [
             *self._notes,
-            *self._fit.notes(meter.sets if meter else None),
+            *fit.notes(meter.sets if meter else None),
             *report.notes(candidates, result),
         ]
         return result.doc, report.full(self._source, candidates, result, found)

@@ -110,8 +110,8 @@ def quantize(
         if record_only and sets:
             doc, found = _record(source, sets, patterns, static)
         else:
-            job = Job(stack, source, weights, activations, patterns, sets, precisions, static, bounds)
-            doc, found = job.run(asked if measure else None, dst)
+            job = Job(stack, source, weights, activations, patterns, sets, precisions, static)
+            doc, found = job.run(asked if measure else None, bounds, dst)
         found["bytes_before"] = source.stored_bytes() or model_bytes(source)
         doc.save(dst, compress, external_data)
     with load(dst) as written:

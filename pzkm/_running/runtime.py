@@ -231,8 +231,7 @@ class Session:
         return list(self.ports.outputs)
 
     def run(self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any]) -> list[Any]:
-        feeds = {name: value for name, value in input_feed.items() if value is not None}
-        results, self.seconds = self._call("run", "run", list(output_names or ()), feeds)
+        results, self.seconds = self._call("run", "run", list(output_names or ()), _present(input_feed))
         return list(results)
 
     def outputs(self, feeds: Mapping[str, Any], names: Sequence[str] | None = None) -> dict[str, Any]:
@@ -249,7 +248,7 @@ class Session:
 
     def hold(self, feeds: Mapping[str, Any]) -> None:
         """Give it the inputs for `repeat`, so that the caller need not keep them."""
-        self._call("run", "hold", {name: value for name, value in feeds.items() if value is not None})
+        self._call("run", "hold", _present(feeds))
 
     def repeat(self, least: int, most: int, seconds: float) -> list[float]:
         """Return the times of at least and at most so many runs, which end after so many seconds."""
@@ -277,6 +276,10 @@ class Session:
                     processes.release(worker)
                     return
             worker.end()
+
+
+def _present(feeds: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in feeds.items() if value is not None}
 
 
 def _typed(result: Any, port: Port) -> Any:
