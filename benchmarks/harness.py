@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shutil
 import statistics
 import subprocess
@@ -69,7 +70,7 @@ def script(code: str, *arguments: object) -> Work:
 
 
 def chromium_program() -> str:
-    if program := shutil.which("chromium") or shutil.which("chromium-headless-shell"):
+    if program := shutil.which(os.environ.get("CHROMIUM", "chromium")) or shutil.which("chromium-headless-shell"):
         return program
     raise SystemExit("Chromium is not installed: apt-get install chromium")
 
